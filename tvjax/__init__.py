@@ -1,0 +1,1 @@
+"""Track the minimizer of a changing convex objective."""

@@ -1,0 +1,1 @@
+"""Compare trackers on a problem or a file."""
