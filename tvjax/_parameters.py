@@ -1,0 +1,136 @@
+"""Parameters and their conditions: an error where the values are known, a status where traced."""
+
+import dataclasses
+import functools
+import numbers
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import MISSING
+from typing import Any, ClassVar, Literal, TypeAlias, dataclass_transform
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from tvjax._module import Module, static
+from tvjax._points import Point, as_arrays, is_floating, is_traced, require_real, spread
+from tvjax.status import Status
+
+Conditions: TypeAlias = Iterable[tuple[Any, str]]
+"""Pairs of something that must be true everywhere, and the message for when it is not."""
+Rule: TypeAlias = Literal["positive", "non-negative", "finite", "non-negative or inf", "a number"]
+
+_RULES: dict[Rule, Callable[[Any], Any]] = {
+    "positive": lambda value: (value > 0) & (value < np.inf),
+    "non-negative": lambda value: (value >= 0) & (value < np.inf),
+    "finite": lambda value: abs(value) < np.inf,
+    "non-negative or inf": lambda value: value >= 0,
+    "a number": lambda value: value == value,
+}
+
+
+def parameter(
+    rule: Rule = "finite",
+    *,
+    default: Any = MISSING,
+    shape: Literal["scalar", "point", "any"] = "scalar",
+    kw_only: bool = False,
+) -> Any:
+    """Declare a floating field that is checked, traced, and cast to the dtype of x.
+
+    Args:
+        rule: What each entry must be. "positive" and "non-negative" also mean finite.
+        default: With `None`, the field may be left out.
+        shape: "point" for a value that broadcasts over x.
+        kw_only: Whether the constructor takes the field by name only.
+    """
+    metadata = {"rule": rule, "shape": shape}
+    return dataclasses.field(default=default, kw_only=kw_only, metadata=metadata)
+
+
+def require_count(value: Any, name: str, least: int = 1) -> None:
+    """Refuse anything but a concrete integer of at least `least`."""
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral):
+        raise TypeError(f"{name} must be a Python integer, not {value!r}")
+    if int(value) < least:
+        raise ValueError(f"{name} must be at least {least}, not {value}")
+
+
+def _as_parameter(leaf: Any, name: str) -> Any:
+    """Known scalars become float64 in NumPy, so that 1, 1.0 and `jnp.ones(())` compile alike."""
+    require_real(leaf, name)
+    if leaf.ndim == 0 and not is_traced(leaf):
+        return np.asarray(leaf, float)
+    return leaf if is_floating(leaf) else leaf.astype(float)
+
+
+@dataclass_transform(
+    frozen_default=True, eq_default=False, field_specifiers=(static, parameter, dataclasses.field)
+)
+class Parametrized(Module):
+    """A module that checks its parameters."""
+
+    _failure: ClassVar[Status] = Status.INVALID_PARAMETER
+
+    def __post_init__(self) -> None:
+        for name, value, field in self._parameters():
+            if value is None and field.default is not None:
+                raise TypeError(f"{type(self).__name__}: {name} must be given, not None")
+            convert = functools.partial(_as_parameter, name=f"{type(self).__name__}: {name}")
+            self.__dict__[name] = jax.tree.map(convert, as_arrays(value))
+        self._known()._enforce(None)
+
+    def conditions(self) -> Conditions:
+        """What the parameters must satisfy together. The constructor checks it."""
+        return ()
+
+    def conditions_on(self, like: Point) -> Conditions:
+        """What they must satisfy for points shaped as `like`."""
+        return ()
+
+    def validate(self, like: Point) -> Any:
+        """Raise `ValueError` for a condition known to fail, and return the status of the rest."""
+        status: Any = np.int32(Status.OK)
+        for holds, failure in reversed(self._known()._enforce(like)):
+            status = jnp.where(jnp.all(holds), status, np.int32(failure))
+        return status
+
+    def _parts(self, like: Point) -> Iterable[tuple["Parametrized", Point]]:
+        """The modules inside this one, each with the part of `like` that it acts on."""
+        return [(value, like) for value in vars(self).values() if isinstance(value, Parametrized)]
+
+    def _parameters(self) -> Iterator[tuple[str, Any, dataclasses.Field[Any]]]:
+        for name, field in self.__dataclass_fields__.items():
+            if "rule" in field.metadata:
+                yield name, getattr(self, name), field
+
+    def _known(self) -> "Parametrized":
+        """A copy with known values in NumPy, where `jit` cannot turn a check into a tracer."""
+        return jax.tree.map(lambda leaf: leaf if is_traced(leaf) else np.asarray(leaf), self)
+
+    def _enforce(self, like: Point | None) -> list[tuple[Any, Status]]:
+        """Raise for the first known failure, and return the conditions that are traced."""
+        parts = () if like is None else self._parts(like)
+        traced = [pair for part, point in parts for pair in part._enforce(point)]
+        with np.errstate(all="ignore"):
+            for holds, message in self._all_conditions(like):
+                if is_traced(holds):
+                    traced.append((holds, self._failure))
+                elif not np.all(holds):
+                    raise ValueError(f"{type(self).__name__}: {message}")
+        return traced
+
+    def _all_conditions(self, like: Point | None) -> Conditions:
+        for name, value, field in self._parameters():
+            rule, shape = field.metadata["rule"], field.metadata["shape"]
+            for leaf in jax.tree.leaves(value):
+                shown = "" if leaf.ndim or is_traced(leaf) else f", not {leaf}"
+                yield _RULES[rule](leaf), f"{name} must be {rule}{shown}"
+            # Shapes wait for x: until then a leading axis may be meant for `vmap`.
+            if like is not None and value is not None:
+                if shape == "point":
+                    spread(value, like, f"{type(self).__name__}: {name}")
+                elif shape == "scalar":
+                    yield np.ndim(value) == 0, f"{name} must be a scalar; use vmap for several"
+        yield from self.conditions()
+        if like is not None:
+            yield from self.conditions_on(like)

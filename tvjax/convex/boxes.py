@@ -1,0 +1,83 @@
+"""The whole space and boxes."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from tvjax._parameters import Conditions, parameter
+from tvjax._points import Point, Scalar, norm
+from tvjax.convex._flat import FlatSet
+
+
+class Reals(FlatSet):
+    """No constraint: `g = 0`."""
+
+    def restore(self, x: Point) -> Point:
+        return x
+
+    def _linear_gap(self, x: jax.Array, slope: jax.Array) -> jax.Array:
+        return box_gap(x, slope, -jnp.inf, jnp.inf)
+
+
+class Box(FlatSet):
+    """`lower <= x <= upper`. The bounds broadcast over x and may be infinite."""
+
+    lower: Point = parameter("a number", shape="point")
+    upper: Point = parameter("a number", shape="point")
+
+    def conditions(self) -> Conditions:
+        return ordered(self.lower, self.upper)
+
+    def restore(self, x: Point) -> Point:
+        return self.project(x)
+
+    def _project(self, v: jax.Array) -> jax.Array:
+        return clip(v, self.lower, self.upper)
+
+    def _contains(self, x: jax.Array) -> jax.Array:
+        return jnp.all((self.lower <= x) & (x <= self.upper))
+
+    def _diameter(self, size: int) -> Scalar:
+        return box_diameter(self.lower, self.upper, size)
+
+    def _linear_gap(self, x: jax.Array, slope: jax.Array) -> jax.Array:
+        return box_gap(x, slope, self.lower, self.upper)
+
+
+def clip(v: jax.Array, lower: Any, upper: Any) -> jax.Array:
+    """`jnp.clip`, which would halve the derivative of an entry that rests on its bound."""
+    return jnp.where(v < lower, lower, jnp.where(v > upper, upper, v))
+
+
+def ordered(lower: Point, upper: Point) -> Conditions:
+    """The conditions under which the bounds leave room for a point."""
+    try:
+        deeper = max(lower, upper, key=lambda tree: jax.tree.structure(tree).num_nodes)
+        lows, highs = (jax.tree.leaves(jax.tree.broadcast(b, deeper)) for b in (lower, upper))
+        pairs = list(zip(lows, highs, strict=True))
+        for low, high in pairs:
+            np.broadcast_shapes(low.shape, high.shape)
+    except ValueError:
+        shapes = jax.tree.map(np.shape, (lower, upper))
+        yield False, "lower has shape {} and upper {}; make them match".format(*shapes)
+        return
+    for low, high in pairs:
+        holds = (low <= high) & (low < np.inf) & (high > -np.inf)
+        yield holds, "lower exceeds upper, so the set is empty; pass the lower bound first"
+
+
+def box_diameter(lower: Any, upper: Any, size: int) -> Scalar:
+    width = upper - lower
+    return width * size**0.5 if width.ndim == 0 else norm(width)
+
+
+def box_gap(x: jax.Array, slope: jax.Array, lower: Any, upper: Any) -> jax.Array:
+    """`<slope, x>` less its minimum over the box, as a sum of non-negative terms."""
+    return jnp.sum(slope * (x - best_corner(x, slope, lower, upper)))
+
+
+def best_corner(x: jax.Array, slope: jax.Array, lower: Any, upper: Any) -> jax.Array:
+    """The minimizer of `<slope, x>` over the box, keeping x where the slope is 0."""
+    return jnp.where(slope > 0, lower, jnp.where(slope < 0, upper, x))

@@ -1,0 +1,71 @@
+"""The group lasso."""
+
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from tvjax._parameters import Conditions, parameter
+from tvjax._points import Point, Scalar, as_arrays, divide, inner, size_of, spread, sqrt
+from tvjax.convex._flat import Flat
+
+
+class GroupLasso(Flat):
+    """The sum over groups of `weight * |x_group|`, in the Euclidean norm.
+
+    Args:
+        weight: A scalar, or one weight for each group.
+        groups: The number of each entry's group, from 0, broadcast over x. By default each leaf
+            of x is a group.
+    """
+
+    weight: Any = parameter("non-negative", shape="any")
+    groups: Point = None
+
+    def __post_init__(self) -> None:
+        self.__dict__["groups"] = as_arrays(self.groups)
+        super().__post_init__()
+
+    def conditions(self) -> Conditions:
+        for leaf in jax.tree.leaves(self.groups):
+            yield leaf.dtype.kind in "iu", "groups must hold integers"
+            yield leaf >= 0, "groups must be numbered from 0"
+
+    def conditions_on(self, like: Point) -> Conditions:
+        count = self._bind(like).groups.max() + 1
+        yield count <= size_of(like), "groups must be numbered below the number of entries in x"
+        shape = getattr(self.weight, "shape", (0, 0))
+        yield (
+            not shape or (len(shape) == 1 and shape[0] == count),
+            "weight must be a scalar or a vector with one entry for each group",
+        )
+
+    def _bind(self, like: Point) -> Self:
+        if self.groups is not None:
+            return self.replace(groups=spread(self.groups, like, "GroupLasso: groups"))
+        sizes = [leaf.size for leaf in jax.tree.leaves(like)]
+        return self.replace(groups=np.repeat(np.arange(len(sizes)), sizes))
+
+    def _penalty(self, x: jax.Array) -> jax.Array:
+        # Each entry carries its share of its group's norm.
+        return jnp.sum(self._weights() * x * divide(x, self._norms(x)))
+
+    def _prox(self, v: jax.Array, step: Scalar) -> jax.Array:
+        pull, length = step * self._weights(), self._norms(v)
+        return jnp.where(length < pull, 0, v * (1 - divide(pull, length)))
+
+    def _linear_gap(self, x: jax.Array, slope: jax.Array) -> jax.Array:
+        bounded = jnp.all(self._norms(slope) <= self._weights())
+        return jnp.where(bounded, inner(slope, x) + self._penalty(x), jnp.inf)
+
+    def _weights(self) -> jax.Array:
+        """Each entry's weight."""
+        return self.weight[self.groups] if self.weight.ndim else self.weight
+
+    def _norms(self, x: jax.Array) -> jax.Array:
+        """The norm of each entry's group, scaled against overflow."""
+        groups = jnp.broadcast_to(self.groups, x.shape)
+        scale = jax.ops.segment_max(jax.lax.stop_gradient(jnp.abs(x)), groups, x.size)[groups]
+        squares = jax.ops.segment_sum(divide(x, scale) ** 2, groups, x.size)[groups]
+        return scale * sqrt(squares)

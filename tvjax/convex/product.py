@@ -1,0 +1,69 @@
+"""A different g for each part of a pytree."""
+
+import functools
+from collections.abc import Iterable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from tvjax._points import Point, Scalar, as_point, namespace, norm
+from tvjax.convex.base import Convex, require_convex
+
+
+class Product(Convex):
+    """The sum of a set or penalty for each part of x.
+
+    `parts` is a pytree of them that is a prefix of x, such as
+    `Product({"weights": L1(0.1), "bias": Reals()})`.
+    """
+
+    parts: Any
+
+    def __post_init__(self) -> None:
+        for part in self._flatten()[0]:
+            require_convex(part, "Product: each of parts")
+
+    @property
+    def is_set(self) -> bool:
+        return all(part.is_set for part in self._flatten()[0])
+
+    def penalty(self, x: Point) -> jax.Array:
+        return functools.reduce(jnp.add, [g.penalty(part) for g, part in self._parts(x)])
+
+    def prox(self, v: Point, step: Scalar) -> Point:
+        return self._join([g.prox(part, step) for g, part in self._parts(v)])
+
+    def project(self, v: Point) -> Point:
+        return self._join([g.project(part) for g, part in self._parts(v)])
+
+    def restore(self, x: Point) -> Point:
+        return self._join([g.restore(part) for g, part in self._parts(x)])
+
+    def contains(self, x: Point) -> jax.Array:
+        return functools.reduce(jnp.logical_and, [g.contains(part) for g, part in self._parts(x)])
+
+    def diameter(self, like: Point) -> Scalar:
+        diameters = [g.diameter(part) for g, part in self._parts(like)]
+        return norm(namespace(diameters).asarray(diameters))
+
+    def linear_gap(self, x: Point, slope: Point) -> jax.Array:
+        pairs = zip(self._parts(x), self._parts(slope), strict=True)
+        return functools.reduce(jnp.add, [g.linear_gap(part, s) for (g, part), (_, s) in pairs])
+
+    def _flatten(self) -> tuple[list[Convex], Any]:
+        return jax.tree.flatten(self.parts, is_leaf=lambda node: isinstance(node, Convex))
+
+    def _parts(self, like: Point) -> Iterable[tuple[Convex, Point]]:
+        parts, structure = self._flatten()
+        try:
+            pieces = structure.flatten_up_to(like)
+        except ValueError:
+            raise ValueError(
+                f"Product: parts has the structure {structure}, but x has "
+                f"{jax.tree.structure(like)}; give each part of x a g, or Reals() for none"
+            ) from None
+        return zip(parts, map(as_point, pieces), strict=True)
+
+    def _join(self, pieces: list[Point]) -> Point:
+        return jax.tree.unflatten(self._flatten()[1], pieces)

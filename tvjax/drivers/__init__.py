@@ -1,0 +1,1 @@
+"""Loops around a tracker, and what keeps them going."""

@@ -1,0 +1,144 @@
+"""The one compiled loop behind every driver."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import jax
+import jax.numpy as jnp
+
+from tvjax._module import Module, static
+from tvjax._parameters import require_count
+from tvjax._points import Point, as_arrays, cast
+from tvjax.convex.base import Convex
+from tvjax.drivers.run import Failures, Run
+from tvjax.objective import Loss, Objective
+from tvjax.trackers.base import Round, Tracker
+from tvjax.trackers.state import State
+
+MovingG: TypeAlias = Callable[[Point, Any], Convex]
+Record: TypeAlias = Callable[[Any, Objective], Any]
+
+
+class World(Module):
+    """The source of each round's objective. Subclasses look rounds up, or react to decisions."""
+
+    loss: Loss = static()
+
+    def objective(self, row: Any) -> Objective:
+        return Objective(self.loss, row)
+
+    def react(self, state: State, row: Any) -> tuple["World", State]:
+        """The world and the state for the next round."""
+        return self, state
+
+    @property
+    def moves_points(self) -> bool:
+        """Whether `react` can carry stored points out of g."""
+        return False
+
+    def observe(self) -> Any:
+        """What to record of the world before a round."""
+        return None
+
+
+def drive(
+    tracker: Tracker[Any],
+    world: World,
+    start: Point | State,
+    data: Any,
+    g: MovingG | None,
+    every: int,
+    record: Record | None,
+) -> tuple[Run, Any, Any]:
+    """Run over the rows of `data`. Returns the run, the last world, and the world's records."""
+    if not isinstance(tracker, Tracker):
+        raise TypeError(f"tracker must be one such as tv.Adaptive(), not {tracker!r}")
+    if isinstance(world.loss, Objective):
+        raise TypeError("loss must be the function (x, data_k) -> scalar, not an Objective")
+    if isinstance(g, Convex):
+        raise TypeError("g must be a function (solution, data_k) -> g; give a fixed g to the tracker")
+    require_count(every, "every")
+    data = as_arrays(data)
+    count_rounds(data)
+    state = start if isinstance(start, State) else tracker.init(start)
+    return _scan(tracker, world, state, data, g, every, record)
+
+
+def count_rounds(data: Any) -> int:
+    """The length of the leading axis that all leaves of `data` must share."""
+    lengths = {leaf.shape[:1] for leaf in jax.tree.leaves(data)}
+    if len(lengths) != 1 or lengths & {(), (0,)}:
+        raise ValueError(
+            "every array in data needs a leading axis of the same length, one row or more for the "
+            f"rounds, but the shapes are {jax.tree.map(jnp.shape, data)}; "
+            "let the loss close over what does not change"
+        )
+    return lengths.pop()[0]
+
+
+@functools.partial(jax.jit, static_argnames=("g", "every", "record"))
+def _scan(
+    tracker: Tracker[Any],
+    world: World,
+    state: State,
+    data: Any,
+    g: MovingG | None,
+    every: int,
+    record: Record | None,
+) -> tuple[Run, Any, Any]:
+    rounds = count_rounds(data)
+    fixed, state = Round.open(tracker, state)
+    admit_each_round = g is not None or world.moves_points
+    if not admit_each_round:
+        state = fixed.admit(state)
+
+    def play(carry: Any, row: Any, recorded: Any) -> tuple[Any, Any]:
+        world, state, failures = carry
+        f = world.objective(row)
+        current = fixed if g is None else fixed.on(g(state.solution, f.data), state.x)
+        if admit_each_round:
+            state = current.admit(state)
+
+        def measure() -> tuple[jax.Array, Any]:
+            loss = cast(f(state.x) + current.tracker.g(state.x), state.x)
+            return loss, None if record is None else record(state, f)
+
+        loss, extra = measure() if recorded is True else _only_if(recorded, measure)
+        after = current.play(state, f)
+        columns = (state.round, state.x, loss, after.solution, after.status, extra)
+        carry = (*world.react(after, row), failures.including(state.round, after.status))
+        return carry, (columns, world.observe())
+
+    carry = (world, state, Failures.none())
+    if every == 1:
+        carry, records = jax.lax.scan(functools.partial(play, recorded=True), carry, data)
+    else:
+        carry, records = _thinned_scan(play, carry, data, rounds, min(every, rounds))
+    (world, state, failures), (columns, observed) = carry, records
+    return Run(state, *columns, failures=failures), world, observed  # type: ignore[misc]
+
+
+def _thinned_scan(play: Any, carry: Any, data: Any, rounds: int, every: int) -> tuple[Any, Any]:
+    """A scan that keeps rows 0, `every`, ... and the last, with one copy of `play` to compile.
+
+    Each round writes to the slot of the next recorded round, which then writes over it.
+    """
+    first = jax.tree.map(lambda leaf: leaf[0], data)
+    _, shapes = jax.eval_shape(functools.partial(play, recorded=True), carry, first)
+    slots = (rounds - 2) // every + 2
+    records = jax.tree.map(lambda shape: jnp.zeros((slots, *shape.shape), shape.dtype), shapes)
+
+    def step(outer: Any, row: Any) -> tuple[Any, None]:
+        k, carry, records = outer
+        carry, columns = play(carry, row, (k % every == 0) | (k == rounds - 1))
+        write = functools.partial(jax.lax.dynamic_update_index_in_dim, index=-(-k // every), axis=0)
+        return (k + 1, carry, jax.tree.map(write, records, columns)), None
+
+    (_, carry, records), _ = jax.lax.scan(step, (jnp.int32(0), carry, records), data)
+    return carry, records
+
+
+def _only_if(needed: jax.Array, compute: Callable[[], Any]) -> Any:
+    blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(compute))
+    return jax.lax.cond(needed, compute, lambda: blank)

@@ -1,0 +1,83 @@
+"""Run a tracker against a system that reacts to its decisions."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from tvjax._module import static
+from tvjax._points import Point, as_arrays
+from tvjax.drivers._scan import MovingG, Record, World, drive
+from tvjax.drivers.run import Run, warn_of
+from tvjax.objective import Loss, Objective
+from tvjax.trackers.base import Tracker
+from tvjax.trackers.state import State
+
+Dynamics = Callable[[Any, Point, Any], Any]
+
+
+class ClosedLoopRun(Run):
+    """A `Run` with the plant's history.
+
+    Attributes:
+        plants: The plant before each recorded round.
+        plant: The plant after the last round. With `state`, it lets a later call go on.
+    """
+
+    plants: Any
+    plant: Any
+
+
+def closed_loop(
+    tracker: Tracker[Any],
+    loss: Loss,
+    start: Point | State,
+    data: Any,
+    *,
+    plant: Any,
+    dynamics: Dynamics,
+    shift: Callable[[Point], Point] | None = None,
+    g: MovingG | None = None,
+    every: int = 1,
+    record: Record | None = None,
+) -> ClosedLoopRun:
+    """Like `track`, where each round's problem depends on the decisions applied before it.
+
+    `loss` and `g` receive the pair `(plant, data_k)` as their data. After a skipped round the
+    last solution, shifted, is the one applied.
+
+    Args:
+        plant: The first state of the system, as any pytree.
+        dynamics: `dynamics(plant, solution, data_k)` returns the next plant.
+        shift: Applied to every stored point after each round; see `recede`.
+    """
+    world = _Plant(loss, as_arrays(plant), dynamics, shift)
+    run, world, plants = drive(tracker, world, start, data, g, every, record)
+    warn_of(run.failures)
+    return ClosedLoopRun(**vars(run), plants=plants, plant=world.plant)
+
+
+def recede(plan: Point) -> Point:
+    """Move a plan on by one stage: drop the first row of each leaf, and repeat the last."""
+    return jax.tree.map(lambda leaf: jnp.concatenate([leaf[1:], leaf[-1:]]), plan)
+
+
+class _Plant(World):
+    plant: Any
+    dynamics: Dynamics = static()
+    shift: Callable[[Point], Point] | None = static()
+
+    def objective(self, row: Any) -> Objective:
+        return Objective(self.loss, (self.plant, row))
+
+    def react(self, state: State, row: Any) -> tuple[World, State]:
+        world = self.replace(plant=self.dynamics(self.plant, state.solution, row))
+        return world, state if self.shift is None else state.shifted(self.shift)
+
+    @property
+    def moves_points(self) -> bool:
+        return self.shift is not None
+
+    def observe(self) -> Any:
+        return self.plant

@@ -1,0 +1,95 @@
+"""Regression losses, entry by entry, that refuse mistaken shapes and labels."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jax.typing import ArrayLike
+
+from tvjax._points import is_traced
+
+
+def squared(predictions: ArrayLike, targets: ArrayLike | None = None) -> jax.Array:
+    """`r^2 / 2` of the residual `r = predictions - targets`."""
+    return optax.losses.l2_loss(_residual(predictions, targets))
+
+
+def huber(
+    predictions: ArrayLike, targets: ArrayLike | None = None, *, kappa: ArrayLike = 1.0
+) -> jax.Array:
+    """`r^2 / 2` up to `|r| = kappa`, and linear beyond."""
+    r = _residual(predictions, targets)
+    return optax.losses.huber_loss(r, delta=_scale(kappa, r))
+
+
+def pseudo_huber(
+    predictions: ArrayLike, targets: ArrayLike | None = None, *, kappa: ArrayLike = 1.0
+) -> jax.Array:
+    """`kappa^2 (sqrt(1 + (r / kappa)^2) - 1)`, accurate for the smallest and largest `r`."""
+    r = _residual(predictions, targets)
+    scale = _scale(kappa, r)
+    return scale * (scale * _unit_pseudo_huber(r / scale))
+
+
+def logistic(logits: ArrayLike, labels: ArrayLike) -> jax.Array:
+    """The cross-entropy of `sigmoid(logits)` against labels in [0, 1].
+
+    Other labels, such as -1, raise `ValueError`. Traced ones give NaN, which flags the round.
+    """
+    scores, truth = _pair(logits, labels)
+    if not is_traced(labels):
+        known = np.asarray(labels)
+        wrong = known[(known < 0) | (known > 1)]
+        if wrong.size:
+            raise ValueError(
+                f"labels must be in [0, 1], not {wrong[0]}; for -1 and 1 pass (labels + 1) / 2"
+            )
+    truth = jnp.where((truth >= 0) & (truth <= 1), truth, jnp.nan)
+    return optax.losses.sigmoid_binary_cross_entropy(scores, truth)
+
+
+@jax.custom_jvp
+def _unit_pseudo_huber(r: jax.Array) -> jax.Array:
+    near = _near(r)
+    return r * (near / (1 + jnp.sqrt(1 + near * near)))
+
+
+@_unit_pseudo_huber.defjvp
+def _unit_pseudo_huber_jvp(
+    primals: tuple[jax.Array], tangents: tuple[jax.Array]
+) -> tuple[jax.Array, jax.Array]:
+    (r,), (dr,) = primals, tangents
+    near = _near(r)
+    return _unit_pseudo_huber(r), near * jax.lax.rsqrt(1 + near * near) * dr
+
+
+def _near(r: jax.Array) -> jax.Array:
+    """Past `1 / eps` the slope has reached 1, and squaring could overflow."""
+    limit = 1 / float(jnp.finfo(r.dtype).eps)
+    return jnp.clip(r, -limit, limit)
+
+
+def _floating(values: ArrayLike) -> jax.Array:
+    array = jnp.asarray(values)
+    return array if jnp.issubdtype(array.dtype, jnp.floating) else array.astype(float)
+
+
+def _pair(predictions: ArrayLike, targets: ArrayLike) -> tuple[jax.Array, jax.Array]:
+    first, second = _floating(predictions), jnp.asarray(targets)
+    if first.shape != second.shape:
+        raise ValueError(
+            f"predictions have shape {first.shape} and targets {second.shape}; make them equal, "
+            "since broadcasting would compare each prediction with other samples' targets"
+        )
+    return first, second if jnp.issubdtype(second.dtype, jnp.floating) else second.astype(first.dtype)
+
+
+def _residual(predictions: ArrayLike, targets: ArrayLike | None) -> jax.Array:
+    return _floating(predictions) if targets is None else jnp.subtract(*_pair(predictions, targets))
+
+
+def _scale(kappa: ArrayLike, r: jax.Array) -> jax.Array:
+    if not is_traced(kappa) and not np.all(np.isfinite(kappa) & np.greater(kappa, 0)):
+        raise ValueError(f"kappa must be positive and finite, not {kappa}")
+    scale = jnp.asarray(kappa, r.dtype)
+    return jnp.where(scale > 0, scale, jnp.nan)

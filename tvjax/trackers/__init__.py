@@ -1,0 +1,1 @@
+"""The trackers, one method a file."""

@@ -1,0 +1,49 @@
+"""The running estimate (F.1) of delta, the change in f from one round to the next."""
+
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+
+from tvjax._module import Module
+from tvjax._points import Point, Scalar, cast
+from tvjax.objective import Objective
+
+
+class Drift(Module):
+    """The largest change seen so far in `(f(x) - f(center)) / 2`.
+
+    A state holds no data, so each round leaves its own value of the difference for the next. The
+    two points are kept here and never projected, so that a moving g is not taken for drift.
+
+    Attributes:
+        due: The round that may be compared with `difference`. After a skip it has passed.
+    """
+
+    delta: Scalar
+    x: Point
+    center: Point
+    difference: Scalar
+    due: Any
+
+    @classmethod
+    def start(cls, x: Point, delta: Scalar) -> Self:
+        return cls(delta, x, x, 0.0, jnp.int32(-1))
+
+    @classmethod
+    def note(cls, f: Objective, x: Point, center: Point, delta: Scalar, round: Any) -> Self:
+        """What the round after `round` needs of `f`."""
+        difference = cast(f(x) - f(center), x)
+        usable = jnp.isfinite(difference)
+        due = jnp.where(usable, round + 1, -1)
+        return cls(delta, x, center, jnp.where(usable, difference, 0), due)
+
+    def estimate(self, f: Objective, round: Any) -> jax.Array:
+        """The estimate after seeing `f` in `round`."""
+        change = jnp.abs(cast(f(self.x) - f(self.center), self.x) - self.difference) / 2
+        counts = (round == self.due) & jnp.isfinite(change) & (change > self.delta)
+        return jnp.where(counts, change, self.delta)
+
+    def interrupted(self) -> Self:
+        """Leave out the comparison with the coming round."""
+        return self.replace(due=jnp.full_like(self.due, -1))

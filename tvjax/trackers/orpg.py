@@ -1,0 +1,33 @@
+"""ORPG."""
+
+from tvjax._parameters import parameter
+from tvjax._points import Point, Scalar, add_scaled, subtract
+from tvjax.objective import Objective
+from tvjax.trackers.smooth import SmoothTracker
+from tvjax.trackers.state import State
+from tvjax.trackers.steps import prox_step, reference_point
+
+
+class ORPG(SmoothTracker[State]):
+    """The online regularized proximal gradient method, Algorithm 4.
+
+    It takes steps of `2 / (L + 2 mu)` on `f + mu |x - center|^2 / 2`. On `Reals` it is ORGD, from
+    "Bounds for the tracking error of first-order online optimization methods".
+
+    Args:
+        mu: The weight of the regularizer.
+        center: Its centre. By default, the point of g nearest to 0.
+    """
+
+    mu: Scalar = parameter("positive", kw_only=True)
+    center: Point | None = parameter(default=None, shape="point", kw_only=True)
+
+    def advance(self, state: State, f: Objective) -> State:
+        center = reference_point(self.g, self.center, state.x)
+
+        def step(f: Objective, x: Point) -> Point:
+            slope = add_scaled(f.grad(x), self.mu, subtract(x, center))
+            return prox_step(self.g, x, slope, 2 / (self.smoothness + 2 * self.mu))
+
+        x, status = self.repeat(step, state.x, f, state)
+        return state.replace(x=x, status=status)

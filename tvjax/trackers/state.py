@@ -1,0 +1,51 @@
+"""What a tracker remembers between rounds."""
+
+import dataclasses
+from collections.abc import Callable
+from dataclasses import MISSING
+from typing import Any, Self
+
+import jax
+
+from tvjax._module import Module
+from tvjax._points import Point
+
+
+def point(default: Any = MISSING, *, stacked: bool = False) -> Any:
+    """Declare a field of a state that holds a point, or with `stacked` several on a leading axis.
+
+    Such fields are projected when g moves, and shifted by `Tracker.shift`.
+    """
+    return dataclasses.field(default=default, metadata={"point": True, "stacked": stacked})
+
+
+class State(Module):
+    """The fields of every state. A tracker that remembers more subclasses it.
+
+    Attributes:
+        x: The decision for the coming round, chosen before seeing it.
+        solution: The best answer to the round just seen. It equals `x` unless the tracker predicts.
+        round: The number of rounds seen, skipped ones included.
+        status: The `Status` code of the last round.
+    """
+
+    x: Point
+    solution: Point = dataclasses.field(default=None, kw_only=True)
+    round: Any = dataclasses.field(default=None, kw_only=True)
+    status: Any = dataclasses.field(default=None, kw_only=True)
+
+    def map_points(self, function: Callable[[Point], Point]) -> Self:
+        """Apply `function` to `x`, `solution` and every other stored point."""
+        changes = {"x": function(self.x), "solution": function(self.solution)}
+        for field in dataclasses.fields(self):
+            value = getattr(self, field.name)
+            if field.metadata.get("point"):
+                mapped = jax.vmap(function) if field.metadata["stacked"] else function
+                changes[field.name] = mapped(value)
+            elif isinstance(value, State):
+                changes[field.name] = value.map_points(function)
+        return self.replace(**changes)
+
+    def shifted(self, move: Callable[[Point], Point]) -> Self:
+        """The state after a change of coordinates. Override it to drop what a shift outdates."""
+        return self.map_points(move)

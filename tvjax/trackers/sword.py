@@ -1,0 +1,60 @@
+"""SWORD."""
+
+from typing import ClassVar
+
+import jax
+import jax.numpy as jnp
+
+from tvjax._points import Point, cast
+from tvjax.objective import Objective
+from tvjax.trackers._experts import Experts, ExpertsState, along, mix
+
+
+class SwordState(ExpertsState):
+    """`weights` is the last vote."""
+
+    weights: jax.Array
+
+
+class Sword(Experts[SwordState]):
+    """SWORD with `steps - 2` experts, as G.4.1 adapts it. g must be a set.
+
+    The method is from "Adaptivity and Non-stationarity: Problem-dependent Dynamic Regret for
+    Online Convex Optimization". Each expert takes one gradient, and the vote takes two.
+
+    Args:
+        gradient_bound: A bound G on the norm of every gradient.
+        horizon: The number of rounds K that the steps (G.4) are set for. It runs on past them.
+    """
+
+    least_steps: ClassVar[int] = 3
+
+    def start(self, x: Point) -> SwordState:
+        count = self.steps - 2
+        return SwordState(**SwordState.initial_fields(x, count), weights=jnp.full(count, 1 / count))
+
+    def advance(self, state: SwordState, f: Objective) -> SwordState:
+        D = cast(self.domain_diameter(state.x), state.x)
+        largest = 1 / (4 * self.smoothness)
+        smallest = jnp.minimum(D / (self.gradient_bound * jnp.sqrt(8 * self.horizon)), largest)
+        powers = jnp.linspace(0, 1, self.steps - 2, dtype=D.dtype)
+        etas = largest * jnp.where(D > 0, smallest / largest, 1) ** powers
+
+        slope = f.grad(state.x)
+        losses = state.losses + along(slope, state.points)
+        deviation = state.deviation_after(slope)
+        slopes = jax.lax.map(f.grad, state.points)
+        anchors, points = self.move_experts(state.anchors, slopes, etas, 0)
+        ahead = mix(state.weights, points)
+        hint = f.grad(ahead)
+        weights = self.vote(losses + along(hint, points), deviation, D, 4)
+        return state.replace(
+            x=mix(weights, points),
+            anchors=anchors,
+            points=points,
+            losses=losses - jnp.min(losses),  # Only differences count, and they keep their digits.
+            hint=hint,
+            deviation=deviation,
+            weights=weights,
+            status=self.check_smoothness((state.x, slope), (ahead, hint), f(state.x)),
+        )

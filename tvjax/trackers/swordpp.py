@@ -1,0 +1,84 @@
+"""SWORD++."""
+
+import math
+from typing import Self
+
+import jax
+import jax.numpy as jnp
+
+from tvjax._module import static
+from tvjax._parameters import require_count
+from tvjax._points import Point, cast, inner, is_traced, subtract
+from tvjax.objective import Objective
+from tvjax.trackers._experts import Experts, ExpertsState, along, mix
+
+
+class SwordPPState(ExpertsState):
+    """`moves` is the squared length of each expert's last move."""
+
+    moves: jax.Array
+
+
+class SwordPP(Experts[SwordPPState]):
+    """SWORD++ with `steps` updates a round, as G.4.1 adapts it. g must be a set.
+
+    It comes from the same paper as `Sword`. All experts share each update's one gradient.
+
+    Args:
+        gradient_bound: A bound G on the norm of every gradient.
+        horizon: The number of rounds K that the steps are set for. It runs on past them.
+        experts: Their number. By default `init` works it out, which needs concrete parameters.
+    """
+
+    experts: int | None = static(None, kw_only=True)
+
+    def __post_init__(self) -> None:
+        if self.experts is not None:
+            require_count(self.experts, "SwordPP: experts")
+        super().__post_init__()
+
+    def start(self, x: Point) -> SwordPPState:
+        count = self.experts or 1
+        return SwordPPState(**SwordPPState.initial_fields(x, count), moves=jnp.zeros(count))
+
+    def advance(self, state: SwordPPState, f: Objective) -> SwordPPState:
+        L, D = self.smoothness, cast(self.domain_diameter(state.x), state.x)
+        smallest = D / (self.gradient_bound * jnp.sqrt(8 * self.steps * self.horizon))
+        etas = jnp.minimum(smallest * 2 ** jnp.arange(len(state.losses), dtype=D.dtype), 1 / (8 * L))
+
+        def step(f: Objective, state: SwordPPState) -> SwordPPState:
+            slope = f.grad(state.x)
+            losses = state.losses + along(slope, state.points) + 2 * L * state.moves
+            deviation = state.deviation_after(slope)
+            anchors, points = self.move_experts(state.anchors, slope, etas, None)
+            moved = subtract(points, state.points)
+            moves = jax.vmap(inner)(moved, moved)
+            weights = self.vote(losses + along(slope, points) + 2 * L * moves, deviation, D, 8)
+            return state.replace(
+                x=mix(weights, points),
+                anchors=anchors,
+                points=points,
+                losses=losses - jnp.min(losses),
+                hint=slope,
+                deviation=deviation,
+                moves=moves,
+            )
+
+        after, status = self.repeat(step, state, f, state)
+        return after.replace(status=status)
+
+    def _sized(self, x0: Point) -> Self:
+        if self.experts is not None:
+            return self
+        with jax.ensure_compile_time_eval():
+            constants = (self.gradient_bound, self.horizon, self.smoothness, self.domain_diameter(x0))
+        if is_traced(constants):
+            raise TypeError(
+                "SwordPP: the number of experts follows from the parameters, which are traced; "
+                "pass experts=, or call init outside jit, vmap and grad"
+            )
+        G, K, L, D = map(float, constants)
+        if D == 0:
+            return self.replace(experts=1)
+        doublings = math.log2(G / (D * L)) + math.log2(self.steps * K / 8) / 2
+        return self.replace(experts=max(1, math.ceil(doublings) + 1))

@@ -1,0 +1,56 @@
+"""TV-APGe."""
+
+from collections.abc import Callable
+from typing import Self
+
+import jax.numpy as jnp
+
+from tvjax._parameters import parameter
+from tvjax._points import Point, Scalar, cast
+from tvjax.objective import Objective
+from tvjax.trackers._drift import Drift
+from tvjax.trackers.apg1 import TVAPGnState, run_apg1
+from tvjax.trackers.smooth import BoundedTracker
+from tvjax.trackers.steps import reference_point
+
+
+class TVAPGeState(TVAPGnState):
+    """`drift` holds the estimate (F.1), which `delta` gives."""
+
+    drift: Drift
+
+    @property
+    def delta(self) -> Scalar:
+        return self.drift.delta
+
+    def shifted(self, move: Callable[[Point], Point]) -> Self:
+        return self.map_points(move).replace(drift=self.drift.interrupted())
+
+
+class TVAPGe(BoundedTracker[TVAPGeState]):
+    """TV-APG with an estimate of delta, Algorithm 5.
+
+    Each round runs Algorithm 1 from `gamma = (steps L D^2 / delta_k)^(1/3)`. While the estimate
+    is 0, gamma carries over from round to round, as F.1 says. See `guarantees.tvapge`.
+
+    Args:
+        delta0: A first estimate, at most the true delta; see `estimate_delta`.
+        center: The reference point of (F.1). By default, the point of g nearest to 0.
+    """
+
+    delta0: Scalar = parameter("non-negative", default=0.0, kw_only=True)
+    center: Point | None = parameter(default=None, shape="point", kw_only=True)
+
+    def start(self, x: Point) -> TVAPGeState:
+        return TVAPGeState(x, z=x, gamma=0.0, drift=Drift.start(x, self.delta0))
+
+    def advance(self, state: TVAPGeState, f: Objective) -> TVAPGeState:
+        L, D = self.smoothness, cast(self.domain_diameter(state.x), state.x)
+        center = reference_point(self.g, self.center, state.x)
+        delta = state.drift.estimate(f, state.round)
+        known = (delta > 0) & (D > 0)
+        ratio = jnp.cbrt(jnp.where(known, D, 1)) ** 2 / jnp.cbrt(jnp.where(known, delta, 1))
+        gamma = jnp.where(known, jnp.cbrt(self.steps * L) * ratio, state.gamma)
+        x, z, gamma, status = run_apg1(self, state, f, state.z, gamma)
+        drift = Drift.note(f, x, center, delta, state.round)
+        return state.replace(x=x, z=z, gamma=gamma, drift=drift, status=status)
