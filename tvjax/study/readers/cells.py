@@ -73,7 +73,7 @@ def text_columns(table: pd.DataFrame) -> list[str]:
 
 
 def first_cell(column: pd.Series) -> str:
-    return str(next(iter(column.dropna()), "")).strip()
+    return next((str(cell).strip() for cell in column if pd.notna(cell)), "")
 
 
 def require(good: pd.Series, column: pd.Series, problem: str) -> None:

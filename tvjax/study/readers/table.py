@@ -4,7 +4,9 @@ import io
 import re
 import warnings
 from array import array
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from itertools import islice, repeat
 
 import numpy as np
 import pandas as pd
@@ -54,7 +56,8 @@ def read_table(text: io.BytesIO, options: Options) -> pd.DataFrame:
 
 def _parse(text: io.BytesIO, layout: Layout, decimal: str | None, options: Options) -> pd.DataFrame:
     """The table's cells, indexed by line number."""
-    body, lines = _body(text, layout, options)
+    _cut_footer(text, layout, options)
+    body, lines = _regular_body(text, layout) or _checked_body(text, layout)
     names = unique_names(layout.names)
     # Semicolons and tabs are common where 1.234 is a thousand. Until some cell settles it,
     # a mark that no file uses makes pandas leave such cells as text.
@@ -76,14 +79,29 @@ def _parse(text: io.BytesIO, layout: Layout, decimal: str | None, options: Optio
         raise ValueError("quotes do not pair up, so rows run together")
     unnamed = [name for name, given in zip(names, layout.names, strict=True) if not given]
     margins = [name for name in unnamed if table[name].isna().all()]
-    return table.drop(columns=margins).set_axis(np.asarray(lines))
+    return table.drop(columns=margins).set_axis(pd.Index(lines))
 
 
-def _body(text: io.BytesIO, layout: Layout, options: Options) -> tuple[io.BytesIO, array]:
+def _regular_body(text: io.BytesIO, layout: Layout) -> tuple[io.BytesIO, Sequence[int]] | None:
+    """A fast `_checked_body` for the usual file, in which every line is a full, plain row."""
+    start = layout.sample[0].line
+    text.seek(0)
+    offset = sum(map(len, islice(text, start - 1)))
+    if any(text.getvalue().find(mark, offset) >= 0 for mark in b'"#`'):
+        return None
+    if layout.sep == " ":
+        counts, full = Counter(map(len, map(bytes.split, text))), len(layout.names)
+    else:
+        counts = Counter(map(bytes.count, text, repeat(ord(layout.sep))))
+        full = len(layout.names) - 1
+    text.seek(offset)
+    return (text, range(start, start + counts[full])) if list(counts) == [full] else None
+
+
+def _checked_body(text: io.BytesIO, layout: Layout) -> tuple[io.BytesIO, Sequence[int]]:
     """The data rows and their line numbers. pandas would pad a short row without a word."""
     sep, width, start = layout.sep, len(layout.names), layout.sample[0].line
     body, lines = io.BytesIO(), array("i")
-    _cut_footer(text, layout, options)
     for line, record in records(text):
         if line < start or (record[:1] in "#`" and COMMENT.match(record)):
             continue
@@ -124,7 +142,7 @@ def _cut_footer(text: io.BytesIO, layout: Layout, options: Options) -> None:
             break
         end = start - 1
     del data  # Or truncating would copy it.
-    text.truncate(end)
+    text.truncate(end + 1)
 
 
 def _decimal(cells: Iterable[str]) -> str | None:
