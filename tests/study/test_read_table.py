@@ -81,7 +81,7 @@ def test_saved_forms_give_the_clean_table(read, text):
     ("text", "warning"),
     [
         (CLEAN + "Total,7.75,101.25\n", "footer 'Total"),
-        (CLEAN + "\nSource: the utility\n", "footer 'Source"),
+        (CLEAN + "\nSource: the utility, 2024\n", "footer 'Source"),
         ("\n".join([HEADER, "UTC,kW,kW", *ROWS]), "line 2 is left out as units"),
         ("\n".join([HEADER, ",-,-", *ROWS]), "line 2 is left out as units"),
         ("\n".join([HEADER + ",note", *(row + ',"a,\nb"' for row in ROWS)]), "column 'note'"),
@@ -222,6 +222,7 @@ def test_clocks_going_back(read, order, offsets):
         ("load\noffline\n1.5\n", "lines 1 and 2.*header=1 or header=2"),
         ("name,2024-01-01,2024-01-02\na,1,2\nb,3,4\n", "line 1: .*transpose"),
         (stamped("01/01/2024", "01/02/2024"), "line 3: '01/02/2024'.*dayfirst"),
+        (stamped("24-03-13", "24-03-14"), "line 2: '24-03-13'.*two readings"),
         (stamped("13/01/2024", "01/14/2024"), "line 3: '01/14/2024'"),
         (stamped("2024-02-28", "2024-02-30"), "line 3: '2024-02-30'"),
         (stamped("2024-02-28", "NaT", "2024-03-01"), "line 3: 'NaT'"),

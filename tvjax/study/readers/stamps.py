@@ -108,6 +108,8 @@ def _dates(dates: pd.Series, column: pd.Series, dayfirst: bool | None) -> pd.Ser
     if dayfirst is None and "." in distinct.iloc[0]:
         dayfirst = True
     orders = {None: DAY_FIRST + MONTH_FIRST, True: DAY_FIRST, False: MONTH_FIRST}[dayfirst]
+    if dayfirst is None and "-" in distinct.iloc[0]:
+        orders = [*orders, "%y %m %d"]
     readings = {
         form: pd.to_datetime(words, format=form, errors="coerce") for form in FORMATS + orders
     }
@@ -116,7 +118,7 @@ def _dates(dates: pd.Series, column: pd.Series, dayfirst: bool | None) -> pd.Ser
     require(best.notna(), column, "is not a date like the others; pass dayfirst or date_format")
     for other in readings.values():
         if other.notna().all():
-            require(other == best, column, "has two readings; pass dayfirst=True or dayfirst=False")
+            require(other == best, column, "has two readings; pass dayfirst or date_format")
     if "%y" in form and not (best.is_monotonic_increasing or best.is_monotonic_decreasing):
         require(best != best.min(), column, "is out of order, perhaps by a century; write 4 digits")
     return dates.map(best.set_axis(distinct))

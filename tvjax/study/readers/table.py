@@ -27,7 +27,9 @@ from .layout import COMMENT, Layout, filled, find_layout, records, split
 from .options import Options
 
 ROW_LABELS = ("", "#", "row", "index", "idx", "unnamed: 0")
-TOTAL = re.compile(r"(grand )?(totals?|sum|summe|gesamt|mean|average|avg|min|max|count)\b", re.I)
+FOOTER = re.compile(
+    r"(grand )?(totals?|sum|summe|gesamt|mean|average|min|max|source|notes?)\b", re.I
+)
 
 
 def read_table(text: io.BytesIO, options: Options) -> pd.DataFrame:
@@ -135,7 +137,7 @@ def _cut_footer(text: io.BytesIO, layout: Layout, options: Options) -> None:
         cells = split(record, layout.sep)
         if any(cells) and not COMMENT.match(record):
             words = not any(map(is_value, cells)) and not options.gaps.issuperset(cells)
-            if not TOTAL.match(cells[0]) and not (words and len(layout.names) > 1):
+            if not FOOTER.match(cells[0]) and not (words and len(layout.names) > 1):
                 break
             warnings.warn(f"the footer {record[:60]!r} is left out", stacklevel=2)
         elif record == '""':  # How pandas writes a gap in a single column.
