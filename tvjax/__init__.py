@@ -21,3 +21,8 @@ from tvjax.trackers.swordpp import SwordPP
 from tvjax.trackers.tvapg import TVAPG
 from tvjax.trackers.tvapge import TVAPGe
 from tvjax.trackers.tvpg import TVPG
+from tvjax import problems
+from tvjax.trackers.adaptive import Adaptive
+from tvjax.minimize import minimize, Minimum, ConvergenceError
+from tvjax.estimates import estimate_delta, estimate_smoothness
+from tvjax.trackers.safeguarded import Safeguarded

@@ -163,10 +163,15 @@ def norm(x: Point) -> Any:
     """The Euclidean norm, safe from overflow and underflow, with derivative 0 at 0."""
     if namespace(x) is np:
         return np.hypot.reduce(np.abs(np.concatenate(jax.tree.leaves(x), axis=None)))
-    flat = flatten(x)
-    scale = jax.lax.stop_gradient(jnp.max(jnp.abs(flat)))
+    return norms(flatten(x))[0]
+
+
+def norms(*vectors: jax.Array) -> jax.Array:
+    """The `norm` of several vectors of one length, in one pass."""
+    rows = jnp.stack(vectors)
+    scale = jax.lax.stop_gradient(jnp.max(jnp.abs(rows), axis=1))
     scale = jnp.where((scale > 0) & (scale < jnp.inf), scale, 1)
-    return scale * sqrt(jnp.sum((flat / scale) ** 2))
+    return scale * sqrt(jnp.sum((rows / scale[:, None]) ** 2, axis=1))
 
 
 def select(condition: Any, chosen: Tree, other: Tree) -> Tree:

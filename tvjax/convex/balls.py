@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 
 from tvjax._parameters import parameter
-from tvjax._points import Point, Scalar, inner, norm
+from tvjax._points import Point, Scalar, inner, norm, select
 from tvjax.convex._flat import FlatSet
 from tvjax.convex._knapsack import project_on_sum
 from tvjax.convex.base import round_off
@@ -15,6 +15,14 @@ class Ball(FlatSet):
 
     radius: Scalar = parameter("non-negative or inf")
     center: Point = parameter(default=0.0, shape="point")
+
+    def sample(self, key: jax.Array, like: Point) -> Point:
+        """A uniform point, if the radius is finite."""
+
+        def draw(g: Ball, x: jax.Array) -> jax.Array:
+            return g.center + g.radius * jax.random.ball(key, x.size, dtype=x.dtype)
+
+        return select(self.radius < jnp.inf, self._map(draw, like), super().sample(key, like))
 
     def _project(self, v: jax.Array) -> jax.Array:
         distance = norm(v - self.center)

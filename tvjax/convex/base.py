@@ -5,12 +5,16 @@ from typing import Any, ClassVar
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 
 from tvjax._parameters import Parametrized
 from tvjax._points import (
     Point,
     Scalar,
+    add_scaled,
     as_point,
+    cast,
+    size_of,
     dtype_of,
     epsilon,
     nan_unless,
@@ -67,6 +71,13 @@ class Convex(Parametrized):
     def linear_gap(self, x: Point, slope: Point) -> jax.Array:
         """How far `<slope, x> + g(x)` is above its minimum over x, or an upper bound on that."""
         return jnp.asarray(jnp.inf, dtype_of(x))
+
+    def sample(self, key: jax.Array, like: Point) -> Point:
+        """A random point of the domain: by default, the projection of noise around `like`."""
+        diameter = cast(self.diameter(like), like)
+        reach = jnp.where(diameter < jnp.inf, diameter, 1 + norm(like))
+        noise = optax.tree.random_like(key, like)
+        return self.project(add_scaled(like, reach / size_of(like) ** 0.5, noise))
 
     def restore(self, x: Point) -> Point:
         """`project`, except that a point which `contains` accepts keeps every bit."""

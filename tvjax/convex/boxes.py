@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from tvjax._parameters import Conditions, parameter
-from tvjax._points import Point, Scalar, norm
+from tvjax._points import Point, Scalar, norm, select
 from tvjax.convex._flat import FlatSet
 
 
@@ -29,6 +29,15 @@ class Box(FlatSet):
 
     def conditions(self) -> Conditions:
         return ordered(self.lower, self.upper)
+
+    def sample(self, key: jax.Array, like: Point) -> Point:
+        """A uniform point, if the box is bounded."""
+
+        def draw(g: Box, x: jax.Array) -> jax.Array:
+            return jax.random.uniform(key, x.shape, x.dtype, g.lower, g.upper)
+
+        bounded = self.diameter(like) < np.inf
+        return select(bounded, self._map(draw, like), super().sample(key, like))
 
     def restore(self, x: Point) -> Point:
         return self.project(x)

@@ -70,6 +70,10 @@ class Tracker(Parametrized, Generic[S]):
         """
         return state.shifted(lambda x: cast(move(x), x))
 
+    def with_g(self, g: Convex) -> Self:
+        """This tracker with another set or penalty."""
+        return self.replace(g=g)
+
     def _sized(self, x0: Point) -> Self:
         """A copy with any size fixed that follows from concrete parameters."""
         return self
@@ -118,7 +122,7 @@ class Round(Generic[S]):
     def on(self, g: Convex, like: Point) -> "Round[S]":
         """This round with `g` in place of the tracker's own."""
         require_convex(g, "the round's g")
-        tracker = self.tracker.replace(g=g)
+        tracker = self.tracker.with_g(g)
         fault = jnp.where(self.fault == 0, tracker.validate(like), self.fault)
         return Round(_ready(tracker, like), fault)
 

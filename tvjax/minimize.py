@@ -1,0 +1,128 @@
+"""Solve one fixed problem to a checked tolerance."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax.flatten_util import ravel_pytree
+
+from tvjax._module import Module, static
+from tvjax._parameters import Parametrized, parameter, require_count
+from tvjax._points import Point, Scalar, as_point, cast, epsilon, is_traced, nan_unless, norm, select
+from tvjax.convex._flat import trusted
+from tvjax.convex.base import Convex, require_convex
+from tvjax.objective import Objective, require_objective
+from tvjax.trackers._descent import Model, Search, descend
+
+MAX_STEPS = 20_000
+_PAIRS = 100
+_PATIENCE = 50
+"""The steps in a row that may end in round-off before the search gives up."""
+
+
+class ConvergenceError(RuntimeError):
+    """`minimize` did not reach its tolerance."""
+
+
+class Minimum(Module):
+    """The answer of `minimize`.
+
+    Attributes:
+        x: The best point found.
+        value: `f(x) + g(x)`.
+        gap: `gap_bound` at x, a certified bound on `value - min F`. It may be infinite.
+        mapping: The norm of the gradient mapping at x, with a step that fits the curvature there.
+        converged: Whether `gap`, or `mapping` on an unbounded domain, is within the tolerance.
+        steps: The evaluations of value and gradient that were made.
+    """
+
+    x: Point
+    value: jax.Array
+    gap: jax.Array
+    mapping: jax.Array
+    converged: jax.Array
+    steps: jax.Array
+
+
+def minimize(
+    f: Objective,
+    g: Convex,
+    x0: Point,
+    *,
+    tolerance: float | None = None,
+    max_steps: int = MAX_STEPS,
+) -> Minimum:
+    """Minimize `f + g` with `Adaptive`'s steps, until a test of optimality passes.
+
+    On a bounded domain the test is `gap_bound <= tolerance`. On an unbounded one it is G.3's: the
+    norm of the gradient mapping is at most `tolerance`. The default tolerance is 1e-8 in float64
+    and 1e-4 in float32, times the test's value at `x0` if that is below 1.
+
+    Raises:
+        ConvergenceError: If the test does not pass. Under `jit`, read `converged` instead.
+    """
+    require_objective(f)
+    x0 = as_point(x0, "x0")
+    solver = Solver(g, tolerance, max_steps=max_steps)
+    found = _minimize(solver, f, x0, solver.validate(x0))
+    if not is_traced(found) and not found.converged:
+        cause = "f is not finite at x0" if jnp.isnan(found.value) else (
+            f"the gap bound is {found.gap:.3g} and the gradient mapping {found.mapping:.3g}; "
+            "raise tolerance or max_steps, or use float64"
+        )
+        raise ConvergenceError(f"minimize stopped short after {found.steps} steps: {cause}")
+    return found
+
+
+class Solver(Parametrized):
+    """`minimize` in two parts, so that a sequence of problems can share a warm start."""
+
+    g: Convex
+    tolerance: Scalar | None = parameter("positive", default=None)
+    max_steps: int = static(MAX_STEPS, kw_only=True)
+
+    def __post_init__(self) -> None:
+        require_convex(self.g)
+        require_count(self.max_steps, "max_steps")
+        super().__post_init__()
+
+    def start(self, x0: Point) -> tuple[Point, Model]:
+        x = cast(self.g, x0).restore(x0)
+        return x, Model.start(_PAIRS, ravel_pytree(x)[0])
+
+    def solve(self, f: Objective, warm: tuple[Point, Model]) -> tuple[tuple[Point, Model], Minimum]:
+        """The next warm start, and the answer."""
+        x0, model = warm
+        g, (flat, unflatten) = trusted(cast(self.g, x0)), ravel_pytree(x0)
+        bounded = g.diameter(x0) < jnp.inf
+
+        def gap(search: Search) -> jax.Array:
+            return jnp.maximum(g.linear_gap(unflatten(search.x), unflatten(search.slope)), 0)
+
+        def step(carry: Any) -> Any:
+            search, count, idle, wanted, _ = carry
+            after = descend(search, f, g, x0)
+            error = jnp.where(bounded, gap(after), norm(after.mapping))
+            if self.tolerance is None:
+                default = 1e-8 if epsilon(x0) < 1e-10 else 1e-4
+                wanted = jnp.where(count == 0, default * jnp.minimum(error, 1), wanted)
+            stuck = after.model.stalled | (after.model.failures > 0)
+            return after, count + 1, jnp.where(stuck, idle + 1, 0), wanted, error <= wanted
+
+        def unfinished(carry: Any) -> jax.Array:
+            search, count, idle, _, converged = carry
+            defined = (count == 0) | (search.value < jnp.inf)
+            return ~converged & defined & (count < self.max_steps) & (idle < _PATIENCE)
+
+        wanted = jnp.asarray(0.0 if self.tolerance is None else self.tolerance, flat.dtype)
+        carry = (Search.start(model, flat, flat), jnp.int32(0), jnp.int32(0), wanted, False)
+        search, count, _, _, converged = jax.lax.while_loop(unfinished, step, carry)
+        defined, x = search.value < jnp.inf, unflatten(search.x)
+        figures = nan_unless(defined, (search.value, gap(search), norm(search.mapping)))
+        return select(defined, (x, search.model), warm), Minimum(x, *figures, converged & defined, count)
+
+
+@jax.jit
+def _minimize(solver: Solver, f: Objective, x0: Point, fault: Any) -> Minimum:
+    _, found = solver.solve(f, solver.start(x0))
+    return nan_unless(fault == 0, found).replace(converged=found.converged & (fault == 0))

@@ -1,0 +1,26 @@
+"""`Problem`, the built-in problems, and the paper's set-up of its trackers."""
+
+from tvjax.problems.autoregression import autoregression
+from tvjax.problems.box_qp import box_qp
+from tvjax.problems.optima import optima
+from tvjax.problems.paper import LABELS, minimizer_speed, paper_trackers
+from tvjax.problems.portfolio import portfolio
+from tvjax.problems.problem import Problem, stack
+from tvjax.problems.quartic import quartic
+from tvjax.problems.sparse_logistic import sparse_logistic
+from tvjax.problems.worst_case import worst_case
+
+__all__ = [
+    "LABELS",
+    "Problem",
+    "autoregression",
+    "box_qp",
+    "minimizer_speed",
+    "optima",
+    "paper_trackers",
+    "portfolio",
+    "quartic",
+    "sparse_logistic",
+    "stack",
+    "worst_case",
+]

@@ -1,0 +1,86 @@
+"""The autoregression's loss by FFT, with no design matrix.
+
+The residuals of a series are its recent values convolved with `(-1, x_1, ..., x_lags)`, plus
+`x_0`. Two real series travel as one complex one, in blocks small enough to stay in the cache.
+"""
+
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from tvjax._module import Module, static
+from tvjax._points import Point
+from tvjax.losses import pseudo_huber
+from tvjax.problems._adjoint import with_gradient
+
+_PAIRS_IN_A_BLOCK = 16
+
+
+class Lagged(Module):
+    """Series laid out as (block, pair, 2, time).
+
+    Attributes:
+        values: The series, with 0 where one is missing.
+        usable: Whether a value and the `lags` before it are all present.
+    """
+
+    values: Any
+    usable: Any
+    lags: int = static()
+    window: int = static()
+
+    @classmethod
+    def of(cls, values: np.ndarray, usable: np.ndarray, lags: int, window: int) -> "Lagged":
+        """From arrays of shape (time, series)."""
+        pairs = math.ceil(values.shape[1] / 2)
+        blocks = math.ceil(pairs / _PAIRS_IN_A_BLOCK)
+        padding = 2 * blocks * math.ceil(pairs / blocks) - values.shape[1]
+
+        def lay_out(table: np.ndarray) -> np.ndarray:
+            rows = np.pad(table.T, ((0, padding), (0, 0)))
+            return np.ascontiguousarray(rows).reshape(blocks, -1, 2, len(table))
+
+        return cls(lay_out(values), lay_out(usable), lags, window)
+
+
+def prepare(series: Lagged, k: jax.Array) -> Any:
+    """The transform of the values that round k sees, and the weight of each sample."""
+    span = series.lags + series.window
+    values = jax.lax.dynamic_slice_in_dim(series.values, k + 1 - span, span, axis=-1)
+    usable = jax.lax.dynamic_slice_in_dim(series.usable, k + 1 - series.window, series.window, -1)
+    spectra = jnp.fft.fft(jax.lax.complex(values[:, :, 0], values[:, :, 1]), _fast_length(span))
+    weights = usable.astype(values.dtype)
+    # A window without samples has no mean: its weights are NaN, and the round is skipped.
+    return spectra, weights / jnp.sum(weights)
+
+
+@with_gradient
+def loss(x: Point, data: Any) -> tuple[jax.Array, jax.Array]:
+    spectra, weights = data
+    lags, window, length = len(x) - 1, weights.shape[-1], spectra.shape[-1]
+    kernel = jnp.fft.fft(x.at[0].set(-1), length)
+
+    def add_block(sums: Any, block: Any) -> tuple[Any, None]:
+        spectrum, weight = block
+        fit = jnp.fft.ifft(spectrum * kernel)[:, lags : lags + window]
+        terms, slopes = [], []
+        for part, r in enumerate((fit.real + x[0], fit.imag + x[0])):
+            term, slope = jax.jvp(pseudo_huber, (r,), (weight[:, part].astype(r.dtype),))
+            terms.append(term * weight[:, part])
+            slopes.append(slope)
+        padded = jnp.pad(jax.lax.complex(*slopes), ((0, 0), (lags, length - lags - window)))
+        back = jnp.fft.fft(padded)
+        new = jnp.sum(terms[0] + terms[1]), jnp.sum(back * spectrum.conj(), 0), jnp.sum(back[:, 0])
+        return jax.tree.map(jnp.add, sums, new), None
+
+    zero = jnp.zeros_like(kernel * spectra[0, 0])
+    (value, product, level), _ = jax.lax.scan(add_block, (zero[0].real, zero, zero[0]), data)
+    return value, jnp.fft.ifft(product).real[: lags + 1].at[0].set(level.real + level.imag)
+
+
+def _fast_length(least: int) -> int:
+    """The first length from `least` with no prime factor above 7."""
+    return next(n for n in range(least, 2 * least + 1) if pow(210, n, n) == 0)

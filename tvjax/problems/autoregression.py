@@ -1,0 +1,139 @@
+"""The robust autoregression of section 4.2 and G.3."""
+
+import math
+import warnings
+from typing import Any
+
+import jax
+import numpy as np
+
+from tvjax._parameters import require_count
+from tvjax.convex.balls import Ball
+from tvjax.convex.boxes import Reals
+from tvjax.minimize import minimize
+from tvjax.objective import Objective
+from tvjax.problems import _lagged
+from tvjax.problems._regular import on_grid
+from tvjax.problems.problem import Problem
+
+
+def autoregression(
+    table: Any,
+    *,
+    lags: int = 168,
+    window: int = 168,
+    calibration: int = 720,
+    radius: float | None = None,
+) -> Problem:
+    """One linear forecast for many series, fitted by pseudo-Huber loss over a moving window.
+
+    x is the intercept and then lags 1 to `lags`, in a ball. Each series is standardized by its
+    first `calibration` rows, and dropped if it is constant there. A sample that touches a missing
+    value is left out. The rounds run from row `calibration + window - 1` to the last.
+
+    Args:
+        table: An array or DataFrame with one column a series, and NaN for missing values. Where
+            a DataFrame's regular index skips a stamp, a row of missing values is put in.
+        radius: By default twice the norm of the unconstrained fit to the calibration rows, and at
+            least 1.
+    """
+    require_count(lags, "lags")
+    require_count(window, "window")
+    require_count(calibration, f"calibration, which must exceed lags ({lags}),", lags + 1)
+    values = as_table(table)
+    first = calibration + window - 1
+    if len(values) <= first:
+        raise ValueError(
+            f"the table is too short: it has {len(values)} rows, and calibration + window needs "
+            f"{first + 1}; give more rows, or lower calibration, window and lags"
+        )
+    values = values[:, usable_series(values, calibration)]
+    start = values[:calibration]
+    values = (values - np.nanmean(start, axis=0)) / np.nanstd(start, axis=0)
+    usable = _trailing_sums(np.isnan(values), lags + 1) == 0
+    usable[:lags] = False
+    values = np.nan_to_num(values)
+
+    smoothness = _smoothness(values, usable, lags, window, first)
+    if radius is None:
+        radius = _radius(values[:calibration], usable[:calibration], lags)
+    return Problem(
+        _lagged.loss,
+        np.zeros(lags + 1),
+        _lagged.Lagged.of(values, usable, lags, window),
+        Ball(radius),
+        smoothness=smoothness,
+        prepare=_lagged.prepare,
+        rounds=np.arange(first, len(values)),
+        gradient_bound=math.sqrt(smoothness),
+        history=np.arange(lags + window - 1, first),
+        calibration=np.arange(lags + window - 1, max(calibration, lags + window + 1)),
+    )
+
+
+def as_table(table: Any) -> np.ndarray:
+    """Floats of shape (time, series), with rows of NaN for the stamps that the index skips."""
+    try:
+        values = np.asarray(table, float)
+    except (TypeError, ValueError) as error:
+        raise TypeError(
+            f"table must hold numbers alone, with any time stamps as its index: {error}"
+        ) from None
+    if values.ndim not in (1, 2):
+        raise ValueError(f"table must have one column a series, not shape {values.shape}")
+    values = values[:, None] if values.ndim == 1 else values
+    if np.isinf(values).any():
+        row, column = np.argwhere(np.isinf(values))[0]
+        raise ValueError(f"table is infinite in row {row}, column {column}; use NaN for a gap")
+    return on_grid(values, getattr(table, "index", None))
+
+
+def usable_series(values: np.ndarray, calibration: int) -> np.ndarray:
+    """The columns that vary over the calibration rows, and so can be standardized."""
+    start = values[:calibration]
+    present = np.flatnonzero(np.sum(~np.isnan(start), axis=0) > 1)
+    start = start[:, present]
+    # The mean of a large constant is rounded, which alone can give it a deviation above 1e-8.
+    varies = np.nanmax(start, axis=0) > np.nanmin(start, axis=0)
+    kept = present[varies & (np.nanstd(start, axis=0) > 1e-8)]
+    if not kept.size:
+        raise ValueError(
+            f"every series is constant or missing over the first {calibration} rows, so none can "
+            "be standardized; start the table later, or raise calibration"
+        )
+    if absent := values.shape[1] - len(present):
+        warnings.warn(
+            f"{absent} series are left out, as they start after the first {calibration} rows",
+            stacklevel=3,
+        )
+    return kept
+
+
+def _trailing_sums(rows: np.ndarray, count: int) -> np.ndarray:
+    """For each row, the sum of the last `count` rows up to it."""
+    sums = np.cumsum(rows, axis=0)
+    sums[count:] = sums[count:] - sums[:-count]
+    return sums
+
+
+def _smoothness(values: np.ndarray, usable: np.ndarray, lags: int, window: int, first: int) -> float:
+    """(G.2): the largest mean of `|a|^2` over a round's samples."""
+    squares = 1 + np.roll(_trailing_sums(values**2, lags), 1, axis=0)
+    totals = _trailing_sums(np.sum(squares, axis=1, where=usable), window)[first:]
+    counts = _trailing_sums(np.sum(usable, axis=1), window)[first:]
+    if not counts.any():
+        raise ValueError(f"no round has {lags + 1} values in a row without a gap; lower lags")
+    return float(np.max(totals[counts > 0] / counts[counts > 0]))
+
+
+def _radius(values: np.ndarray, usable: np.ndarray, lags: int) -> float:
+    if not usable.any():
+        raise ValueError(
+            f"the calibration rows never have {lags + 1} values in a row without a gap; "
+            "lower lags, raise calibration, or pass radius="
+        )
+    series = _lagged.Lagged.of(values, usable, lags, len(values) - lags)
+    with jax.enable_x64(True):
+        f = Objective(_lagged.loss, jax.jit(_lagged.prepare)(series, len(values) - 1))
+        fit = minimize(f, Reals(), np.zeros(lags + 1), tolerance=1e-8)
+        return max(1.0, 2 * float(np.linalg.norm(fit.x)))

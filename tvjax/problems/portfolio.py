@@ -1,0 +1,38 @@
+"""A minimum-variance portfolio on simulated returns."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from tvjax._parameters import require_count
+from tvjax._points import matmul
+from tvjax.convex.sums import Simplex
+from tvjax.problems._sliding import Sliding, largest_eigenvalue, schedule
+from tvjax.problems.problem import Problem
+
+
+def portfolio(seed: int, *, assets: int = 50, window: int = 250, rounds: int = 1200) -> Problem:
+    """The variance of a long-only portfolio over the last `window` days, on the simplex.
+
+    Returns are in percent, and follow three factors, of which the first is the market.
+    """
+    require_count(assets, "assets")
+    days, fields = schedule(window, rounds)
+    rng = np.random.default_rng(seed)
+    loadings = rng.normal([[1.0], [0.0], [0.0]], [[0.3], [0.5], [0.5]], (3, assets))
+    own = rng.normal(size=(days, assets)) * rng.uniform(0.5, 2.0, assets)
+    returns = rng.normal(size=(days, 3)) @ loadings + own
+    smoothness = 2 * largest_eigenvalue(returns, window)
+    return Problem(
+        _variance,
+        np.full(assets, 1 / assets),
+        Sliding(returns, window),
+        Simplex(),
+        smoothness=smoothness,
+        gradient_bound=smoothness,
+        **fields,
+    )
+
+
+def _variance(x: jax.Array, returns: jax.Array) -> jax.Array:
+    return jnp.var(matmul(returns, x))

@@ -1,0 +1,130 @@
+"""A sequence of objectives, with what is known about it."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import jax
+import numpy as np
+
+from tvjax._module import Module, static
+from tvjax._points import Point, Scalar, Tree, as_arrays, is_traced, namespace
+from tvjax.convex.base import Convex, require_convex
+from tvjax.convex.boxes import Reals
+from tvjax.drivers._scan import MovingG, Record, World, count_rounds, drive
+from tvjax.drivers.run import Run, warn_of
+from tvjax.objective import Loss, Objective
+from tvjax.trackers.base import Tracker
+from tvjax.trackers.state import State
+
+P = TypeVar("P", bound="Problem")
+
+
+def row_of(data: Any, k: Any) -> Any:
+    return jax.tree.map(lambda leaf: leaf[k], data)
+
+
+class Problem(Module):
+    """The objectives `loss(x, prepare(data, k)) + g(x)` for k in `rounds`.
+
+    A problem is a pytree, so problems that share their functions and shapes share compilations.
+
+    Attributes:
+        loss: `loss(x, data_k)`.
+        x0: The start.
+        data: By default, a pytree of arrays with a row for each round.
+        g: The set or penalty.
+        smoothness: L, for the trackers that need it.
+        minimum: `minimum(data_k)` gives `min F_k`, if that is known.
+        prepare: `prepare(data, k)` gives `data_k`, such as a window on a table. It runs once a
+            round. A problem that sets it also sets `rounds`.
+        rounds: The values of k, by default from 0.
+        gradient_bound: G, a bound on the norm of the gradients, for SWORD and SWORD++.
+        speed: v, how far the minimizer may move in a round, for ORPG.
+        history: Values of k before the first round at which the objective is defined.
+        calibration: The values of k over which `paper_trackers` measures v, without `speed`.
+    """
+
+    loss: Loss = static()
+    x0: Point
+    data: Any
+    g: Convex = Reals()
+    smoothness: Scalar | None = None
+    _: dataclasses.KW_ONLY
+    minimum: Callable[[Any], Scalar] | None = static(None, kw_only=True)
+    prepare: Callable[[Any, Any], Any] = static(row_of, kw_only=True)
+    rounds: Any = None
+    gradient_bound: Scalar | None = None
+    speed: Scalar | None = None
+    history: Any = ()
+    calibration: Any = ()
+
+    def __post_init__(self) -> None:
+        require_convex(self.g)
+        Objective(self.loss)
+        data = as_arrays(self.data)
+        if self.rounds is None and self.prepare is not row_of:
+            raise TypeError("Problem: with prepare=, also pass rounds=, the values of k")
+        rounds = np.arange(count_rounds(data)) if self.rounds is None else self.rounds
+        rounds = namespace(rounds).asarray(rounds)
+        if rounds.ndim != 1 or rounds.size == 0 or rounds.dtype.kind not in "iu":
+            raise ValueError("Problem: rounds must be a sequence of one or more integers")
+        known_rows = self.prepare is row_of and not is_traced(rounds)
+        if known_rows and not 0 <= rounds.min() <= rounds.max() < count_rounds(data):
+            raise ValueError(f"Problem: rounds must be rows of data, 0 to {count_rounds(data) - 1}")
+        self.__dict__.update(
+            x0=as_arrays(self.x0),
+            data=data,
+            rounds=rounds,
+            history=np.asarray(self.history, int),
+            calibration=np.asarray(self.calibration, int),
+        )
+
+    def objective(self, k: Any) -> Objective:
+        """The function f_k."""
+        if not is_traced((k, self.rounds)) and k not in self.rounds and k not in self.history:
+            first, last = self.rounds[0], self.rounds[-1]
+            raise ValueError(f"k must be one of the problem's rounds, {first} to {last}, not {k}")
+        return Objective(self.loss, _prepare(self.prepare, self.data, k))
+
+    def track(
+        self,
+        tracker: Tracker[Any],
+        *,
+        start: Point | State | None = None,
+        g: MovingG | None = None,
+        every: int = 1,
+        record: Record | None = None,
+    ) -> Run:
+        """`tv.track` over the problem's rounds, from `x0` unless `start` is given."""
+        world = _Lookup(self.loss, self.prepare, self.data)
+        start = self.x0 if start is None else start
+        run, _, _ = drive(tracker, world, start, self.rounds, g, every, record)
+        warn_of(run.failures)
+        return run
+
+    def __getitem__(self: P, rounds: slice) -> P:
+        """The same problem over a slice of its rounds: `problem[:1200]`."""
+        part = self.rounds[rounds]
+        if part.ndim != 1 or part.size == 0:
+            raise ValueError(f"{rounds} is not a slice that holds any of the problem's rounds")
+        return self.replace(rounds=part)
+
+
+def stack(problems: Sequence[Tree]) -> Tree:
+    """Put problems, or trackers, of one shape on a leading axis, for `vmap` or `lax.map`."""
+    return jax.tree.map(lambda *leaves: namespace(leaves).stack(leaves), *problems)
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _prepare(prepare: Callable[[Any, Any], Any], data: Any, k: Any) -> Any:
+    return prepare(data, k)
+
+
+class _Lookup(World):
+    prepare: Callable[[Any, Any], Any] = static()
+    data: Any
+
+    def objective(self, row: Any) -> Objective:
+        return Objective(self.loss, self.prepare(self.data, row))

@@ -1,0 +1,45 @@
+"""A sparse logistic regression on a simulated stream."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from tvjax._parameters import require_count
+from tvjax._points import matmul
+from tvjax.convex.boxes import Box
+from tvjax.convex.l1 import L1
+from tvjax.losses import logistic
+from tvjax.problems._sliding import Sliding, largest_eigenvalue, schedule
+from tvjax.problems.problem import Problem
+
+
+def sparse_logistic(
+    seed: int, *, features: int = 40, window: int = 400, weight: float = 0.01, rounds: int = 1200
+) -> Problem:
+    """The mean logistic loss over the last `window` samples, plus `weight * |x|_1`.
+
+    Neighbouring features have correlation 0.9, and a fifth of them matter. The box [-5, 5] gives
+    the paper's methods their diameter.
+    """
+    require_count(features, "features")
+    count, fields = schedule(window, rounds)
+    rng = np.random.default_rng(seed)
+    apart = np.abs(np.subtract.outer(np.arange(features), np.arange(features)))
+    inputs = rng.normal(size=(count, features)) @ np.linalg.cholesky(0.9**apart).T
+    truth = rng.normal(size=features) * (rng.permutation(features) < features / 5)
+    labels = (inputs @ truth > rng.logistic(size=count)).astype(float)
+    return Problem(
+        _loss,
+        np.zeros(features),
+        Sliding((inputs, labels), window),
+        L1(weight, domain=Box(-5, 5)),
+        smoothness=largest_eigenvalue(inputs, window) / 4,
+        **fields,
+    )
+
+
+def _loss(x: jax.Array, data: Any) -> jax.Array:
+    inputs, labels = data
+    return jnp.mean(logistic(matmul(inputs, x), labels))

@@ -1,0 +1,59 @@
+"""The problem that proves Theorem 3.3."""
+
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from tvjax._parameters import require_count
+from tvjax.convex.boxes import Box
+from tvjax.problems.problem import Problem
+
+
+def worst_case(
+    *,
+    delta: float,
+    smoothness: float = 1.0,
+    diameter: float = 1.0,
+    steps: int = 10,
+    periods: int = 1,
+) -> Problem:
+    """(C.21), on which TV-PG with `steps` steps has a gap of `D sqrt(L delta / steps) / 8` or more.
+
+    It satisfies Assumption 2.1 with exactly these constants, and repeats `periods` times.
+    """
+    require_count(steps, "steps")
+    require_count(periods, "periods")
+    L, D = smoothness, diameter
+    if not (L > 0 and D > 0 and 0 < delta < L * D * D / (16 * steps) < math.inf):
+        raise ValueError(
+            "smoothness and diameter must be positive, and delta between 0 and "
+            f"smoothness * diameter^2 / (16 steps) = {L * D * D / (16 * steps):g}, not {delta}"
+        )
+    m = math.floor(D / 2 * math.sqrt(L / (steps * delta)))
+    length = 4 * m + math.ceil(L * D * D / (4 * m * steps * delta))
+    k = np.arange(periods * length) % length
+    tilt = np.select([k < m, k < 3 * m, k < length - m], [k, 2 * m - k, -m], k - length)
+    data = (2 * delta / D * tilt, np.full(len(k), float(L)), np.full(len(k), D / 2))
+    return Problem(
+        _loss,
+        np.array([D / 2]),
+        data,
+        Box(-D / 2, D / 2),
+        smoothness=L,
+        minimum=_minimum,
+        gradient_bound=L * D / 2 + 2 * delta * m / D,
+        speed=D,
+    )
+
+
+def _loss(x: jax.Array, data: Any) -> jax.Array:
+    tilt, L, _ = data
+    return jnp.sum(L / 2 * jnp.minimum(x, 0) ** 2 + tilt * x)
+
+
+def _minimum(data: Any) -> jax.Array:
+    tilt, L, edge = data
+    return _loss(jnp.where(tilt < 0, edge, jnp.maximum(-tilt / L, -edge)), data)

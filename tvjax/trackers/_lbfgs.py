@@ -1,0 +1,71 @@
+"""A limited-memory BFGS model of the inverse Hessian, in compact form."""
+
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+
+from tvjax._module import Module
+from tvjax._points import Scalar, divide, epsilon, inner, matmul, norm, select
+
+
+class Memory(Module):
+    """A ring of secant pairs.
+
+    The two-loop recursion is two triangular solves ("Representations of quasi-Newton matrices and
+    their use in limited memory methods"). Keeping the triangle's inverse makes them products.
+    Pairs are stored at unit length, so that no product depends on the units of f or x.
+
+    Attributes:
+        moves: The steps, one a row.
+        changes: The changes in the gradient over those steps.
+        inverse: The inverse of `moves @ changes.T` without the entries where the move is the
+            newer. A slot whose row and column are 0 is empty.
+        lengths: Each pair's `<s, y> / <y, y>`, the step length that it suggests.
+        newest: The slot that was written last.
+    """
+
+    moves: jax.Array
+    changes: jax.Array
+    inverse: jax.Array
+    lengths: jax.Array
+    newest: jax.Array
+
+    @classmethod
+    def empty(cls, slots: int, like: jax.Array) -> Self:
+        rows = jnp.zeros((slots, like.size), like.dtype)
+        square = jnp.zeros((slots, slots), like.dtype)
+        return cls(rows, rows, square, square[0], jnp.int32(0))
+
+    def forget(self, condition: Any) -> "Memory":
+        """Empty every slot if `condition` holds."""
+        inverse, lengths = select(condition, (0, 0), (self.inverse, self.lengths))
+        return self.replace(inverse=inverse, lengths=lengths)
+
+    def learn(self, move: jax.Array, change: jax.Array, condition: Any) -> "Memory":
+        """Add a move of unit length and its change, if `condition` holds and they agree."""
+        curvature = norm(change)
+        change = divide(change, curvature)
+        cosine = inner(move, change)
+        use = condition & (cosine > epsilon(move) ** 0.5)
+        slots = len(self.lengths)
+        slot = jnp.where(use, (self.newest + 1) % slots, self.newest)
+        written = use & (jnp.arange(slots) == slot)
+        # Dropping the oldest pair leaves the rest of the inverse as it is.
+        overlaps = jnp.where(written, 0, matmul(self.moves, change))
+        column = jnp.where(written, 1, -matmul(self.inverse, overlaps)) / jnp.where(use, cosine, 1)
+        return Memory(
+            moves=self.moves.at[slot].set(jnp.where(use, move, self.moves[slot])),
+            changes=self.changes.at[slot].set(jnp.where(use, change, self.changes[slot])),
+            inverse=jnp.where(written, column[:, None], jnp.where(written[:, None], 0, self.inverse)),
+            lengths=jnp.where(written, divide(cosine, curvature), self.lengths),
+            newest=slot,
+        )
+
+    def solve(self, v: jax.Array, default: Scalar) -> jax.Array:
+        """The inverse Hessian times v, or `default * v` when there are no pairs."""
+        length = self.lengths[self.newest]
+        first = matmul(self.inverse, matmul(self.moves, v))
+        rest = jnp.where(length > 0, length, default) * (v - matmul(first, self.changes))
+        second = matmul(self.lengths * first - matmul(self.changes, rest), self.inverse)
+        return rest + matmul(second, self.moves)
