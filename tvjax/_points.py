@@ -11,13 +11,24 @@ import jax.numpy as jnp
 import numpy as np
 from jax.flatten_util import ravel_pytree
 
+from tvjax._reductions import norms
+
 Point: TypeAlias = Any
 Scalar: TypeAlias = Any
 """A Python number, or a NumPy or JAX array with no axes."""
 Tree = TypeVar("Tree")
 
-# A GPU's default float32 products keep about three digits.
-matmul = functools.partial(jnp.matmul, precision="highest")
+
+def _precision() -> str | None:
+    """A GPU's default float32 products keep about three digits.
+
+    The CPU's are exact, and asking for that takes short products off their fast path.
+    """
+    return None if jax.default_backend() == "cpu" else "highest"
+
+
+def matmul(a: Any, b: Any) -> jax.Array:
+    return jnp.matmul(a, b, precision=_precision())
 
 
 def is_traced(tree: Any) -> bool:
@@ -143,8 +154,8 @@ def add_scaled(x: Point, t: Scalar, z: Point) -> Point:
 
 
 def inner(x: Point, z: Point) -> jax.Array:
-    terms = jax.tree.leaves(jax.tree.map(lambda a, b: jnp.sum(a * b), x, z))
-    return functools.reduce(jnp.add, terms)
+    terms = jax.tree.map(functools.partial(jnp.vdot, precision=_precision()), x, z)
+    return functools.reduce(jnp.add, jax.tree.leaves(terms))
 
 
 def divide(top: Any, bottom: Any, otherwise: Any = 0.0) -> jax.Array:
@@ -166,14 +177,6 @@ def norm(x: Point) -> Any:
     return norms(flatten(x))[0]
 
 
-def norms(*vectors: jax.Array) -> jax.Array:
-    """The `norm` of several vectors of one length, in one pass."""
-    rows = jnp.stack(vectors)
-    scale = jax.lax.stop_gradient(jnp.max(jnp.abs(rows), axis=1))
-    scale = jnp.where((scale > 0) & (scale < jnp.inf), scale, 1)
-    return scale * sqrt(jnp.sum((rows / scale[:, None]) ** 2, axis=1))
-
-
 def select(condition: Any, chosen: Tree, other: Tree) -> Tree:
     return jax.tree.map(lambda a, b: jnp.where(condition, a, b), chosen, other)
 
@@ -183,5 +186,8 @@ def nan_unless(condition: Any, tree: Tree) -> Tree:
 
 
 def all_finite(tree: Any) -> jax.Array:
-    checks = [jnp.all(jnp.isfinite(leaf)) for leaf in jax.tree.leaves(tree) if is_floating(leaf)]
-    return functools.reduce(jnp.logical_and, checks)
+    """Whether no floating leaf holds NaN or infinity. Leaves of one shape share a reduction."""
+    finite: dict[tuple[int, ...], Any] = {}
+    for leaf in filter(is_floating, jax.tree.leaves(tree)):
+        finite[leaf.shape] = finite.get(leaf.shape, True) & jnp.isfinite(leaf)
+    return functools.reduce(jnp.logical_and, map(jnp.all, finite.values()))

@@ -21,13 +21,14 @@ from tvjax._points import (
     norm,
     subtract,
 )
+from tvjax._reductions import SHORT
 from tvjax.objective import Objective
 from tvjax.status import Status
 
 
 def round_off(x: Point) -> float:
     """The relative error that a feasible point may show in a sum or a norm."""
-    return 32 * epsilon(x)
+    return (32 + min(size_of(x), SHORT) / 2) * epsilon(x)
 
 
 class Convex(Parametrized):

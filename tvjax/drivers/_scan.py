@@ -125,7 +125,8 @@ def _thinned_scan(play: Any, carry: Any, data: Any, rounds: int, every: int) -> 
     Each round writes to the slot of the next recorded round, which then writes over it.
     """
     first = jax.tree.map(lambda leaf: leaf[0], data)
-    _, shapes = jax.eval_shape(functools.partial(play, recorded=True), carry, first)
+    play = jax.jit(play)  # So that it is traced once for its shapes and the scan.
+    _, shapes = play.eval_shape(carry, first, jnp.bool_(True))
     slots = (rounds - 2) // every + 2
     records = jax.tree.map(lambda shape: jnp.zeros((slots, *shape.shape), shape.dtype), shapes)
 

@@ -11,7 +11,8 @@ import jax.numpy as jnp
 from jax.flatten_util import ravel_pytree
 
 from tvjax._module import Module
-from tvjax._points import Point, Scalar, divide, epsilon, flatten, norms, select
+from tvjax._points import Point, Scalar, divide, epsilon, flatten, select
+from tvjax._reductions import norms, sums
 from tvjax.convex.base import Convex
 from tvjax.objective import Objective
 from tvjax.trackers._lbfgs import Memory
@@ -79,6 +80,8 @@ class _Secant(NamedTuple):
     direction: jax.Array
     change: jax.Array
     curved: jax.Array
+    size: Scalar
+    steepness: Scalar
 
 
 def descend(search: Search, f: Objective, g: Convex, like: Point) -> Search:
@@ -98,22 +101,18 @@ def _judge(search: Search, value: Scalar, slope: jax.Array) -> tuple[Search, _Se
     """Accept or reject the trial, and correct the local step by what it shows."""
     model, eps = search.model, epsilon(slope)
     begun = search.value < jnp.inf
-    finite = jnp.isfinite(value) & jnp.all(jnp.isfinite(slope))
-    slope = jnp.where(finite, slope, search.slope)
     move, change = search.trial - search.x, slope - search.slope
-    length, size, turn, steepness = norms(move, search.x, change, slope)
+    length, size, new_size, turn, steepness, new_steepness = norms(
+        move, search.x, search.trial, change, search.slope, slope
+    )
+    finite = jnp.isfinite(value) & jnp.isfinite(new_steepness)
     resolved = begun & finite & (length > _RESOLUTION * eps * size)
     direction = divide(move, length)
-    fall, rise, bend, leverage = jnp.sum(
-        jnp.stack(
-            [
-                -search.mapping * direction,
-                (slope + search.pull) * direction,
-                change * direction,
-                jnp.abs(search.slope * search.x),
-            ]
-        ),
-        axis=1,
+    fall, rise, bend, leverage = sums(
+        -search.mapping * direction,
+        (slope + search.pull) * direction,
+        change * direction,
+        jnp.abs(search.slope * search.x),
     )
 
     # Values that agree to round-off say nothing, but the slopes at the two ends still do.
@@ -123,10 +122,10 @@ def _judge(search: Search, value: Scalar, slope: jax.Array) -> tuple[Search, _Se
     failures = jnp.where(failed, model.failures + 1, jnp.where(resolved, 0, model.failures))
 
     cosine = divide(bend, turn)
-    curved = resolved & (turn > _RESOLUTION * eps * steepness) & (cosine > eps**0.5)
+    curved = resolved & (turn > _RESOLUTION * eps * new_steepness) & (cosine > eps**0.5)
     fitting = jnp.where(curved, divide(length * cosine, 1.2 * turn), jnp.inf)
-    cut = 0.25 ** jnp.clip(failures + 1 - _LAST_RESORT, jnp.where(finite, 0, 1), 4).astype(fall.dtype)
-    growth = jnp.where(bend * _SURPRISE < fall, _SURPRISE, 1.2).astype(fall.dtype)
+    cut = jnp.where(failures > _LAST_RESORT, 1 / 16, jnp.where(finite & (failures < _LAST_RESORT), 1, 1 / 4))
+    growth = jnp.where(bend * _SURPRISE < fall, _SURPRISE, 1.2)
     step = jnp.minimum(fitting, search.step * jnp.where(failed, cut, growth))
     surprised = (step * _SURPRISE < search.step) | (step >= search.step * _SURPRISE)
     outdated = (resolved & surprised) | (failed & ~tied & (failures >= _LAST_RESORT))
@@ -137,19 +136,19 @@ def _judge(search: Search, value: Scalar, slope: jax.Array) -> tuple[Search, _Se
         failures=jnp.minimum(failures, 2 * _LAST_RESORT),
         stalled=jnp.where(begun, finite & ~resolved, model.stalled),
     )
-    x, value, slope = select(
+    x, value, slope, size, steepness = select(
         better,
-        (search.trial, jnp.minimum(value, search.value), slope),
-        (search.x, search.value, search.slope),
+        (search.trial, jnp.minimum(value, search.value), slope, new_size, new_steepness),
+        (search.x, search.value, search.slope, size, steepness),
     )
-    secant = _Secant(direction, divide(change, length), curved)
+    secant = _Secant(direction, jnp.where(curved, divide(change, length), 0), curved, size, steepness)
     return search.replace(model=model, x=x, value=value, slope=slope), secant
 
 
 def _propose(search: Search, secant: _Secant, prox: Any, diameter: Scalar) -> Search:
     """A proximal gradient step, with a quasi-Newton correction on the face where it lands."""
     model, x, eps = search.model, search.x, epsilon(search.x)
-    size, steepness = norms(x, search.slope)
+    direction, change, curved, size, steepness = secant
     guess = jnp.where(size > 0, size, jnp.minimum(divide(jnp.abs(search.value), steepness), diameter))
     guess = jnp.where((guess > 0) & (guess < jnp.inf), guess, 1)
     step = jnp.where(model.step > 0, model.step, divide(guess, steepness, 1))
@@ -161,16 +160,15 @@ def _propose(search: Search, secant: _Secant, prox: Any, diameter: Scalar) -> Se
     v = x - step * search.slope
     plain, along_face = jax.linearize(lambda v: prox(v, step), v)
     mapping = (x - plain) / step
-    direction, change, curved = secant
     change = (direction - along_face(direction)) / step + along_face(change)
     memory = model.memory.learn(direction, change, curved)
 
-    trust = jnp.where(model.stalled, 0, jnp.select([model.failures == 0, model.failures == 1], [1, 0.25]))
+    trust = jnp.where(model.failures == 0, 1, 0.25)
     correction = along_face(step * mapping - memory.solve(mapping, step))
-    v += jnp.where(trust > 0, trust.astype(x.dtype) * correction, 0)
+    v += jnp.where(model.stalled | (model.failures > 1), 0, trust * correction)
     trial = prox(v, step)
     pull = (v - trial) / step
-    usable = (search.value < jnp.inf) & jnp.all(jnp.isfinite(trial) & jnp.isfinite(plain))
+    usable = (search.value < jnp.inf) & jnp.isfinite(sums(0 * trial + 0 * plain)[0])
     plain, trial, pull = select(usable, (plain, trial, pull), (x, x, 0))
     model = model.replace(memory=memory)
     return search.replace(model=model, step=step, plain=plain, mapping=mapping, trial=trial, pull=pull)

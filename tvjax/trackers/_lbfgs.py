@@ -22,7 +22,7 @@ class Memory(Module):
         inverse: The inverse of `moves @ changes.T` without the entries where the move is the
             newer. A slot whose row and column are 0 is empty.
         lengths: Each pair's `<s, y> / <y, y>`, the step length that it suggests.
-        newest: The slot that was written last.
+        newest: The slot of the last pair. The next is always empty, so it can be written in place.
     """
 
     moves: jax.Array
@@ -32,7 +32,8 @@ class Memory(Module):
     newest: jax.Array
 
     @classmethod
-    def empty(cls, slots: int, like: jax.Array) -> Self:
+    def empty(cls, pairs: int, like: jax.Array) -> Self:
+        slots = pairs + 1
         rows = jnp.zeros((slots, like.size), like.dtype)
         square = jnp.zeros((slots, slots), like.dtype)
         return cls(rows, rows, square, square[0], jnp.int32(0))
@@ -44,23 +45,20 @@ class Memory(Module):
 
     def learn(self, move: jax.Array, change: jax.Array, condition: Any) -> "Memory":
         """Add a move of unit length and its change, if `condition` holds and they agree."""
-        curvature = norm(change)
-        change = divide(change, curvature)
-        cosine = inner(move, change)
+        curvature, bend = norm(change), inner(move, change)
+        cosine = divide(bend, curvature)
         use = condition & (cosine > epsilon(move) ** 0.5)
-        slots = len(self.lengths)
-        slot = jnp.where(use, (self.newest + 1) % slots, self.newest)
-        written = use & (jnp.arange(slots) == slot)
-        # Dropping the oldest pair leaves the rest of the inverse as it is.
-        overlaps = jnp.where(written, 0, matmul(self.moves, change))
-        column = jnp.where(written, 1, -matmul(self.inverse, overlaps)) / jnp.where(use, cosine, 1)
-        return Memory(
-            moves=self.moves.at[slot].set(jnp.where(use, move, self.moves[slot])),
-            changes=self.changes.at[slot].set(jnp.where(use, change, self.changes[slot])),
-            inverse=jnp.where(written, column[:, None], jnp.where(written[:, None], 0, self.inverse)),
-            lengths=jnp.where(written, divide(cosine, curvature), self.lengths),
-            newest=slot,
-        )
+        change = jnp.where(use, divide(change, curvature), 0)
+        slots = jnp.arange(len(self.lengths))
+        slot = (self.newest + 1) % len(slots)
+        written, dropped = use & (slots == slot), use & (slots == (slot + 1) % len(slots))
+        moves = jax.lax.dynamic_update_index_in_dim(self.moves, move, slot, 0)
+        changes = jax.lax.dynamic_update_index_in_dim(self.changes, change, slot, 0)
+        column = (written - matmul(self.inverse, matmul(moves, change))) / jnp.where(use, cosine, 1)
+        # Dropping the oldest pair, which has a row but no column, leaves the rest as it is.
+        inverse = jnp.where(dropped[:, None], 0, jnp.where(written, column[:, None], self.inverse))
+        lengths = jnp.where(written, divide(cosine, curvature), self.lengths)
+        return Memory(moves, changes, inverse, lengths, jnp.where(use, slot, self.newest))
 
     def solve(self, v: jax.Array, default: Scalar) -> jax.Array:
         """The inverse Hessian times v, or `default * v` when there are no pairs."""

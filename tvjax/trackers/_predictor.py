@@ -6,7 +6,8 @@ import jax
 import jax.numpy as jnp
 
 from tvjax._module import Module
-from tvjax._points import Scalar, divide, matmul, norms
+from tvjax._points import Scalar, divide, matmul
+from tvjax._reductions import norms
 
 _FORGETTING = 0.95
 
