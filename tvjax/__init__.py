@@ -1,18 +1,32 @@
 """Track the minimizer of a changing convex objective, with a few gradient steps a round."""
 
-from tvjax import losses
+from tvjax import guarantees, losses, problems
 from tvjax._module import static
 from tvjax._parameters import parameter
-from tvjax.convex import *
+from tvjax.convex.balls import Ball, L1Ball
+from tvjax.convex.base import Convex, ConvexSet, gap_bound
+from tvjax.convex.boxes import Box, Reals
+from tvjax.convex.group_lasso import GroupLasso
+from tvjax.convex.l1 import L1, ElasticNet
+from tvjax.convex.linear import Affine, HalfSpace
+from tvjax.convex.product import Product
+from tvjax.convex.sums import BoxSum, Simplex
+from tvjax.drivers.checkpoint import load, save
 from tvjax.drivers.closed_loop import ClosedLoopRun, closed_loop, recede
 from tvjax.drivers.run import Run, TrackingError, TrackingWarning
+from tvjax.drivers.stream import stream
 from tvjax.drivers.track import track
+from tvjax.estimates import estimate_delta, estimate_smoothness
 from tvjax.objective import Objective
+from tvjax.solver import ConvergenceError, Minimum, minimize
 from tvjax.status import Status
+from tvjax.trackers.adaptive import Adaptive
 from tvjax.trackers.apg1 import TVAPGn, TVAPGr
 from tvjax.trackers.base import Tracker
+from tvjax.trackers.optax_bridge import OptaxTracker, as_optax
 from tvjax.trackers.orpg import ORPG
 from tvjax.trackers.prediction_correction import PredictionCorrection
+from tvjax.trackers.safeguarded import Safeguarded
 from tvjax.trackers.smooth import BoundedTracker, SmoothTracker
 from tvjax.trackers.state import State, point
 from tvjax.trackers.steps import apg1_step, apg2_step, pg_step, prox_step
@@ -21,8 +35,67 @@ from tvjax.trackers.swordpp import SwordPP
 from tvjax.trackers.tvapg import TVAPG
 from tvjax.trackers.tvapge import TVAPGe
 from tvjax.trackers.tvpg import TVPG
-from tvjax import problems
-from tvjax.trackers.adaptive import Adaptive
-from tvjax.minimize import minimize, Minimum, ConvergenceError
-from tvjax.estimates import estimate_delta, estimate_smoothness
-from tvjax.trackers.safeguarded import Safeguarded
+from tvjax.window import Window
+
+__all__ = [
+    "Adaptive",
+    "Affine",
+    "Ball",
+    "BoundedTracker",
+    "Box",
+    "BoxSum",
+    "ClosedLoopRun",
+    "ConvergenceError",
+    "Convex",
+    "ConvexSet",
+    "ElasticNet",
+    "GroupLasso",
+    "HalfSpace",
+    "L1",
+    "L1Ball",
+    "Minimum",
+    "ORPG",
+    "Objective",
+    "OptaxTracker",
+    "PredictionCorrection",
+    "Product",
+    "Reals",
+    "Run",
+    "Safeguarded",
+    "Simplex",
+    "SmoothTracker",
+    "State",
+    "Status",
+    "Sword",
+    "SwordPP",
+    "TVAPG",
+    "TVAPGe",
+    "TVAPGn",
+    "TVAPGr",
+    "TVPG",
+    "Tracker",
+    "TrackingError",
+    "TrackingWarning",
+    "Window",
+    "apg1_step",
+    "apg2_step",
+    "as_optax",
+    "closed_loop",
+    "estimate_delta",
+    "estimate_smoothness",
+    "gap_bound",
+    "guarantees",
+    "load",
+    "losses",
+    "minimize",
+    "parameter",
+    "pg_step",
+    "point",
+    "problems",
+    "prox_step",
+    "recede",
+    "save",
+    "static",
+    "stream",
+    "track",
+]

@@ -81,7 +81,9 @@ def _pair(predictions: ArrayLike, targets: ArrayLike) -> tuple[jax.Array, jax.Ar
             f"predictions have shape {first.shape} and targets {second.shape}; make them equal, "
             "since broadcasting would compare each prediction with other samples' targets"
         )
-    return first, second if jnp.issubdtype(second.dtype, jnp.floating) else second.astype(first.dtype)
+    return first, second if jnp.issubdtype(second.dtype, jnp.floating) else second.astype(
+        first.dtype
+    )
 
 
 def _residual(predictions: ArrayLike, targets: ArrayLike | None) -> jax.Array:

@@ -57,7 +57,9 @@ def drive(
     if isinstance(world.loss, Objective):
         raise TypeError("loss must be the function (x, data_k) -> scalar, not an Objective")
     if isinstance(g, Convex):
-        raise TypeError("g must be a function (solution, data_k) -> g; give a fixed g to the tracker")
+        raise TypeError(
+            "g must be a function (solution, data_k) -> g; give a fixed g to the tracker"
+        )
     require_count(every, "every")
     data = as_arrays(data)
     count_rounds(data)

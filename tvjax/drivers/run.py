@@ -91,7 +91,9 @@ class Run(Module):
         return self
 
 
-def warn_of(failures: Failures, stacklevel: int = 3) -> None:
-    """Warn the driver's caller once, unless the run is being traced."""
-    if not is_traced(failures) and (message := failures.describe()):
-        warnings.warn(message, TrackingWarning, stacklevel=stacklevel)
+def warn_of(failures: Failures) -> bool:
+    """Warn the driver's caller of any failures, unless they are traced. Returns whether it did."""
+    if is_traced(failures) or not (message := failures.describe()):
+        return False
+    warnings.warn(message, TrackingWarning, stacklevel=3)
+    return True

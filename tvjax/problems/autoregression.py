@@ -10,7 +10,7 @@ import numpy as np
 from tvjax._parameters import require_count
 from tvjax.convex.balls import Ball
 from tvjax.convex.boxes import Reals
-from tvjax.minimize import minimize
+from tvjax.solver import minimize
 from tvjax.objective import Objective
 from tvjax.problems import _lagged
 from tvjax.problems._regular import on_grid
@@ -116,7 +116,9 @@ def _trailing_sums(rows: np.ndarray, count: int) -> np.ndarray:
     return sums
 
 
-def _smoothness(values: np.ndarray, usable: np.ndarray, lags: int, window: int, first: int) -> float:
+def _smoothness(
+    values: np.ndarray, usable: np.ndarray, lags: int, window: int, first: int
+) -> float:
     """(G.2): the largest mean of `|a|^2` over a round's samples."""
     squares = 1 + np.roll(_trailing_sums(values**2, lags), 1, axis=0)
     totals = _trailing_sums(np.sum(squares, axis=1, where=usable), window)[first:]

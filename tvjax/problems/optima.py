@@ -6,7 +6,7 @@ import jax
 import numpy as np
 
 from tvjax._points import as_point
-from tvjax.minimize import MAX_STEPS, Minimum, Solver
+from tvjax.solver import MAX_STEPS, Minimum, Solver
 from tvjax.problems.problem import Problem
 
 
@@ -15,7 +15,7 @@ def optima(
 ) -> Minimum:
     """`tv.minimize` for each of `rounds`, with a row for each, each started from the last.
 
-    Nothing is raised for a round that falls short: see `converged` and `error`.
+    Nothing is raised for a round that falls short: see `converged` and `gap`.
     """
     solver = Solver(problem.g, tolerance, max_steps=max_steps)
     solver.validate(as_point(problem.x0))

@@ -124,7 +124,9 @@ def _judge(search: Search, value: Scalar, slope: jax.Array) -> tuple[Search, _Se
     cosine = divide(bend, turn)
     curved = resolved & (turn > _RESOLUTION * eps * new_steepness) & (cosine > eps**0.5)
     fitting = jnp.where(curved, divide(length * cosine, 1.2 * turn), jnp.inf)
-    cut = jnp.where(failures > _LAST_RESORT, 1 / 16, jnp.where(finite & (failures < _LAST_RESORT), 1, 1 / 4))
+    cut = jnp.where(
+        failures > _LAST_RESORT, 1 / 16, jnp.where(finite & (failures < _LAST_RESORT), 1, 1 / 4)
+    )
     growth = jnp.where(bend * _SURPRISE < fall, _SURPRISE, 1.2)
     step = jnp.minimum(fitting, search.step * jnp.where(failed, cut, growth))
     surprised = (step * _SURPRISE < search.step) | (step >= search.step * _SURPRISE)
@@ -141,7 +143,9 @@ def _judge(search: Search, value: Scalar, slope: jax.Array) -> tuple[Search, _Se
         (search.trial, jnp.minimum(value, search.value), slope, new_size, new_steepness),
         (search.x, search.value, search.slope, size, steepness),
     )
-    secant = _Secant(direction, jnp.where(curved, divide(change, length), 0), curved, size, steepness)
+    secant = _Secant(
+        direction, jnp.where(curved, divide(change, length), 0), curved, size, steepness
+    )
     return search.replace(model=model, x=x, value=value, slope=slope), secant
 
 
@@ -149,7 +153,9 @@ def _propose(search: Search, secant: _Secant, prox: Any, diameter: Scalar) -> Se
     """A proximal gradient step, with a quasi-Newton correction on the face where it lands."""
     model, x, eps = search.model, search.x, epsilon(search.x)
     direction, change, curved, size, steepness = secant
-    guess = jnp.where(size > 0, size, jnp.minimum(divide(jnp.abs(search.value), steepness), diameter))
+    guess = jnp.where(
+        size > 0, size, jnp.minimum(divide(jnp.abs(search.value), steepness), diameter)
+    )
     guess = jnp.where((guess > 0) & (guess < jnp.inf), guess, 1)
     step = jnp.where(model.step > 0, model.step, divide(guess, steepness, 1))
     # A stall is either the answer or a step that is far too short. A visible move tells which.
@@ -171,4 +177,6 @@ def _propose(search: Search, secant: _Secant, prox: Any, diameter: Scalar) -> Se
     usable = (search.value < jnp.inf) & jnp.isfinite(sums(0 * trial + 0 * plain)[0])
     plain, trial, pull = select(usable, (plain, trial, pull), (x, x, 0))
     model = model.replace(memory=memory)
-    return search.replace(model=model, step=step, plain=plain, mapping=mapping, trial=trial, pull=pull)
+    return search.replace(
+        model=model, step=step, plain=plain, mapping=mapping, trial=trial, pull=pull
+    )

@@ -45,14 +45,17 @@ class Predictor(Module):
         rows = divide(jnp.vstack([self.features, move]), jnp.max(jnp.stack([*sizes, pace])))
         moments = _FORGETTING * self.moments + jnp.sum(rows[:3, None] * rows, axis=-1)
 
-        weights = list(self.weights)
-        for j in (0, 1, 2, 0, 1, 2):  # Coordinate descent, from the last round's fit.
-            residual = moments[j, 3] - sum(moments[j, i] * weights[i] for i in range(3))
-            weights[j] = jnp.clip(weights[j] + divide(residual, moments[j, j]), 0, 1)
+        def improve(j: jax.Array, weights: jax.Array) -> jax.Array:
+            row = moments[j % 3]
+            best = weights + divide(row[3] - jnp.sum(row[:3] * weights), row[j % 3])
+            return jnp.where(jnp.arange(3) == j % 3, jnp.clip(best, 0, 1), weights)
+
+        # Two sweeps of coordinate descent, from the last round's fit.
+        weights = jax.lax.fori_loop(0, 6, improve, self.weights)
 
         # A jump is not a trend: nothing is extrapolated beyond twice the pace before it.
         limit = jnp.minimum(pace, 2 * self.pace)
         move *= divide(limit, pace)
         untried *= jnp.minimum(divide(limit, reach), 1)
         features = jnp.stack([move, move - self.features[0], untried])
-        return Predictor(features, moments, jnp.stack(weights), pace)
+        return Predictor(features, moments, weights, pace)

@@ -61,7 +61,9 @@ class Adaptive(Tracker[AdaptiveState]):
         )
         # One more plain step costs no evaluation. It is unchecked, so only the prediction uses it.
         anchor = jnp.where(search.model.stalled, search.x, search.plain)
-        predictor = state.predictor.after(anchor - flatten(state.anchor), search.trial - search.plain)
+        predictor = state.predictor.after(
+            anchor - flatten(state.anchor), search.trial - search.plain
+        )
         ahead = self.g.restore(unflatten(anchor + predictor.next_move))
         solution = unflatten(search.x)
         ahead, predictor = select(

@@ -117,7 +117,7 @@ class Round(Generic[S]):
         if not isinstance(state, State):
             raise TypeError(f"state must come from tracker.init, not be a {type(state).__name__}")
         fault = tracker.validate(state.x)
-        return cls(_ready(tracker, state.x), fault), nan_unless(fault == 0, state)
+        return cls(_ready(tracker, state.x), fault), _spoil(state, fault)
 
     def on(self, g: Convex, like: Point) -> "Round[S]":
         """This round with `g` in place of the tracker's own."""
@@ -135,6 +135,11 @@ class Round(Generic[S]):
         return self.tracker._advance(state, f, self.fault)
 
 
+def _spoil(state: S, fault: Any) -> S:
+    """Make the stored points NaN if there is a fault, so that no later result looks plausible."""
+    return state.map_points(lambda x: nan_unless(fault == 0, x))
+
+
 def _ready(tracker: Tracker[S], like: Point) -> Tracker[S]:
     return trusted(cast(tracker, like))
 
@@ -143,7 +148,7 @@ def _ready(tracker: Tracker[S], like: Point) -> Tracker[S]:
 def _init(tracker: Tracker[S], x0: Point, fault: Any) -> S:
     tracker = _ready(tracker, x0)
     state = tracker._start(tracker.g.restore(cast(x0, x0)))
-    return nan_unless(fault == 0, state).replace(status=fault)
+    return _spoil(state, fault).replace(status=fault)
 
 
 @jax.jit

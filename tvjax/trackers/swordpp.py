@@ -44,7 +44,9 @@ class SwordPP(Experts[SwordPPState]):
     def advance(self, state: SwordPPState, f: Objective) -> SwordPPState:
         L, D = self.smoothness, cast(self.domain_diameter(state.x), state.x)
         smallest = D / (self.gradient_bound * jnp.sqrt(8 * self.steps * self.horizon))
-        etas = jnp.minimum(smallest * 2 ** jnp.arange(len(state.losses), dtype=D.dtype), 1 / (8 * L))
+        etas = jnp.minimum(
+            smallest * 2 ** jnp.arange(len(state.losses), dtype=D.dtype), 1 / (8 * L)
+        )
 
         def step(f: Objective, state: SwordPPState) -> SwordPPState:
             slope = f.grad(state.x)
@@ -71,7 +73,12 @@ class SwordPP(Experts[SwordPPState]):
         if self.experts is not None:
             return self
         with jax.ensure_compile_time_eval():
-            constants = (self.gradient_bound, self.horizon, self.smoothness, self.domain_diameter(x0))
+            constants = (
+                self.gradient_bound,
+                self.horizon,
+                self.smoothness,
+                self.domain_diameter(x0),
+            )
         if is_traced(constants):
             raise TypeError(
                 "SwordPP: the number of experts follows from the parameters, which are traced; "

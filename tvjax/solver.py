@@ -4,11 +4,22 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.flatten_util import ravel_pytree
 
 from tvjax._module import Module, static
 from tvjax._parameters import Parametrized, parameter, require_count
-from tvjax._points import Point, Scalar, as_point, cast, epsilon, is_traced, nan_unless, norm, select
+from tvjax._points import (
+    Point,
+    Scalar,
+    as_point,
+    cast,
+    dtype_of,
+    is_traced,
+    nan_unless,
+    norm,
+    select,
+)
 from tvjax.convex._flat import trusted
 from tvjax.convex.base import Convex, require_convex
 from tvjax.objective import Objective, require_objective
@@ -56,19 +67,25 @@ def minimize(
 
     On a bounded domain the test is `gap_bound <= tolerance`. On an unbounded one it is G.3's: the
     norm of the gradient mapping is at most `tolerance`. The default tolerance is 1e-8 in float64
-    and 1e-4 in float32, times the test's value at `x0` if that is below 1.
+    and 1e-4 in float32.
 
     Raises:
         ConvergenceError: If the test does not pass. Under `jit`, read `converged` instead.
     """
     require_objective(f)
     x0 = as_point(x0, "x0")
+    if tolerance is None:
+        tolerance = 1e-8 if dtype_of(x0) == np.float64 else 1e-4
     solver = Solver(g, tolerance, max_steps=max_steps)
     found = _minimize(solver, f, x0, solver.validate(x0))
     if not is_traced(found) and not found.converged:
-        cause = "f is not finite at x0" if jnp.isnan(found.value) else (
-            f"the gap bound is {found.gap:.3g} and the gradient mapping {found.mapping:.3g}; "
-            "raise tolerance or max_steps, or use float64"
+        cause = (
+            "f is not finite at x0"
+            if jnp.isnan(found.value)
+            else (
+                f"the gap bound is {found.gap:.3g} and the gradient mapping {found.mapping:.3g}; "
+                "raise tolerance or max_steps, or use float64"
+            )
         )
         raise ConvergenceError(f"minimize stopped short after {found.steps} steps: {cause}")
     return found
@@ -78,7 +95,7 @@ class Solver(Parametrized):
     """`minimize` in two parts, so that a sequence of problems can share a warm start."""
 
     g: Convex
-    tolerance: Scalar | None = parameter("positive", default=None)
+    tolerance: Scalar = parameter("non-negative")
     max_steps: int = static(MAX_STEPS, kw_only=True)
 
     def __post_init__(self) -> None:
@@ -100,26 +117,24 @@ class Solver(Parametrized):
             return jnp.maximum(g.linear_gap(unflatten(search.x), unflatten(search.slope)), 0)
 
         def step(carry: Any) -> Any:
-            search, count, idle, wanted, _ = carry
+            search, count, idle, _ = carry
             after = descend(search, f, g, x0)
             error = jnp.where(bounded, gap(after), norm(after.mapping))
-            if self.tolerance is None:
-                default = 1e-8 if epsilon(x0) < 1e-10 else 1e-4
-                wanted = jnp.where(count == 0, default * jnp.minimum(error, 1), wanted)
             stuck = after.model.stalled | (after.model.failures > 0)
-            return after, count + 1, jnp.where(stuck, idle + 1, 0), wanted, error <= wanted
+            return after, count + 1, jnp.where(stuck, idle + 1, 0), error <= self.tolerance
 
         def unfinished(carry: Any) -> jax.Array:
-            search, count, idle, _, converged = carry
+            search, count, idle, converged = carry
             defined = (count == 0) | (search.value < jnp.inf)
             return ~converged & defined & (count < self.max_steps) & (idle < _PATIENCE)
 
-        wanted = jnp.asarray(0.0 if self.tolerance is None else self.tolerance, flat.dtype)
-        carry = (Search.start(model, flat, flat), jnp.int32(0), jnp.int32(0), wanted, False)
-        search, count, _, _, converged = jax.lax.while_loop(unfinished, step, carry)
+        carry = (Search.start(model, flat, flat), jnp.int32(0), jnp.int32(0), False)
+        search, count, _, converged = jax.lax.while_loop(unfinished, step, carry)
         defined, x = search.value < jnp.inf, unflatten(search.x)
         figures = nan_unless(defined, (search.value, gap(search), norm(search.mapping)))
-        return select(defined, (x, search.model), warm), Minimum(x, *figures, converged & defined, count)
+        return select(defined, (x, search.model), warm), Minimum(
+            x, *figures, converged & defined, count
+        )
 
 
 @jax.jit

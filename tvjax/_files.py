@@ -1,0 +1,61 @@
+"""Archives of arrays with a JSON header, written so that a kill leaves the old file whole."""
+
+import contextlib
+import json
+import os
+import shutil
+import uuid
+import zipfile
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import IO, Any, TypeAlias
+
+import numpy as np
+
+PathLike: TypeAlias = str | os.PathLike[str]
+
+
+@contextlib.contextmanager
+def replacing(path: PathLike) -> Iterator[IO[bytes]]:
+    """A file that takes the place of `path` once it is completely on disk."""
+    target = Path(path).resolve()
+    draft = target.with_name(f".{target.name}.{uuid.uuid4().hex}.tmp")
+    try:
+        with draft.open("xb") as file:
+            if target.exists():
+                shutil.copymode(target, draft)
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(target)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def write_archive(
+    file: IO[bytes], kind: str, version: int, header: Any, arrays: Mapping[str, Any]
+) -> None:
+    text = json.dumps({"kind": kind, "version": version, "header": header})
+    np.savez(file, allow_pickle=False, json=np.frombuffer(text.encode(), np.uint8), **arrays)
+
+
+def read_archive(file: IO[bytes], kind: str, version: int) -> tuple[Any, dict[str, np.ndarray]]:
+    """The header and arrays. Raises `ValueError` for a file that is damaged or of another kind."""
+    name = getattr(file, "name", "the file")
+    try:
+        with np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
+            # Members are written unpacked, so reading never takes more memory than the file's size.
+            if any(info.compress_type != zipfile.ZIP_STORED for info in archive.zip.infolist()):
+                raise ValueError("it is compressed")
+            arrays = dict(archive)
+        stamp = json.loads(arrays.pop("json").tobytes())
+        found, header = (stamp["kind"], stamp["version"]), stamp["header"]
+    except Exception as error:  # A damaged archive can fail in zipfile, NumPy or json, in any way.
+        raise ValueError(f"{name} is cut short, damaged or not a tvjax {kind}: {error}") from None
+    if found[0] != kind:
+        raise ValueError(f"{name} is a tvjax {found[0]}, not a {kind}")
+    if found[1] != version:
+        raise ValueError(
+            f"{name} has format version {found[1]}, and this tvjax reads {version}; upgrade tvjax"
+        )
+    return header, arrays

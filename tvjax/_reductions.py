@@ -1,0 +1,75 @@
+"""Sums and norms, several in one pass.
+
+On the CPU, XLA spends three kernels on each reduction. For a short vector the launches cost more
+than the arithmetic, while a reduction with several results is one kernel. It adds in sequence,
+so long vectors keep XLA's pairwise sums, which are vectorized and round less.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+SHORT = 256
+
+_KINDS: dict[str, tuple[Any, Any, float]] = {
+    "sum": (jax.lax.add, jnp.sum, 0.0),
+    "min": (jax.lax.min, jnp.min, jnp.inf),
+    "max": (jax.lax.max, jnp.max, -jnp.inf),
+}
+
+
+def reduce_together(kinds: Sequence[str], vectors: Sequence[jax.Array]) -> list[jax.Array]:
+    """The "sum", "min" or "max" of each of `vectors`, which share a shape and dtype."""
+    merges, wholes, starts = zip(*(_KINDS[kind] for kind in kinds), strict=True)
+    if vectors[0].size > SHORT:
+        return [whole(vector) for whole, vector in zip(wholes, vectors, strict=True)]
+
+    def merge(left: Any, right: Any) -> list[jax.Array]:
+        return [pair(a, b) for pair, a, b in zip(merges, left, right, strict=True)]
+
+    initial = [jnp.asarray(start, vectors[0].dtype) for start in starts]
+    return jax.lax.reduce(list(vectors), initial, merge, range(vectors[0].ndim))
+
+
+@jax.custom_jvp
+def sums(*vectors: jax.Array) -> list[jax.Array]:
+    return reduce_together(["sum"] * len(vectors), vectors)
+
+
+@sums.defjvp
+def _sums_jvp(vectors: Any, tangents: Any) -> tuple[list[jax.Array], list[jax.Array]]:
+    return sums(*vectors), [jnp.sum(tangent) for tangent in tangents]
+
+
+@jax.custom_jvp
+def norms(*vectors: jax.Array) -> list[jax.Array]:
+    """Euclidean norms, safe from overflow and underflow, with derivative 0 at 0.
+
+    The squares are summed at three fixed scales, and the one that stayed in range is taken.
+    """
+    info = jnp.finfo(vectors[0].dtype)
+    big = 2.0 ** (info.maxexp * 5 // 8)
+    # The `minimum` keeps the compiler from squaring first and scaling after.
+    scaled = [
+        jnp.minimum(jnp.abs(vector) * scale, info.max)
+        for vector in vectors
+        for scale in (big, 1, 1 / big)
+    ]
+    totals = sums(*(vector * vector for vector in scaled))
+    results = []
+    for raised, plain, lowered in zip(*(totals[i::3] for i in range(3)), strict=True):
+        under, over = plain < info.tiny / info.eps**2, plain == jnp.inf
+        total = jnp.where(under, raised, jnp.where(over, lowered, plain))
+        results.append(jnp.sqrt(total) * jnp.where(under, 1 / big, jnp.where(over, big, 1)))
+    return results
+
+
+@norms.defjvp
+def _norms_jvp(vectors: Any, tangents: Any) -> tuple[list[jax.Array], list[jax.Array]]:
+    lengths = norms(*vectors)
+    units = [
+        v / jnp.where(length == 0, 1, length) for v, length in zip(vectors, lengths, strict=True)
+    ]
+    return lengths, [jnp.sum(unit * tangent) for unit, tangent in zip(units, tangents, strict=True)]
