@@ -37,16 +37,9 @@ def autoregression(
         radius: By default twice the norm of the unconstrained fit to the calibration rows, and at
             least 1.
     """
-    require_count(lags, "lags")
-    require_count(window, "window")
-    require_count(calibration, f"calibration, which must exceed lags ({lags}),", lags + 1)
     values = as_table(table)
+    require_rows(values, lags, window, calibration)
     first = calibration + window - 1
-    if len(values) <= first:
-        raise ValueError(
-            f"the table is too short: it has {len(values)} rows, and calibration + window needs "
-            f"{first + 1}; give more rows, or lower calibration, window and lags"
-        )
     values = values[:, usable_series(values, calibration)]
     start = values[:calibration]
     values = (values - np.nanmean(start, axis=0)) / np.nanstd(start, axis=0)
@@ -86,6 +79,17 @@ def as_table(table: Any) -> np.ndarray:
         row, column = np.argwhere(np.isinf(values))[0]
         raise ValueError(f"table is infinite in row {row}, column {column}; use NaN for a gap")
     return on_grid(values, getattr(table, "index", None))
+
+
+def require_rows(values: np.ndarray, lags: int, window: int, calibration: int) -> None:
+    require_count(lags, "lags")
+    require_count(window, "window")
+    require_count(calibration, f"calibration, which must exceed lags ({lags}),", lags + 1)
+    if len(values) < calibration + window:
+        raise ValueError(
+            f"the table is too short: it has {len(values)} rows, and calibration + window is "
+            f"{calibration + window}; give more rows, or lower calibration, window and lags"
+        )
 
 
 def usable_series(values: np.ndarray, calibration: int) -> np.ndarray:

@@ -1,1 +1,18 @@
-"""Compare trackers on a problem or a file."""
+"""Compare trackers on a problem or a file, with confidence bands. It needs the extra `study`."""
+
+from importlib.util import find_spec
+
+_EXTRA = ("charset_normalizer", "matplotlib", "pandas", "pooch", "scipy", "tqdm")
+if _absent := [name for name in _EXTRA if find_spec(name) is None]:
+    raise ImportError(
+        f"tvjax.study needs {', '.join(_absent)}; install the extra 'study': "
+        'pip install ".[study]" in a checkout of tvjax'
+    )
+
+from tvjax.study.comparison import Comparison  # noqa: E402
+from tvjax.study.lineup import standard_trackers  # noqa: E402
+from tvjax.study.readers import read_series  # noqa: E402
+from tvjax.study.runner import compare  # noqa: E402
+from tvjax.study.sampling import SeriesSampler  # noqa: E402
+
+__all__ = ["Comparison", "SeriesSampler", "compare", "read_series", "standard_trackers"]

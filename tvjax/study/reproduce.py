@@ -1,0 +1,158 @@
+"""Figures 1 to 4 and Table 2 of the paper, by the protocol of appendix G."""
+
+import functools
+import hashlib
+import json
+import time
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+import pandas as pd
+from matplotlib import pyplot as plt
+
+from tvjax._files import replacing
+from tvjax.problems.paper import LABELS, minimizer_speed, paper_trackers
+from tvjax.problems.problem import Problem
+from tvjax.problems.quartic import quartic
+from tvjax.study import plots
+from tvjax.study.comparison import Comparison
+from tvjax.study.runner import compare
+from tvjax.study.sampling import MOST_SERIES, SeriesSampler
+from tvjax.study.statistics import Estimate
+from tvjax.study.tables import write_csv
+from tvjax.study.workers import default_workers, in_parallel, own_share
+
+PERIODS = (0.1, 0.05, 0.02, 0.01, 0.005, 0.002, 0.001)
+ROWS = 17544
+_MAIN_LABELS = ("TV-PG", "TV-APG", "TV-APGe", "ORPG")
+
+
+def quartic_figures(out: Path, seeds: int, periods: tuple[float, ...] = PERIODS) -> dict[str, Any]:
+    """Write Figures 1 and 3, and return each period's comparison."""
+    results = {
+        h: compare(
+            paper_trackers, functools.partial(quartic, period=h), seeds, folder=out / f"quartic-{h}"
+        )
+        for h in periods
+    }
+    last = {
+        label: Estimate(*np.array([results[h].last_gap(label) for h in periods]).T)
+        for label in LABELS
+    }
+    main = {label: last[label] for label in _MAIN_LABELS}
+    _save(plots.plot_periods(np.array(periods), main, "Quartic"), out / "figure1.png")
+    figure, (left, right) = plots.panels(2)
+    shown = min(periods, key=lambda h: abs(h - 0.01))
+    results[shown].plot(left, title=f"Quartic, h = {shown}")
+    plots.plot_periods(np.array(periods), last, "Quartic", right)
+    _save(figure, out / "figure3.png")
+    return _tabulate(
+        {f"quartic, h = {h}": result for h, result in results.items()}, out / "quartic"
+    )
+
+
+class SharedProtocol:
+    """G.3's autoregressions on several tables, which share R and v for each seed.
+
+    The constants take hundreds of solves, so they are kept in `out` under a hash of their data.
+    """
+
+    def __init__(self, tables: Mapping[str, pd.DataFrame], out: Path, **options: int) -> None:
+        self.out, self.samplers = out, {}
+        for name, table in tables.items():
+            try:
+                sampler = SeriesSampler(table.iloc[:ROWS], **options)
+            except ValueError as error:
+                raise ValueError(f"{name}: {error}") from None
+            if "series" not in options and len(sampler.usable) > MOST_SERIES:
+                sampler.series = MOST_SERIES
+            self.samplers[name] = sampler
+
+    def problem(self, name: str, seed: int) -> Problem:
+        radius, speed = self.constants(seed)
+        return self.samplers[name](seed, radius).replace(speed=speed)
+
+    def constants(self, seed: int) -> tuple[float, float]:
+        samplers, digest = self.samplers.values(), hashlib.sha256()
+        for sampler in samplers:
+            digest.update(repr(sampler.options).encode())
+            digest.update(sampler.values[:, sampler.columns(seed)].tobytes())
+        path = self.out / "constants" / f"{digest.hexdigest()[:32]}.json"
+        if not path.exists():
+            with jax.enable_x64(True):
+                radius = max(float(s(seed).g.diameter(0.0)) / 2 for s in samplers)
+                speed = max(minimizer_speed(s(seed, radius)) for s in samplers)
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with replacing(path) as file:
+                file.write(json.dumps([radius, speed]).encode())
+        radius, speed = json.loads(path.read_bytes())
+        return radius, speed
+
+
+def autoregression_figures(protocol: SharedProtocol, seeds: int) -> dict[str, Any]:
+    """Write Figures 2 and 4, and return each table's comparison."""
+    if not any(sampler.is_random for sampler in protocol.samplers.values()):
+        seeds = 1
+    in_parallel(protocol.constants, own_share(list(range(seeds))), default_workers())
+    results = {
+        name: compare(
+            paper_trackers,
+            functools.partial(protocol.problem, name),
+            seeds if sampler.is_random else 1,
+            every=168,
+            folder=protocol.out / f"autoregression-{i}",
+        )
+        for i, (name, sampler) in enumerate(protocol.samplers.items(), 1)
+    }
+    for file, labels in (("figure2.png", _MAIN_LABELS), ("figure4.png", LABELS)):
+        figure, axes = plots.panels(len(results))
+        for ax, (name, result) in zip(axes, results.items(), strict=True):
+            result.plot(ax, labels=labels, title=name)
+        _save(figure, protocol.out / file)
+    return _tabulate(results, protocol.out / "autoregression")
+
+
+def timing_table(problems: Mapping[str, Callable[[], Problem]], out: Path) -> pd.DataFrame:
+    """Write Table 2: milliseconds a round, over 240 rounds after 24, in five repeats."""
+    columns = {}
+    with jax.enable_x64(True):
+        for name, build in problems.items():
+            problem = jax.device_put(build())
+            trackers = paper_trackers(problem)
+            columns[name] = {label: _time(problem, tracker) for label, tracker in trackers.items()}
+    table = pd.DataFrame(columns).rename_axis("ms a round")
+    write_csv(table.reset_index(), out / "table2.csv")
+    return table
+
+
+def _time(problem: Problem, tracker: Any) -> str:
+    warmup = min(24, len(problem.rounds) // 2)
+    state = problem[:warmup].track(tracker, every=24).state if warmup else problem.x0
+    timed, times = problem[warmup : warmup + 240], []
+    for _ in range(6):  # The first compiles.
+        began = time.perf_counter()
+        jax.block_until_ready(timed.track(tracker, start=state, every=240))
+        times.append(1e3 * (time.perf_counter() - began) / len(timed.rounds))
+    return f"{np.mean(times[1:]):.3f} ± {np.std(times[1:], ddof=1):.3f}"
+
+
+def _tabulate(results: dict[str, Comparison], stem: Path) -> dict[str, Comparison]:
+    """Write the gaps and summaries of several comparisons."""
+    for suffix, part in (("gaps", Comparison.to_frame), ("summary", _summary)):
+        frame = pd.concat(
+            {name: part(result) for name, result in results.items()}, names=["problem"]
+        )
+        write_csv(frame.reset_index(level=0), f"{stem}-{suffix}.csv")
+    return results
+
+
+def _summary(result: Comparison) -> pd.DataFrame:
+    return result.summary().reset_index()
+
+
+def _save(figure: Any, path: Path) -> None:
+    figure.savefig(path)
+    plt.close(figure)
