@@ -38,6 +38,10 @@ from tvjax.trackers.tvpg import TVPG
 from tvjax.window import Window
 
 __all__ = [
+    "L1",
+    "ORPG",
+    "TVAPG",
+    "TVPG",
     "Adaptive",
     "Affine",
     "Ball",
@@ -51,10 +55,8 @@ __all__ = [
     "ElasticNet",
     "GroupLasso",
     "HalfSpace",
-    "L1",
     "L1Ball",
     "Minimum",
-    "ORPG",
     "Objective",
     "OptaxTracker",
     "PredictionCorrection",
@@ -68,11 +70,9 @@ __all__ = [
     "Status",
     "Sword",
     "SwordPP",
-    "TVAPG",
     "TVAPGe",
     "TVAPGn",
     "TVAPGr",
-    "TVPG",
     "Tracker",
     "TrackingError",
     "TrackingWarning",

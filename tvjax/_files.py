@@ -43,10 +43,10 @@ def read_archive(file: IO[bytes], kind: str, version: int) -> tuple[Any, dict[st
     """The header and arrays. Raises `ValueError` for a file that is damaged or of another kind."""
     name = getattr(file, "name", "the file")
     try:
+        # Members are written unpacked, so reading never takes more memory than the file's size.
+        if any(info.compress_type for info in zipfile.ZipFile(file).infolist()):
+            raise ValueError("it is compressed")
         with np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
-            # Members are written unpacked, so reading never takes more memory than the file's size.
-            if any(info.compress_type != zipfile.ZIP_STORED for info in archive.zip.infolist()):
-                raise ValueError("it is compressed")
             arrays = dict(archive)
         stamp = json.loads(arrays.pop("json").tobytes())
         found, header = (stamp["kind"], stamp["version"]), stamp["header"]

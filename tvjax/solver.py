@@ -96,7 +96,7 @@ class Solver(Parametrized):
 
     g: Convex
     tolerance: Scalar = parameter("non-negative")
-    max_steps: int = static(MAX_STEPS, kw_only=True)
+    max_steps: int = static(default=MAX_STEPS, kw_only=True)
 
     def __post_init__(self) -> None:
         require_convex(self.g)

@@ -30,7 +30,7 @@ class Flat(Convex):
     In those methods x is a vector, and each "point" parameter is a scalar or a vector like x.
     """
 
-    _trusted: bool = static(False, init=False)
+    _trusted: bool = static(default=False, init=False)
 
     def penalty(self, x: Point) -> jax.Array:
         return self._call(lambda g, x: g._penalty(x), x)

@@ -14,11 +14,11 @@ from tvjax._points import (
     add_scaled,
     as_point,
     cast,
-    size_of,
     dtype_of,
     epsilon,
     nan_unless,
     norm,
+    size_of,
     subtract,
 )
 from tvjax._reductions import SHORT

@@ -63,7 +63,7 @@ def clip(v: jax.Array, lower: Any, upper: Any) -> jax.Array:
 def ordered(lower: Point, upper: Point) -> Conditions:
     """The conditions under which the bounds leave room for a point."""
     try:
-        deeper = max(lower, upper, key=lambda tree: jax.tree.structure(tree).num_nodes)
+        deeper = max(lower, upper, key=_depth)
         lows, highs = (jax.tree.leaves(jax.tree.broadcast(b, deeper)) for b in (lower, upper))
         pairs = list(zip(lows, highs, strict=True))
         for low, high in pairs:
@@ -75,6 +75,10 @@ def ordered(lower: Point, upper: Point) -> Conditions:
     for low, high in pairs:
         holds = (low <= high) & (low < np.inf) & (high > -np.inf)
         yield holds, "lower exceeds upper, so the set is empty; pass the lower bound first"
+
+
+def _depth(tree: Point) -> int:
+    return sum(len(path) for path, _ in jax.tree.leaves_with_path(tree))
 
 
 def box_diameter(lower: Any, upper: Any, size: int) -> Scalar:

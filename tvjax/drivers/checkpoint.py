@@ -69,7 +69,7 @@ def _to_numpy(name: str, leaf: Any) -> np.ndarray:
 
 def _from_numpy(array: np.ndarray, like: Any) -> Any:
     if _is_key(like):
-        return jax.random.wrap_key_data(array, impl=jax.random.key_impl(like))
+        return jax.random.wrap_key_data(jnp.asarray(array), impl=jax.random.key_impl(like))
     array = array.view(_dtype(like))  # NumPy stores bfloat16 and its kin as plain bytes.
     if isinstance(like, jax.Array):
         return jax.device_put(array, like.sharding) if like.committed else jnp.asarray(array)

@@ -14,7 +14,9 @@ def on_grid(values: np.ndarray, index: Any) -> np.ndarray:
     """`values` with a row of NaN wherever `index`, of times or integers, skips a stamp."""
     if hasattr(index, "to_timestamp"):
         index = index.to_timestamp()
-    stamps = np.asarray(getattr(index, "values", index))
+    if getattr(index, "tz", None) is not None:
+        index = index.tz_convert(None)
+    stamps = np.asarray(index)
     if stamps.dtype.kind not in "iuMm" or len(stamps) < 2:
         return values
     rising = stamps[1:] > stamps[:-1]

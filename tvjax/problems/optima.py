@@ -6,8 +6,8 @@ import jax
 import numpy as np
 
 from tvjax._points import as_point
-from tvjax.solver import MAX_STEPS, Minimum, Solver
 from tvjax.problems.problem import Problem
+from tvjax.solver import MAX_STEPS, Minimum, Solver
 
 
 def optima(

@@ -52,8 +52,8 @@ class Problem(Module):
     g: Convex = Reals()
     smoothness: Scalar | None = None
     _: dataclasses.KW_ONLY
-    minimum: Callable[[Any], Scalar] | None = static(None, kw_only=True)
-    prepare: Callable[[Any, Any], Any] = static(row_of, kw_only=True)
+    minimum: Callable[[Any], Scalar] | None = static(default=None, kw_only=True)
+    prepare: Callable[[Any, Any], Any] = static(default=row_of, kw_only=True)
     rounds: Any = None
     gradient_bound: Scalar | None = None
     speed: Scalar | None = None

@@ -58,7 +58,7 @@ def quartic(
 
 
 def _planes(skew: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The real Schur form: `exp(t skew)` turns the plane of rows i and `i + n / 2` at `rates[i]`."""
+    """The real Schur form: `exp(t skew)` turns rows i and `i + n / 2` together at `rates[i]`."""
     rates, vectors = np.linalg.eigh(1j * skew)
     half, odd = divmod(len(skew), 2)
     rates, vectors = rates[half:], vectors[:, half:].T

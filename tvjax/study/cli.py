@@ -80,7 +80,7 @@ def _compare(args: argparse.Namespace) -> None:
 def _reproduce(args: argparse.Namespace) -> None:
     parts = args.only or ["quartic", "autoregression", "timing"]
     args.out.mkdir(parents=True, exist_ok=True)
-    results = {}
+    results: dict[str, Any] = {}
     if parts != ["quartic"]:  # Read first, so that a bad file shows before hours of work.
         names = [Path(file).name for file in args.files]
         files = dict(
@@ -107,12 +107,12 @@ def _read(path: Any, args: argparse.Namespace) -> pd.DataFrame:
 
     def as_flag(match: re.Match[str]) -> str:
         flag = match[1].replace("_", "-")
-        return {"True": f"--{flag}", "False": f"--no-{flag}"}.get(match[2] or "", f"--{flag} ")
+        return f"--no-{flag}" if match[2] == "False" else f"--{flag}{' ' * bool(match[3])}"
 
     try:
         return read_series(path, **_given(args, _READING))
     except ValueError as error:
-        pattern = rf"(?<![\w/'])({'|'.join(_READING)})=(True|False)?"
+        pattern = rf"(?<![\w/'])({'|'.join(_READING)})=(?:(True|False)|(?=(\S))|)"
         raise ValueError(re.sub(pattern, as_flag, str(error))) from None
 
 

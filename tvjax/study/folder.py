@@ -61,7 +61,7 @@ def describe(problem: Problem, trackers: dict[str, Any], every: int) -> dict[str
                 if field.init:
                     add(f"{name}.{field.name}", getattr(value, field.name))
         elif isinstance(value, (np.ndarray, jax.Array, numbers.Real)):
-            flat = np.nan_to_num(np.ravel(value).astype(float), posinf=1e100, neginf=-1e100)
+            flat = np.nan_to_num(np.asarray(value, float).ravel(), posinf=1e100, neginf=-1e100)
             settings[name] = [flat.size, flat.sum(), flat @ _scatter(flat.size), abs(flat).sum()]
         elif isinstance(value, (tuple, list, dict)):
             for key in value if isinstance(value, dict) else range(len(value)):

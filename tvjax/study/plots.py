@@ -97,7 +97,7 @@ def _plot(
     return ax.get_figure(root=True)
 
 
-def _styles(labels: Iterable[str]) -> dict[str, dict[str, str]]:
+def _styles(labels: Iterable[str]) -> dict[str, dict[str, Any]]:
     """The built-in methods keep their look. Others take the colours left over, dashed."""
     unused = [style for label, style in _STYLES.items() if label not in labels]
     spare = itertools.cycle(unused + list(_STYLES.values()))

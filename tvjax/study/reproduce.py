@@ -129,14 +129,26 @@ def timing_table(problems: Mapping[str, Callable[[], Problem]], out: Path) -> pd
 
 
 def _time(problem: Problem, tracker: Any) -> str:
-    warmup = min(24, len(problem.rounds) // 2)
-    state = problem[:warmup].track(tracker, every=24).state if warmup else problem.x0
-    timed, times = problem[warmup : warmup + 240], []
-    for _ in range(6):  # The first compiles.
+    size = max(min(24, len(problem.rounds) // 2), 1)
+    blocks = max(min(10, len(problem.rounds) // size - 1), 1)
+    state, times = _play(problem, tracker, tracker.init(problem.x0), size, 0, 1), []
+    for _ in range(5):
+        jax.block_until_ready(state)
         began = time.perf_counter()
-        jax.block_until_ready(timed.track(tracker, start=state, every=240))
-        times.append(1e3 * (time.perf_counter() - began) / len(timed.rounds))
-    return f"{np.mean(times[1:]):.3f} ± {np.std(times[1:], ddof=1):.3f}"
+        jax.block_until_ready(_play(problem, tracker, state, size, 1, 1 + blocks))
+        times.append(1e3 * (time.perf_counter() - began) / (blocks * size))
+    return f"{np.mean(times):.3f} ± {np.std(times, ddof=1):.3f}"
+
+
+@functools.partial(jax.jit, static_argnums=3)
+def _play(problem: Problem, tracker: Any, state: Any, size: int, first: int, last: int) -> Any:
+    """Play a range of blocks of rounds, so that the warm-up compiles what is then timed."""
+
+    def block(i: jax.Array, state: Any) -> Any:
+        rounds = jax.lax.dynamic_slice_in_dim(problem.rounds, i * size, size)
+        return problem.replace(rounds=rounds).track(tracker, start=state).state
+
+    return jax.lax.fori_loop(first, last, block, state)
 
 
 def _tabulate(results: dict[str, Comparison], stem: Path) -> dict[str, Comparison]:

@@ -54,9 +54,12 @@ def compare(
         trackers, problem, every, None if folder is None else store.Folder(folder), workers
     )
 
-    with tqdm(total=len(mine), unit="seed", disable=not progress or jax.process_index() > 0) as bar:
+    # The delay holds the bar back until there is progress, so that a refusal stands alone.
+    quiet = not progress or jax.process_index() > 0
+    with tqdm(total=len(mine), unit="seed", disable=quiet, delay=1e-3) as bar:
         trials = study.resume(mine)
-        bar.update(len(trials))
+        if trials:
+            bar.update(len(trials))
 
         def run(seed: int) -> Trial:
             trial = study.run(seed)

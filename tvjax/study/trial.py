@@ -60,7 +60,7 @@ class Trial:
     @classmethod
     def read(cls, file: IO[bytes]) -> "Trial":
         header, arrays = read_archive(file, "study seed", FORMAT_VERSION)
-        return cls(**header, **arrays)
+        return cls(**(header | arrays))
 
 
 def recorded_rounds(problem: Problem, every: int) -> np.ndarray:

@@ -6,56 +6,56 @@ import jax
 import jax.numpy as jnp
 
 from tvjax._module import Module
-from tvjax._points import Scalar, divide, matmul
-from tvjax._reductions import norms
+from tvjax._points import Scalar, divide
+from tvjax._reductions import norms, sums
 
 _FORGETTING = 0.95
+_LEAK = 0.998
+"""Along a direction where f is flat, a prediction confirms itself. This lets it die out."""
 
 
 class Predictor(Module):
-    """Least squares for the next move, with each weight in [0, 1].
+    """The next move as `a * move + b * untried`, by least squares with both weights in [0, 1].
 
-    The weights go to 1 on smooth drift, and to 0 on noise.
+    `a` goes to 1 on smooth drift and to 0 on noise. A second difference would fit smooth drift
+    better, but it makes the point accelerate along flat directions.
 
     Attributes:
-        features: Three rows: the last move, its change from the move before, and the quasi-Newton
-            step that there was no evaluation left to try.
-        moments: The fading sums of `features @ [features, next move].T`.
-        weights: The fit.
-        pace: The length of the last move.
+        move: The last move.
+        untried: The quasi-Newton step that there was no evaluation left to try.
+        moments: Fading sums of the products of those two, with each other and with the next move.
+        weights: `a` and `b`.
+        pace: The length of the last move, before it was limited.
     """
 
-    features: jax.Array
+    move: jax.Array
+    untried: jax.Array
     moments: jax.Array
     weights: jax.Array
     pace: Scalar
 
     @classmethod
     def start(cls, x: jax.Array) -> Self:
-        return cls(jnp.zeros((3, x.size)), jnp.zeros((3, 4)), jnp.zeros(3), 0.0)
+        return cls(jnp.zeros_like(x), jnp.zeros_like(x), jnp.zeros(5), jnp.zeros(2), 0.0)
 
     @property
     def next_move(self) -> jax.Array:
-        return matmul(self.weights, self.features)
+        return self.weights[0] * self.move + self.weights[1] * self.untried
 
     def after(self, move: jax.Array, untried: jax.Array) -> "Predictor":
         """Refit with the move that came, and take the features for the next."""
-        *sizes, pace, reach = norms(*self.features, move, untried)
+        pace, reach = norms(move, untried)
         # Each round counts alike, whatever its size, so one jump cannot rule the fit.
-        rows = divide(jnp.vstack([self.features, move]), jnp.max(jnp.stack([*sizes, pace])))
-        moments = _FORGETTING * self.moments + jnp.sum(rows[:3, None] * rows, axis=-1)
-
-        def improve(j: jax.Array, weights: jax.Array) -> jax.Array:
-            row = moments[j % 3]
-            best = weights + divide(row[3] - jnp.sum(row[:3] * weights), row[j % 3])
-            return jnp.where(jnp.arange(3) == j % 3, jnp.clip(best, 0, 1), weights)
-
-        # Two sweeps of coordinate descent, from the last round's fit.
-        weights = jax.lax.fori_loop(0, 6, improve, self.weights)
+        scale = jnp.maximum(pace, self.pace)
+        m, u, t = (divide(vector, scale) for vector in (self.move, self.untried, move))
+        moments = _FORGETTING * self.moments + jnp.stack(sums(m * m, m * u, u * u, m * t, u * t))
+        mm, mu, uu, mt, ut = moments
+        # One sweep of coordinate descent, from the last round's fit.
+        a = jnp.clip(_LEAK * divide(mt - self.weights[1] * mu, mm), 0, 1)
+        b = jnp.clip(divide(ut - a * mu, uu), 0, 1)
 
         # A jump is not a trend: nothing is extrapolated beyond twice the pace before it.
         limit = jnp.minimum(pace, 2 * self.pace)
         move *= divide(limit, pace)
         untried *= jnp.minimum(divide(limit, reach), 1)
-        features = jnp.stack([move, move - self.features[0], untried])
-        return Predictor(features, moments, weights, pace)
+        return Predictor(move, untried, moments, jnp.stack([a, b]), pace)

@@ -8,7 +8,7 @@ from jax.flatten_util import ravel_pytree
 
 from tvjax._module import static
 from tvjax._parameters import require_count
-from tvjax._points import Point, all_finite, flatten, select
+from tvjax._points import Point, flatten
 from tvjax.convex.base import Convex
 from tvjax.convex.boxes import Reals
 from tvjax.objective import Objective
@@ -39,7 +39,7 @@ class Adaptive(Tracker[AdaptiveState]):
     """
 
     g: Convex = Reals()
-    memory: int = static(60, kw_only=True)
+    memory: int = static(default=60, kw_only=True)
 
     least_steps: ClassVar[int] = 2
     predicts: ClassVar[bool] = True
@@ -61,17 +61,16 @@ class Adaptive(Tracker[AdaptiveState]):
         )
         # One more plain step costs no evaluation. It is unchecked, so only the prediction uses it.
         anchor = jnp.where(search.model.stalled, search.x, search.plain)
-        predictor = state.predictor.after(
-            anchor - flatten(state.anchor), search.trial - search.plain
-        )
-        ahead = self.g.restore(unflatten(anchor + predictor.next_move))
-        solution = unflatten(search.x)
-        ahead, predictor = select(
-            all_finite((ahead, predictor)), (ahead, predictor), (solution, state.predictor)
-        )
+        # A flat f, such as an empty window's, confirms no trend.
+        flat = jnp.all((search.slope == 0) & (search.x == x))
+        move = jnp.where(flat, 0, anchor - flatten(state.anchor))
+        predictor = state.predictor.after(move, search.trial - search.plain)
+        ahead = anchor + predictor.next_move
+        # If f falls without end, x reaches the edge of the floats.
+        ahead = self.g.restore(unflatten(jnp.where(jnp.isfinite(ahead), ahead, search.x)))
         return state.replace(
             x=ahead,
-            solution=solution,
+            solution=unflatten(search.x),
             anchor=unflatten(anchor),
             model=search.model,
             predictor=predictor,

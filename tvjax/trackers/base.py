@@ -29,7 +29,7 @@ class Tracker(Parametrized, Generic[S]):
     """
 
     g: Convex
-    steps: int = static(10, kw_only=True)
+    steps: int = static(default=10, kw_only=True)
 
     least_steps: ClassVar[int] = 1
     predicts: ClassVar[bool] = False
@@ -117,7 +117,14 @@ class Round(Generic[S]):
         if not isinstance(state, State):
             raise TypeError(f"state must come from tracker.init, not be a {type(state).__name__}")
         fault = tracker.validate(state.x)
-        return cls(_ready(tracker, state.x), fault), _spoil(state, fault)
+        tracker = _ready(tracker, state.x)
+        fresh = jax.eval_shape(type(tracker)._start, tracker, state.x)
+        if jax.tree.structure(fresh) != jax.tree.structure(state):
+            raise TypeError(
+                f"state was made by another kind of tracker than this {type(tracker).__name__}; "
+                "to change over, start from tracker.init(state.x)"
+            )
+        return cls(tracker, fault), _spoil(state, fault)
 
     def on(self, g: Convex, like: Point) -> "Round[S]":
         """This round with `g` in place of the tracker's own."""

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import optax
 
 from tvjax._module import static
-from tvjax._points import Point, add_scaled, epsilon, nan_unless, all_finite
+from tvjax._points import Point, add_scaled, all_finite, epsilon, nan_unless
 from tvjax.convex.base import Convex
 from tvjax.objective import Objective
 from tvjax.trackers.base import Tracker

@@ -61,10 +61,11 @@ class Safeguarded(Tracker[SafeguardedState]):
 
     def conditions(self) -> Conditions:
         message = "fast and safe must have the same g; pass one g to both"
-        (ours, shape), (theirs, other) = map(jax.tree.flatten, (self.fast.g, self.safe.g))
-        yield shape == other and list(map(np.shape, ours)) == list(map(np.shape, theirs)), message
+        sets = self.fast.g, self.safe.g
+        ours, theirs = map(jax.tree.leaves, sets)
+        yield len({jax.tree.structure(g) for g in sets}) == 1, message
         for first, second in zip(ours, theirs, strict=True):
-            yield first == second, message
+            yield np.shape(first) == np.shape(second) and first == second, message
 
     def with_g(self, g: Convex) -> Self:
         return self.replace(g=g, fast=self.fast.with_g(g), safe=self.safe.with_g(g))

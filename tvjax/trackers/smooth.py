@@ -39,7 +39,7 @@ class SmoothTracker(Tracker[S]):
             carry = jax.lax.fori_loop(2, self.steps, lambda _, carry: step(f, carry), carry)
         if len(watched.samples) < 2:
             return carry, state.status
-        return carry, self.check_smoothness(*watched.samples[:2], f(state.x))
+        return carry, self.check_smoothness(watched.samples[0], watched.samples[1], f(state.x))
 
     def check_smoothness(self, first: Sample, second: Sample, value: jax.Array) -> jax.Array:
         """`SMOOTHNESS_TOO_SMALL` if two gradients differ by more than L and round-off allow.

@@ -2,8 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable
-from dataclasses import MISSING
-from typing import Any, Self
+from typing import Any, Self, dataclass_transform
 
 import jax
 
@@ -11,14 +10,17 @@ from tvjax._module import Module
 from tvjax._points import Point
 
 
-def point(default: Any = MISSING, *, stacked: bool = False) -> Any:
+def point(*, stacked: bool = False) -> Any:
     """Declare a field of a state that holds a point, or with `stacked` several on a leading axis.
 
     Such fields are projected when g moves, and shifted by `Tracker.shift`.
     """
-    return dataclasses.field(default=default, metadata={"point": True, "stacked": stacked})
+    return dataclasses.field(metadata={"point": True, "stacked": stacked})
 
 
+@dataclass_transform(
+    frozen_default=True, eq_default=False, field_specifiers=(point, dataclasses.field)
+)
 class State(Module):
     """The fields of every state. A tracker that remembers more subclasses it.
 

@@ -30,7 +30,7 @@ class SwordPP(Experts[SwordPPState]):
         experts: Their number. By default `init` works it out, which needs concrete parameters.
     """
 
-    experts: int | None = static(None, kw_only=True)
+    experts: int | None = static(default=None, kw_only=True)
 
     def __post_init__(self) -> None:
         if self.experts is not None:

@@ -130,7 +130,7 @@ def _typical(rows: list[Row]) -> list[str]:
     """The first of the rows with the usual number of fields that hold the most values."""
     valued = [cells for _, cells in rows if any(map(is_value, cells))]
     if not valued:
-        raise ValueError("no row of numbers is near the top; pass sep or header if there is one")
+        raise ValueError("no row of numbers is near the top; pass sep= or header= if there is one")
     # Titles and metadata start with a word, and may outnumber the rows of a short table.
     valued = [cells for cells in valued if is_value(cells[0])] or valued
     width = statistics.mode(map(len, valued))

@@ -76,7 +76,7 @@ def _split(column: pd.Series) -> pd.DataFrame:
         for match in matches
     ]
     parts = pd.DataFrame(rows, column.index, ["date", "time", "zoned"])
-    require(parts["time"].notna(), column, "is not a stamp; mend it, or pass date_format")
+    require(parts["time"].notna(), column, "is not a stamp; mend it, or pass date_format=")
     return parts.assign(time=pd.to_timedelta(parts["time"], unit="s").dt.round("us"))
 
 
@@ -115,10 +115,10 @@ def _dates(dates: pd.Series, column: pd.Series, dayfirst: bool | None) -> pd.Ser
     }
     form = max(readings, key=lambda form: readings[form].count())
     best = readings[form]
-    require(best.notna(), column, "is not a date like the others; pass dayfirst or date_format")
+    require(best.notna(), column, "is not a date like the others; pass dayfirst= or date_format=")
     for other in readings.values():
         if other.notna().all():
-            require(other == best, column, "has two readings; pass dayfirst or date_format")
+            require(other == best, column, "has two readings; pass dayfirst=True or dayfirst=False")
     if "%y" in form and not (best.is_monotonic_increasing or best.is_monotonic_decreasing):
         require(best != best.min(), column, "is out of order, perhaps by a century; write 4 digits")
     return dates.map(best.set_axis(distinct))

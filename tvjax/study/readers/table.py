@@ -48,7 +48,7 @@ def read_table(text: io.BytesIO, options: Options) -> pd.DataFrame:
         first = first_cell(table.pop(name))[:40]
         warnings.warn(f"column {name!r} is left out as text, such as {first!r}", stacklevel=2)
     if table.empty:
-        raise ValueError("no column holds a series; pass sep or index if one was misjudged")
+        raise ValueError("no column holds a series; pass sep= or index= if one was misjudged")
 
     table = table.astype("float64")
     for name in table.columns[np.isinf(table).any()]:
@@ -118,7 +118,7 @@ def _checked_body(text: io.BytesIO, layout: Layout) -> tuple[io.BytesIO, Sequenc
             if not filled(cells) <= width <= len(cells) <= layout.fields:
                 raise ValueError(
                     f"line {line}: expected {width} fields, found {count} in {record[:60]!r}; "
-                    "mend the line, or pass sep or header (0 for none) if the layout was misjudged"
+                    "mend the line, or pass sep= or header= (0 for none) if they were misjudged"
                 )
             record = record.rsplit(sep, len(cells) - width)[0]
         body.write(f"{record}\n".encode())

@@ -28,7 +28,7 @@ def load_text(path: Path, encoding: str | None) -> io.BytesIO:
     if not text.strip():
         raise ValueError("the file is empty")
     if "\0" in text:
-        raise ValueError("the file is not text; save it as CSV, or pass its encoding")
+        raise ValueError("the file is not text; save it as CSV, or pass encoding=")
     text = text.lstrip("\ufeff").replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
     return io.BytesIO(text.encode())
 
@@ -39,7 +39,7 @@ def _decode(raw: bytes) -> str:
         raw, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=float("inf")
     ).best()
     if match is None:
-        raise ValueError("the file is not UTF-8, UTF-16 or cp1252 text; pass its encoding")
+        raise ValueError("the file is not UTF-8, UTF-16 or cp1252 text; pass encoding=")
     return str(match)
 
 
