@@ -60,7 +60,7 @@ def _as_parameter(leaf: Any, name: str) -> Any:
     require_real(leaf, name)
     if leaf.ndim == 0 and not is_traced(leaf):
         return np.asarray(leaf, float)
-    return leaf if is_floating(leaf) else leaf.astype(float)
+    return leaf.astype(leaf.dtype if is_floating(leaf) else float)  # NumPy copies, JAX need not.
 
 
 @dataclass_transform(

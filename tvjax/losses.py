@@ -50,8 +50,7 @@ def logistic(logits: ArrayLike, labels: ArrayLike) -> jax.Array:
 
 @jax.custom_jvp
 def _unit_pseudo_huber(r: jax.Array) -> jax.Array:
-    near = _near(r)
-    return r * (near / (1 + jnp.sqrt(1 + near * near)))
+    return _value_and_slope(r)[0]
 
 
 @_unit_pseudo_huber.defjvp
@@ -59,14 +58,16 @@ def _unit_pseudo_huber_jvp(
     primals: tuple[jax.Array], tangents: tuple[jax.Array]
 ) -> tuple[jax.Array, jax.Array]:
     (r,), (dr,) = primals, tangents
-    near = _near(r)
-    return _unit_pseudo_huber(r), near * jax.lax.rsqrt(1 + near * near) * dr
+    return _unit_pseudo_huber(r), _value_and_slope(r)[1] * dr
 
 
-def _near(r: jax.Array) -> jax.Array:
-    """Past `1 / eps` the slope has reached 1, and squaring could overflow."""
+def _value_and_slope(r: jax.Array) -> tuple[jax.Array, jax.Array]:
+    # Past `1 / eps` the slope has reached 1, and squaring could overflow.
     limit = 1 / float(jnp.finfo(r.dtype).eps)
-    return jnp.clip(r, -limit, limit)
+    near = jnp.clip(r, -limit, limit)
+    inverse = jnp.sqrt(1 / (1 + near * near))  # XLA does not vectorize `rsqrt` on every CPU.
+    slope = near * inverse
+    return r * slope / (1 + inverse), slope
 
 
 def _floating(values: ArrayLike) -> jax.Array:

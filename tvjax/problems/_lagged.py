@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from tvjax._module import Module, static
-from tvjax._points import Point
+from tvjax._points import Point, inner
 from tvjax.losses import pseudo_huber
 from tvjax.problems._adjoint import with_gradient
 
@@ -69,16 +69,19 @@ def loss(x: Point, data: Any) -> tuple[jax.Array, jax.Array]:
         terms, slopes = [], []
         for part, r in enumerate((fit.real + x[0], fit.imag + x[0])):
             term, slope = jax.jvp(pseudo_huber, (r,), (weight[:, part].astype(r.dtype),))
-            terms.append(term * weight[:, part])
+            terms.append(inner(term, weight[:, part]))
             slopes.append(slope)
         padded = jnp.pad(jax.lax.complex(*slopes), ((0, 0), (lags, length - lags - window)))
         back = jnp.fft.fft(padded)
-        new = jnp.sum(terms[0] + terms[1]), jnp.sum(back * spectrum.conj(), 0), jnp.sum(back[:, 0])
+        # Slopes used only once would be fused into the padding, which XLA does not vectorize.
+        second_use = 0 * (slopes[0][0, 0] + slopes[1][0, 0])
+        level = jnp.sum(back[:, 0].real + back[:, 0].imag) + second_use
+        new = terms[0] + terms[1], jnp.sum(back * spectrum.conj(), 0), level
         return jax.tree.map(jnp.add, sums, new), None
 
     zero = jnp.zeros_like(kernel * spectra[0, 0])
-    (value, product, level), _ = jax.lax.scan(add_block, (zero[0].real, zero, zero[0]), data)
-    return value, jnp.fft.ifft(product).real[: lags + 1].at[0].set(level.real + level.imag)
+    (value, product, level), _ = jax.lax.scan(add_block, (zero[0].real, zero, zero[0].real), data)
+    return value, jnp.fft.ifft(product).real[: lags + 1].at[0].set(level)
 
 
 def _fast_length(least: int) -> int:

@@ -13,25 +13,25 @@ from tvjax.trackers.steps import apg1_step
 
 
 def run_apg1(
-    tracker: SmoothTracker[Any], state: State, f: Objective, z: Point, gamma: Scalar
-) -> tuple[Point, Point, jax.Array, jax.Array]:
-    """Algorithm 1 from `state.x`. Returns x, z, gamma and the status."""
+    tracker: SmoothTracker[Any], f: Objective, x: Point, z: Point, gamma: Scalar
+) -> tuple[Point, Point, jax.Array]:
+    """A round's steps of Algorithm 1. Returns the new x, z and gamma."""
 
-    def step(f: Objective, carry: Any) -> Any:
+    def step(carry: Any) -> Any:
         x, z, gamma = carry
         return apg1_step(f, tracker.g, x, z, gamma, tracker.smoothness)
 
-    (x, z, gamma), status = tracker.repeat(step, (state.x, z, gamma), f, state)
+    x, z, gamma = tracker.repeat(step, (x, z, gamma))
     # With a large gamma, x is a long running average, and round-off can add up.
-    return tracker.g.restore(x), z, gamma, status
+    return tracker.g.restore(x), z, gamma
 
 
 class TVAPGr(SmoothTracker[State]):
     """Algorithm 1, restarted in each round."""
 
     def advance(self, state: State, f: Objective) -> State:
-        x, _, _, status = run_apg1(self, state, f, state.x, jnp.zeros_like(self.smoothness))
-        return state.replace(x=x, status=status)
+        x, _, _ = run_apg1(self, f, state.x, state.x, jnp.zeros_like(self.smoothness))
+        return state.replace(x=x)
 
 
 class TVAPGnState(State):
@@ -48,5 +48,5 @@ class TVAPGn(SmoothTracker[TVAPGnState]):
         return TVAPGnState(x, z=x, gamma=0.0)
 
     def advance(self, state: TVAPGnState, f: Objective) -> TVAPGnState:
-        x, z, gamma, status = run_apg1(self, state, f, state.z, state.gamma)
-        return state.replace(x=x, z=z, gamma=gamma, status=status)
+        x, z, gamma = run_apg1(self, f, state.x, state.z, state.gamma)
+        return state.replace(x=x, z=z, gamma=gamma)

@@ -1,7 +1,8 @@
 """What all trackers share: checking, projecting, skipping a bad round and counting."""
 
 import dataclasses
-from collections.abc import Callable
+import weakref
+from collections.abc import Callable, MutableMapping
 from typing import Any, ClassVar, Generic, Self, TypeVar
 
 import jax
@@ -15,6 +16,7 @@ from tvjax.convex._flat import trusted
 from tvjax.convex.base import Convex, require_convex
 from tvjax.objective import Objective, require_objective
 from tvjax.status import Status
+from tvjax.trackers._watched import Sample, Watched
 from tvjax.trackers.state import State
 
 S = TypeVar("S", bound=State)
@@ -35,7 +37,7 @@ class Tracker(Parametrized, Generic[S]):
     predicts: ClassVar[bool] = False
     """Whether `advance` sets `solution` itself. Otherwise it is set to `x`."""
     checks_itself: ClassVar[bool] = False
-    """Whether `advance` reports `NONFINITE` itself. Otherwise `f(x)` and the state are tested."""
+    """Whether `advance` reports `NONFINITE` itself. Otherwise a value and the state are tested."""
 
     def __post_init__(self) -> None:
         require_convex(self.g)
@@ -61,7 +63,7 @@ class Tracker(Parametrized, Generic[S]):
     def update(self, state: S, f: Objective, g: Convex | None = None) -> S:
         """The state after seeing `f`. If given, `g` replaces the tracker's own for this round."""
         require_objective(f)
-        return _update(self, state, f, g)
+        return _update(_on_device(self), state, f, g)
 
     def shift(self, state: S, move: Callable[[Point], Point]) -> S:
         """Apply `move` to every stored point, as a receding horizon needs between rounds.
@@ -78,6 +80,10 @@ class Tracker(Parametrized, Generic[S]):
         """A copy with any size fixed that follows from concrete parameters."""
         return self
 
+    def _advice(self, samples: list[Sample]) -> Any:
+        """A status for what the round's gradients say about the parameters."""
+        return np.int32(Status.OK)
+
     def _start(self, x: Point) -> S:
         state = self.start(x)
         # Python numbers would give weak types, and a second compilation in the second round.
@@ -87,10 +93,13 @@ class Tracker(Parametrized, Generic[S]):
 
     def _advance(self, state: S, f: Objective, fault: Any = 0) -> S:
         """Advance, or keep the state if the round proves bad or `fault` is a failure."""
+        f = Watched.of(f)
         after = self.advance(state.replace(status=jnp.zeros_like(state.status)), f)
         status = jnp.asarray(after.status, jnp.int32)
         if not self.checks_itself:
-            finite = all_finite((cast(f(state.x), state.x), after.replace(solution=None)))
+            status = jnp.where(status == 0, self._advice(f.samples), status)
+            value = f.samples[0].value if f.samples else cast(f(state.x), state.x)
+            finite = all_finite((value, after.replace(solution=None)))
             status = jnp.where(finite, status, np.int32(Status.NONFINITE))
         if not self.predicts:
             after = after.replace(solution=after.x)
@@ -149,6 +158,18 @@ def _spoil(state: S, fault: Any) -> S:
 
 def _ready(tracker: Tracker[S], like: Point) -> Tracker[S]:
     return trusted(cast(tracker, like))
+
+
+def _on_device(tracker: Tracker[S]) -> Tracker[S]:
+    """A lasting copy whose parameters need no transfer, which costs more than a small round."""
+    copies = _copies.get(tracker) or _copies.setdefault(tracker, {})
+    if (x64 := jax.enable_x64.value) not in copies:
+        with jax.ensure_compile_time_eval():
+            copies[x64] = jax.tree.map(jnp.asarray, tracker)
+    return copies[x64]
+
+
+_copies: MutableMapping[Any, dict[bool, Any]] = weakref.WeakKeyDictionary()
 
 
 @jax.jit

@@ -25,9 +25,8 @@ class ORPG(SmoothTracker[State]):
     def advance(self, state: State, f: Objective) -> State:
         center = reference_point(self.g, self.center, state.x)
 
-        def step(f: Objective, x: Point) -> Point:
+        def step(x: Point) -> Point:
             slope = add_scaled(f.grad(x), self.mu, subtract(x, center))
             return prox_step(self.g, x, slope, 2 / (self.smoothness + 2 * self.mu))
 
-        x, status = self.repeat(step, state.x, f, state)
-        return state.replace(x=x, status=status)
+        return state.replace(x=self.repeat(step, state.x))

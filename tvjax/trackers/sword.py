@@ -45,8 +45,7 @@ class Sword(Experts[SwordState]):
         deviation = state.deviation_after(slope)
         slopes = jax.lax.map(f.grad, state.points)
         anchors, points = self.move_experts(state.anchors, slopes, etas, 0)
-        ahead = mix(state.weights, points)
-        hint = f.grad(ahead)
+        hint = f.grad(mix(state.weights, points))
         weights = self.vote(losses + along(hint, points), deviation, D, 4)
         return state.replace(
             x=mix(weights, points),
@@ -56,5 +55,4 @@ class Sword(Experts[SwordState]):
             hint=hint,
             deviation=deviation,
             weights=weights,
-            status=self.check_smoothness((state.x, slope), (ahead, hint), f(state.x)),
         )

@@ -48,7 +48,7 @@ class SwordPP(Experts[SwordPPState]):
             smallest * 2 ** jnp.arange(len(state.losses), dtype=D.dtype), 1 / (8 * L)
         )
 
-        def step(f: Objective, state: SwordPPState) -> SwordPPState:
+        def step(state: SwordPPState) -> SwordPPState:
             slope = f.grad(state.x)
             losses = state.losses + along(slope, state.points) + 2 * L * state.moves
             deviation = state.deviation_after(slope)
@@ -66,8 +66,7 @@ class SwordPP(Experts[SwordPPState]):
                 moves=moves,
             )
 
-        after, status = self.repeat(step, state, f, state)
-        return after.replace(status=status)
+        return self.repeat(step, state)
 
     def _sized(self, x0: Point) -> Self:
         if self.experts is not None:

@@ -31,9 +31,9 @@ class TVAPG(BoundedTracker[TVAPGState]):
     def advance(self, state: TVAPGState, f: Objective) -> TVAPGState:
         L, D = self.smoothness, cast(self.domain_diameter(state.x), state.x)
 
-        def step(f: Objective, carry: Any) -> Any:
+        def step(carry: Any) -> Any:
             x, z, weight = carry
             return *apg2_step(f, self.g, x, z, L, D, weight=weight), jnp.full_like(weight, 0.5)
 
-        (x, z, weight), status = self.repeat(step, (state.x, state.z, state.weight), f, state)
-        return state.replace(x=x, z=z, weight=weight, status=status)
+        x, z, weight = self.repeat(step, (state.x, state.z, state.weight))
+        return state.replace(x=x, z=z, weight=weight)

@@ -51,6 +51,6 @@ class TVAPGe(BoundedTracker[TVAPGeState]):
         known = (delta > 0) & (D > 0)
         ratio = jnp.cbrt(jnp.where(known, D, 1)) ** 2 / jnp.cbrt(jnp.where(known, delta, 1))
         gamma = jnp.where(known, jnp.cbrt(self.steps * L) * ratio, state.gamma)
-        x, z, gamma, status = run_apg1(self, state, f, state.z, gamma)
+        x, z, gamma = run_apg1(self, f, state.x, state.z, gamma)
         drift = Drift.note(f, x, center, delta, state.round)
-        return state.replace(x=x, z=z, gamma=gamma, drift=drift, status=status)
+        return state.replace(x=x, z=z, gamma=gamma, drift=drift)

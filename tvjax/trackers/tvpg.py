@@ -1,6 +1,5 @@
 """TV-PG."""
 
-from tvjax._points import Point
 from tvjax.objective import Objective
 from tvjax.trackers.smooth import SmoothTracker
 from tvjax.trackers.state import State
@@ -14,8 +13,5 @@ class TVPG(SmoothTracker[State]):
     """
 
     def advance(self, state: State, f: Objective) -> State:
-        def step(f: Objective, x: Point) -> Point:
-            return pg_step(f, self.g, x, self.smoothness)
-
-        x, status = self.repeat(step, state.x, f, state)
-        return state.replace(x=x, status=status)
+        x = self.repeat(lambda x: pg_step(f, self.g, x, self.smoothness), state.x)
+        return state.replace(x=x)
