@@ -1,0 +1,1 @@
+"""Mean gaps at ten evaluations a round."""

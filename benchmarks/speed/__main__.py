@@ -1,0 +1,36 @@
+"""Print the tables of docs/speed.md: python -m benchmarks.speed DATA_FOLDER [--only PART...]"""
+
+import argparse
+import platform
+from pathlib import Path
+
+import jax
+
+from benchmarks import real_data
+from benchmarks.speed import against_numpy, overheads, scaling, to_accuracy
+from tvjax.study.workers import default_workers
+
+COLUMNS = "Work | tvjax, a round | Peer | Peer, a round | Times faster | Compile time"
+
+
+def main() -> None:
+    parts = {
+        "numpy": (COLUMNS, lambda _: against_numpy.rows()),
+        "overheads": (COLUMNS, overheads.rows),
+        "accuracy": (COLUMNS, to_accuracy.rows),
+        "scaling": (scaling.COLUMNS, lambda _: scaling.rows()),
+    }
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path, help=f"holds {', '.join(real_data.FILES.values())}")
+    parser.add_argument("--only", nargs="+", choices=parts, default=parts)
+    args = parser.parse_args()
+    device = f"{jax.devices()[0].device_kind}, {default_workers()} cores"
+    print(f"Python {platform.python_version()}, JAX {jax.__version__}, {device}")
+    for columns, rows in map(parts.get, args.only):
+        print(f"\n| {columns} |\n{'|---' * len(columns.split('|'))}|")
+        for row in rows(args.data):
+            print(row, flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,86 @@
+"""Time and peak memory at ten times the usual size, each in a process of its own."""
+
+import multiprocessing
+import re
+from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+import tvjax as tv
+from benchmarks.speed.against_numpy import seasonal_series
+from benchmarks.speed.timing import race, show
+from tvjax.study import compare
+
+COLUMNS = "Size | From | To | Time | Ratio | Peak memory, MiB | Compile time, s"
+
+
+def rows() -> Iterator[str]:
+    for name, build, sizes in [
+        ("Rounds", _rounds, (100_000, 1_000_000)),
+        ("Steps", _steps, (10, 100)),
+        ("Dimension", _dimension, (10_000, 100_000)),
+        ("Series", _series, (128, 1280)),
+        ("Seeds", _seeds, (30, 300)),
+    ]:
+        spawn = multiprocessing.get_context("spawn")
+        with ProcessPoolExecutor(1, spawn, max_tasks_per_child=1) as pool:
+            seconds, compiling, peaks = zip(*pool.map(_measure, [build] * 2, sizes), strict=True)
+        cells = [
+            name,
+            *(f"{size:,}" for size in sizes),
+            " to ".join(map(show, seconds)),
+            f"{seconds[1] / seconds[0]:.1f}",
+            " to ".join(f"{peak:.0f}" for peak in peaks),
+            " to ".join(f"{each:.1f}" for each in compiling),
+        ]
+        yield f"| {' | '.join(cells)} |"
+
+
+def _measure(build: Callable[[int], Callable[[], Any]], size: int) -> tuple[float, float, float]:
+    compiling: list[float] = []
+    call = build(size)
+    jax.monitoring.register_event_duration_secs_listener(
+        lambda event, seconds, **_: compiling.append(seconds * ("backend_compile" in event))
+    )
+    (timing,) = race({"": call}, repeats=1).values()
+    # Linux only. `getrusage` would report the parent's peak, which a child inherits.
+    peak = re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]
+    return timing.seconds, sum(compiling), int(peak) / 1024
+
+
+def _wave(x: Any, k: Any) -> Any:
+    return jnp.sum((x - jnp.sin(0.01 * k + jnp.arange(x.size))) ** 2) + jnp.sum(jnp.diff(x) ** 2)
+
+
+def _waves(rounds: int, steps: int, size: int) -> Callable[[], Any]:
+    tracker, data = tv.Adaptive(tv.Box(-1, 1), steps=steps), np.arange(rounds, dtype="int32")
+    return lambda: tv.track(tracker, _wave, np.zeros(size), data, every=rounds // 10)
+
+
+def _rounds(rounds: int) -> Callable[[], Any]:
+    return _waves(rounds, 3, 5)
+
+
+def _steps(steps: int) -> Callable[[], Any]:
+    return _waves(2000, steps, 50)
+
+
+def _dimension(size: int) -> Callable[[], Any]:
+    return _waves(20, 10, size)
+
+
+def _series(series: int) -> Callable[[], Any]:
+    problem = tv.problems.autoregression(seasonal_series(0, 987, series), radius=4.0)
+    return lambda: problem.track(tv.Adaptive(problem.g), every=10)
+
+
+def _seeds(seeds: int) -> Callable[[], Any]:
+    def trackers(problem: Any) -> Any:
+        return tv.problems.paper_trackers(problem, ["TV-APG"])
+
+    return lambda: compare(trackers, tv.problems.quartic, seeds, progress=False)
