@@ -63,6 +63,10 @@ def _as_parameter(leaf: Any, name: str) -> Any:
     return leaf.astype(leaf.dtype if is_floating(leaf) else float)  # NumPy copies, JAX need not.
 
 
+def _offender(leaf: np.ndarray, rule: Rule) -> Any:
+    return next(iter(leaf[~_RULES[rule](leaf)]), None)
+
+
 @dataclass_transform(
     frozen_default=True, eq_default=False, field_specifiers=(static, parameter, dataclasses.field)
 )
@@ -123,7 +127,7 @@ class Parametrized(Module):
         for name, value, field in self._parameters():
             rule, shape = field.metadata["rule"], field.metadata["shape"]
             for leaf in jax.tree.leaves(value):
-                shown = "" if leaf.ndim or is_traced(leaf) else f", not {leaf}"
+                shown = "" if is_traced(leaf) else f", not {_offender(leaf, rule)}"
                 yield _RULES[rule](leaf), f"{name} must be {rule}{shown}"
             # Shapes wait for x: until then a leading axis may be meant for `vmap`.
             if like is not None and value is not None:

@@ -15,6 +15,7 @@ from tvjax._points import (
     as_point,
     cast,
     dtype_of,
+    epsilon,
     is_traced,
     nan_unless,
     norm,
@@ -114,24 +115,32 @@ class Solver(Parametrized):
         bounded = g.diameter(x0) < jnp.inf
 
         def gap(search: Search) -> jax.Array:
-            return jnp.maximum(g.linear_gap(unflatten(search.x), unflatten(search.slope)), 0)
+            return jnp.maximum(
+                g.linear_gap(unflatten(search.best.x), unflatten(search.best.slope)), 0
+            )
+
+        def mapping(search: Search) -> jax.Array:
+            # A step too short to change x hides the gradient, and proves nothing.
+            x, slope = search.best.x, search.best.slope
+            hidden = jnp.minimum(jnp.abs(slope), epsilon(x) * jnp.abs(x) / search.step)
+            return norm(jnp.maximum(jnp.abs(search.mapping), hidden))
 
         def step(carry: Any) -> Any:
             search, count, idle, _ = carry
             after = descend(search, f, g, x0)
-            error = jnp.where(bounded, gap(after), norm(after.mapping))
+            error = jnp.where(bounded, gap(after), mapping(after))
             stuck = after.model.stalled | (after.model.failures > 0)
             return after, count + 1, jnp.where(stuck, idle + 1, 0), error <= self.tolerance
 
         def unfinished(carry: Any) -> jax.Array:
             search, count, idle, converged = carry
-            defined = (count == 0) | (search.value < jnp.inf)
+            defined = (count == 0) | (search.best.value < jnp.inf)
             return ~converged & defined & (count < self.max_steps) & (idle < _PATIENCE)
 
         carry = (Search.start(model, flat, flat), jnp.int32(0), jnp.int32(0), False)
         search, count, _, converged = jax.lax.while_loop(unfinished, step, carry)
-        defined, x = search.value < jnp.inf, unflatten(search.x)
-        figures = nan_unless(defined, (search.value, gap(search), norm(search.mapping)))
+        defined, x = search.best.value < jnp.inf, unflatten(search.best.x)
+        figures = nan_unless(defined, (search.best.value, gap(search), mapping(search)))
         return select(defined, (x, search.model), warm), Minimum(
             x, *figures, converged & defined, count
         )

@@ -1,5 +1,7 @@
 """Adaptive in bad conditions, in both precisions."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -202,3 +204,80 @@ def test_it_evaluates_feasible_points_and_returns_the_best(g):
         assert best == pytest.approx(min(values), abs=1e-14)
     step = tv.pg_step(tv.Objective(bowl, (1, centers[-1])), g, state.solution, 1.0)
     np.testing.assert_allclose(step, state.solution, atol=1e-10)
+
+
+def far_from_a_parabola(x, data):
+    kind, inputs, best = data
+    z, t = inputs @ x, inputs @ best
+    losses = [
+        lambda: jnp.exp(z - t) - (z - t),
+        lambda: jnp.exp(z) - jnp.exp(t) * z,
+        lambda: tv.losses.logistic(z, jax.nn.sigmoid(t)),
+        lambda: tv.losses.huber(z, t, kappa=0.1),
+        lambda: jnp.full_like(z, jax.nn.logsumexp(jnp.append(z - t, t - z))),
+    ]
+    return jnp.mean(jax.lax.switch(kind, losses))
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def gaps_through_regimes(steps, kind, inputs, bests, bound):
+    def loss(x, best):
+        return far_from_a_parabola(x, (kind, inputs, best))
+
+    run = tv.track(tv.Adaptive(tv.Box(-bound, bound), steps=steps), loss, 0 * bests[0], bests)
+    minimum, previous = (jax.vmap(loss)(jnp.roll(bests, k, axis=0), bests) for k in (0, 1))
+    return (run.loss - minimum).reshape(-1, 50), (previous - minimum).reshape(-1, 50)
+
+
+@pytest.mark.parametrize(("steps", "factor"), [(2, 10), (10, 1)])
+@pytest.mark.parametrize(
+    ("kind", "jump"),
+    list(enumerate([1, 1, 10, 100, 10])),
+    ids=["exponential", "Poisson", "logistic", "Huber", "soft maximum"],
+)
+def test_it_recovers_from_jumps_where_f_is_no_parabola(dtype, kind, jump, steps, factor):
+    """After 50 rounds it is level with the exact answer to the round before."""
+    for seed, bound in enumerate([INF, 50.0 * jump] * 3):
+        rng = np.random.default_rng(seed)
+        inputs = rng.normal(size=(100, 5)).astype(dtype)
+        bests = jump * np.repeat(rng.normal(size=(8, 5)), 50, axis=0) + 0.1 * waves(400, 5, 0.03)
+        gap, previous = gaps_through_regimes(steps, kind, inputs, bests.astype(dtype), bound)
+        assert np.isfinite(gap).all()
+        assert np.all(gap[:, -1] < factor * previous[:, -1] + 20 * np.finfo(dtype).eps)
+
+
+@pytest.mark.parametrize("start", [-300, 30])
+def test_a_far_start_beside_an_exponential_wall(dtype, start):
+    data = 0, np.eye(5, dtype=dtype), np.arange(5, dtype=dtype)
+    x0 = np.full(5, start, dtype)
+    best = tv.minimize(tv.Objective(far_from_a_parabola, data), tv.Reals(), x0)
+    np.testing.assert_allclose(best.x, range(5), atol=1e-2)
+
+
+def chain(x, target):
+    return jnp.sum((x - target) ** 2) + jnp.sum(jnp.diff(x) ** 2)
+
+
+def long_run(name, c):
+    """A number that depends on c through 600 rounds, with a rest in the middle."""
+    x0, targets = jnp.zeros(5, c.dtype), waves(600, 5, 0.01).astype(c.dtype)
+    targets[200:500] = targets[200]
+    if name == "bound":
+        pair = tv.Adaptive(tv.Box(-c, c)), tv.TVAPG(tv.Box(-c, c), 10, steps=1)
+        return tv.track(tv.Safeguarded(*pair), chain, x0, targets).loss.sum()
+    if name == "closure":
+        return tv.track(tv.Adaptive(), lambda x, y: chain(x, c * y), x0, targets).x[:200, 0].sum()
+
+    def turnover(held, _):
+        return tv.L1(0.1 * c, held, tv.BoxSum(-1, 1, c))
+
+    return tv.track(tv.Adaptive(), chain, x0, targets, g=turnover).solution[:, 0].sum()
+
+
+@pytest.mark.parametrize(
+    ("name", "dtype"), [("bound", "float64"), ("closure", "float32"), ("turnover", "float64")]
+)
+def test_grad_through_a_long_run(name, dtype):
+    both, h = jax.jit(jax.value_and_grad(functools.partial(long_run, name))), 1e-2
+    (_, slope), (above, _), (below, _) = map(both, np.array([1, 1 + h, 1 - h], dtype))
+    np.testing.assert_allclose(slope, (above - below) / (2 * h), rtol=2e-3)

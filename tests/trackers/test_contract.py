@@ -131,6 +131,8 @@ def test_vmap_and_the_count_of_gradients(name):
         assert set(runs.status[3].tolist()) == {tv.Status.INVALID_PARAMETER}
 
 
+# Adaptive has the derivative of the exact minimizers, which test_adaptive.py checks.
+@pytest.mark.parametrize("name", sorted(TRACKERS.keys() - {"Adaptive", "Safeguarded"}))
 def test_grad_through_a_run(name):
     def total(t):
         tracker = TRACKERS[name](tv.Box(-1, 1 + 0.3 * t), 3.0 + t)

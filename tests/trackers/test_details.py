@@ -128,6 +128,13 @@ def test_a_tracker_as_an_optax_transformation():
         optimizer.update(x, state, x)
 
 
+def test_the_optax_transformation_follows_parameters_that_were_replaced():
+    optimizer, restored = tv.as_optax(tv.TVAPG(tv.Box(-9, 9), 1000)), np.full(3, 5.0)
+    f = tv.Objective(distance, restored)
+    updates, _ = optimizer.update(None, optimizer.init(X0), restored, objective=f)
+    np.testing.assert_array_equal(updates, 0)
+
+
 def test_an_optax_optimizer_as_a_tracker():
     ours = tv.track(tv.OptaxTracker(BOX, optax.sgd(0.5), steps=3), distance, X0, DATA)
     np.testing.assert_allclose(ours.x, tv.track(tv.TVPG(BOX, 2, steps=3), distance, X0, DATA).x)

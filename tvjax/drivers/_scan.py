@@ -28,6 +28,10 @@ class World(Module):
     def objective(self, row: Any) -> Objective:
         return Objective(self.loss, row)
 
+    def ready(self, state: State, row: Any) -> "World":
+        """The world with the dtypes that it will keep."""
+        return self
+
     def react(self, state: State, row: Any) -> tuple["World", State]:
         """The world and the state for the next round."""
         return self, state
@@ -60,6 +64,8 @@ def drive(
         raise TypeError(
             "g must be a function (solution, data_k) -> g; give a fixed g to the tracker"
         )
+    if isinstance(start, Run):
+        raise TypeError("start must be a point or a state; to go on from a run, pass run.state")
     require_count(every, "every")
     data = as_arrays(data)
     count_rounds(data)
@@ -112,7 +118,8 @@ def _scan(
         carry = (*world.react(after, row), failures.including(state.round, after.status))
         return carry, (columns, world.observe())
 
-    carry = (world, state, Failures.none())
+    first = jax.tree.map(lambda leaf: leaf[0], data)
+    carry = (world.ready(state, first), state, Failures.none())
     if every == 1:
         carry, records = jax.lax.scan(functools.partial(play, recorded=True), carry, data)
     else:

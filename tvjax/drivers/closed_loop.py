@@ -71,6 +71,13 @@ class _Plant(World):
     def objective(self, row: Any) -> Objective:
         return Objective(self.loss, (self.plant, row))
 
+    def ready(self, state: State, row: Any) -> World:
+        after = jax.eval_shape(self.dynamics, self.plant, state.solution, row)
+        before, wanted = (jax.tree.map(jnp.shape, plant) for plant in (self.plant, after))
+        if before != wanted:
+            raise ValueError(f"dynamics returns shape {wanted}, but plant has shape {before}")
+        return self.replace(plant=jax.tree.map(lambda a, b: a.astype(b.dtype), self.plant, after))
+
     def react(self, state: State, row: Any) -> tuple[World, State]:
         world = self.replace(plant=self.dynamics(self.plant, state.solution, row))
         return world, state if self.shift is None else state.shifted(self.shift)

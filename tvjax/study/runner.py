@@ -12,6 +12,7 @@ from tqdm.auto import tqdm
 from tvjax._files import PathLike
 from tvjax._parameters import require_count
 from tvjax._points import as_point, map_floats
+from tvjax.convex.boxes import Reals
 from tvjax.drivers.run import TrackingWarning
 from tvjax.problems.problem import Problem
 from tvjax.study import folder as store
@@ -147,6 +148,11 @@ class _Study:
             and all(isinstance(k, str) and isinstance(v, Tracker) for k, v in trackers.items())
         ):
             raise TypeError('trackers must give a dict such as {"Adaptive": tv.Adaptive(g)}')
+        for label, tracker in trackers.items():
+            if isinstance(tracker.g, Reals) and not isinstance(problem.g, Reals):
+                raise ValueError(
+                    f"{label} has no set or penalty, but the problem has; pass problem.g"
+                )
         return problem, dict(trackers)
 
     def identify(self, problem: Problem, trackers: dict[str, Any]) -> tuple[Any, np.ndarray]:

@@ -4,9 +4,10 @@ from typing import Self
 
 import jax
 import jax.numpy as jnp
+from jax.lax import stop_gradient
 
 from tvjax._module import Module
-from tvjax._points import Scalar, divide
+from tvjax._points import Scalar, divide, epsilon, select
 from tvjax._reductions import norms, sums
 
 _FORGETTING = 0.95
@@ -42,20 +43,23 @@ class Predictor(Module):
     def next_move(self) -> jax.Array:
         return self.weights[0] * self.move + self.weights[1] * self.untried
 
-    def after(self, move: jax.Array, untried: jax.Array) -> "Predictor":
-        """Refit with the move that came, and take the features for the next."""
-        pace, reach = norms(move, untried)
+    def after(self, move: jax.Array, untried: jax.Array, x: jax.Array) -> "Predictor":
+        """Refit with the move that came to x, and take the features for the next."""
+        pace, reach, size = norms(move, untried, x)
         # Each round counts alike, whatever its size, so one jump cannot rule the fit.
-        scale = jnp.maximum(pace, self.pace)
-        m, u, t = (divide(vector, scale) for vector in (self.move, self.untried, move))
+        terms = jnp.maximum(pace, self.pace), self.move, self.untried, move
+        # The direction of a move that is round-off has no derivative worth following.
+        resting = terms[0] <= epsilon(x) ** 0.75 * size
+        scale, *vectors = select(resting, stop_gradient(terms), terms)
+        m, u, t = (divide(vector, scale) for vector in vectors)
         moments = _FORGETTING * self.moments + jnp.stack(sums(m * m, m * u, u * u, m * t, u * t))
         mm, mu, uu, mt, ut = moments
         # One sweep of coordinate descent, from the last round's fit.
-        a = jnp.clip(_LEAK * divide(mt - self.weights[1] * mu, mm), 0, 1)
-        b = jnp.clip(divide(ut - a * mu, uu), 0, 1)
+        a = jnp.clip(_LEAK * (mt - self.weights[1] * mu) / (mm + epsilon(x)), 0, 1)
+        b = stop_gradient(jnp.clip(divide(ut - a * mu, uu), 0, 1))
 
         # A jump is not a trend: nothing is extrapolated beyond twice the pace before it.
         limit = jnp.minimum(pace, 2 * self.pace)
-        move *= divide(limit, pace)
-        untried *= jnp.minimum(divide(limit, reach), 1)
+        move *= stop_gradient(divide(limit, pace))
+        untried *= stop_gradient(jnp.minimum(divide(limit, reach), 1))
         return Predictor(move, untried, moments, jnp.stack([a, b]), pace)

@@ -9,11 +9,13 @@ from jax.flatten_util import ravel_pytree
 from tvjax._module import static
 from tvjax._parameters import require_count
 from tvjax._points import Point, flatten
+from tvjax._reductions import norms, sums
 from tvjax.convex.base import Convex
 from tvjax.convex.boxes import Reals
 from tvjax.objective import Objective
 from tvjax.status import Status
-from tvjax.trackers._descent import Model, Search, descend
+from tvjax.trackers._descent import STRIDE, Model, Search, descend
+from tvjax.trackers._implicit import as_minimizer
 from tvjax.trackers._predictor import Predictor
 from tvjax.trackers.base import Tracker
 from tvjax.trackers.state import State, point
@@ -33,6 +35,7 @@ class Adaptive(Tracker[AdaptiveState]):
     It makes `steps` evaluations of value and gradient a round, all at feasible points. They are
     proximal quasi-Newton steps whose curvature carries over between rounds, and a step is kept
     only if F falls. `solution` is the best point evaluated, and `x` predicts the next round's.
+    Under `grad`, each solution has the derivative of that round's exact minimizer.
 
     Args:
         memory: The most secant pairs to keep. Each takes the space of two points.
@@ -55,24 +58,38 @@ class Adaptive(Tracker[AdaptiveState]):
 
     def advance(self, state: AdaptiveState, f: Objective) -> AdaptiveState:
         x, unflatten = ravel_pytree(state.x)
-        search = Search.start(state.model, x, fallback=flatten(state.solution))
-        search = jax.lax.fori_loop(
-            0, self.steps, lambda _, search: descend(search, f, self.g, state.x), search
-        )
+        search = jax.lax.stop_gradient(self._search(state, f))
+        best = search.best
+        unchecked, moved = norms(search.plain - best.x, best.x - flatten(state.solution))
+        # Neither a rough search nor a flat f, such as an empty window's, confirms a trend.
+        rough = search.rough > moved / 10
+        flat = jnp.all((best.slope == 0) & (best.x == x))
         # One more plain step costs no evaluation. It is unchecked, so only the prediction uses it.
-        anchor = jnp.where(search.model.stalled, search.x, search.plain)
-        # A flat f, such as an empty window's, confirms no trend.
-        flat = jnp.all((search.slope == 0) & (search.x == x))
-        move = jnp.where(flat, 0, anchor - flatten(state.anchor))
-        predictor = state.predictor.after(move, search.trial - search.plain)
+        doubtful = search.model.stalled | rough | (unchecked > STRIDE * search.gained)
+        solution = as_minimizer(best.x, f, self.g, state.x)
+        anchor = solution + jnp.where(doubtful, 0, search.plain - best.x)
+        move = jnp.where(flat | rough, 0, anchor - flatten(state.anchor))
+        predictor = state.predictor.after(move, search.trial - search.plain, anchor)
         ahead = anchor + predictor.next_move
         # If f falls without end, x reaches the edge of the floats.
-        ahead = self.g.restore(unflatten(jnp.where(jnp.isfinite(ahead), ahead, search.x)))
+        ahead = self.g.restore(unflatten(jnp.where(jnp.isfinite(ahead), ahead, solution)))
         return state.replace(
             x=ahead,
-            solution=unflatten(search.x),
+            solution=unflatten(solution),
             anchor=unflatten(anchor),
             model=search.model,
             predictor=predictor,
-            status=jnp.where(search.value < jnp.inf, int(Status.OK), int(Status.NONFINITE)),
+            status=jnp.where(best.value < jnp.inf, int(Status.OK), int(Status.NONFINITE)),
         )
+
+    def _search(self, state: AdaptiveState, f: Objective) -> Search:
+        x, last = flatten(state.x), flatten(state.solution)
+
+        def step(i: jax.Array, search: Search) -> Search:
+            search = descend(search, f, self.g, state.x)
+            # If the prediction looks far off and F falls towards the last solution, try that next.
+            suspect = (i == 0) & (search.wanted > 10 * state.predictor.pace)
+            suspect &= sums(search.mapping * (x - last))[0] > 0
+            return search.replace(trial=jnp.where(suspect, last, search.trial))
+
+        return jax.lax.fori_loop(0, self.steps, step, Search.start(state.model, x, last))

@@ -128,7 +128,7 @@ class Round(Generic[S]):
         fault = tracker.validate(state.x)
         tracker = _ready(tracker, state.x)
         fresh = jax.eval_shape(type(tracker)._start, tracker, state.x)
-        if jax.tree.structure(fresh) != jax.tree.structure(state):
+        if len({jax.tree.structure(fresh), jax.tree.structure(state)}) > 1:
             raise TypeError(
                 f"state was made by another kind of tracker than this {type(tracker).__name__}; "
                 "to change over, start from tracker.init(state.x)"

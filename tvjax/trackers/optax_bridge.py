@@ -9,7 +9,17 @@ import jax.numpy as jnp
 import optax
 
 from tvjax._module import static
-from tvjax._points import Point, add_scaled, all_finite, epsilon, nan_unless
+from tvjax._points import (
+    Point,
+    add_scaled,
+    all_finite,
+    cast,
+    epsilon,
+    nan_unless,
+    norm,
+    select,
+    subtract,
+)
 from tvjax.convex.base import Convex
 from tvjax.objective import Objective
 from tvjax.trackers.base import Tracker
@@ -22,7 +32,8 @@ def as_optax(tracker: Tracker[Any]) -> optax.GradientTransformationExtraArgs:
     A tracker takes its own gradients, so `update` ignores the ones it is handed. It needs the
     function: `objective=tv.Objective(loss, data)`, or as in optax's line searches
     `value_fn=function` with further keyword arguments for that function. `g=` gives the round's
-    set. The optimizer's state is the tracker's.
+    set. The optimizer's state is the tracker's. If the parameters were moved by anything else,
+    all of its stored points move with them.
     """
 
     def update(
@@ -43,7 +54,7 @@ def as_optax(tracker: Tracker[Any]) -> optax.GradientTransformationExtraArgs:
         if objective is None:
             data = {name: value for name, value in extra.items() if name not in ("value", "grad")}
             objective = Objective(_WithKeywords(value_fn), data)
-        state = tracker.update(state, objective, g)
+        state = tracker.update(_follow(tracker, state, params), objective, g)
         return jax.tree.map(_move, params, state.x), state
 
     return optax.GradientTransformationExtraArgs(tracker.init, update)
@@ -57,6 +68,14 @@ class _WithKeywords:
 
     def __call__(self, x: Point, keywords: dict[str, Any]) -> jax.Array:
         return self.function(x, **keywords)
+
+
+@jax.jit
+def _follow(tracker: Tracker[Any], state: State, params: Point) -> State:
+    """Shift the state to `params`, unless they differ from its x by the round-off of an update."""
+    offset = subtract(cast(params, state.x), state.x)
+    moved = norm(offset) > 16 * epsilon(offset) * (norm(state.x) + norm(params))
+    return select(moved, tracker.shift(state, lambda x: add_scaled(x, 1, offset)), state)
 
 
 @jax.jit
