@@ -57,6 +57,7 @@ def test_failures_between_records_are_counted_and_warned_of_once():
         ({"data": (DATA, DATA[:4])}, ValueError, "same length"),
         ({"data": DATA[:0]}, ValueError, "one row or more"),
         ({"data": 1.0}, ValueError, "leading axis"),
+        ({"start": tv.Run(*[None] * 8)}, TypeError, "pass run.state"),
         ({"every": 0}, ValueError, "every"),
         ({"g": tv.Box(0, 1)}, TypeError, "must be a function"),
         ({"loss": jnp.subtract}, ValueError, "scalar"),
@@ -92,7 +93,7 @@ def moved(position, plan, target):
 
 def test_a_closed_loop_is_the_loop_written_out():
     tracker, targets = tv.TVAPG(tv.Box([-1, -1, 0], [1, 0.5, 2]), 6, steps=2), DATA[:, 0] * 3
-    run = tv.closed_loop(tracker, toward, X0, targets, plant=0.0, dynamics=moved, shift=tv.recede)
+    run = tv.closed_loop(tracker, toward, X0, targets, plant=0, dynamics=moved, shift=tv.recede)
     state, position = tracker.init(X0), np.float64(0)
     for k, target in enumerate(targets):
         np.testing.assert_allclose(run.plants[k], position, atol=1e-13)
@@ -101,6 +102,15 @@ def test_a_closed_loop_is_the_loop_written_out():
         position, state = np.float64(position + state.solution[0]), tracker.shift(state, tv.recede)
     np.testing.assert_allclose(run.plant, position)
     assert not jax.vmap(tracker.g)(run.x).any()
+
+
+def test_dynamics_must_keep_the_plants_shape():
+    with pytest.raises(ValueError, match=r"dynamics returns shape \(3,\)"):
+        tv.closed_loop(TRACKER, toward, X0, DATA, plant=0.0, dynamics=moved_by_all)
+
+
+def moved_by_all(position, plan, target):
+    return position + plan
 
 
 def test_a_stream_is_track_in_chunks(capsys):

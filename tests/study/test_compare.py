@@ -94,6 +94,11 @@ def test_rounds_with_no_objective_are_left_out_and_reported():
     assert result.summary()["mean_gap"].notna().all()
 
 
+def test_a_tracker_that_was_not_given_the_problems_g_is_refused():
+    with pytest.raises(ValueError, match="slip has no set or penalty"):
+        study(trackers={"slip": tv.Adaptive()})
+
+
 def test_an_interrupted_study_goes_on(tmp_path, monkeypatch):
     def interrupted(seed):
         if seed == 2:
