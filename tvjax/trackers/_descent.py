@@ -107,7 +107,9 @@ def _revise(search: Search, secant: Secant) -> Model:
     growth = jnp.where(secant.flatness > _SURPRISE, _SURPRISE, 1.2)
     step = jnp.minimum(secant.fitting, search.step * jnp.where(failed, cut, growth))
     surprised = (step * _SURPRISE < search.step) | (step >= search.step * _SURPRISE)
-    outdated = (resolved & surprised) | (failed & ~secant.tied & (failures >= _LAST_RESORT))
+    # On a parabola a failure teaches the pairs their mistake. Where f is steeper, it does not.
+    hopeless = failures >= jnp.where(secant.meet > 0.6, _LAST_RESORT - 1, _LAST_RESORT)
+    outdated = (resolved & surprised) | (failed & ~secant.tied & hopeless)
 
     # A corner lies where the tangents meet. A wall is sought by halving on a log scale.
     toward_wall = jnp.where(
