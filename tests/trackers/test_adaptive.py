@@ -281,3 +281,10 @@ def test_grad_through_a_long_run(name, dtype):
     both, h = jax.jit(jax.value_and_grad(functools.partial(long_run, name))), 1e-2
     (_, slope), (above, _), (below, _) = map(both, np.array([1, 1 + h, 1 - h], dtype))
     np.testing.assert_allclose(slope, (above - below) / (2 * h), rtol=2e-3)
+
+
+def test_a_prediction_stops_at_a_kink():
+    targets = np.linspace(3, -0.9, 40)[:, None]
+    run = tv.track(tv.Adaptive(tv.L1(2.0)), chain, np.zeros(1), targets)
+    np.testing.assert_allclose(run.x[10:19], targets[10:19] - 1, atol=2e-3)
+    np.testing.assert_array_equal(run.x[21:], 0)

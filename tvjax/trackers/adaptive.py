@@ -1,14 +1,15 @@
 """The default tracker."""
 
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
 from jax.flatten_util import ravel_pytree
+from jax.lax import stop_gradient
 
 from tvjax._module import static
 from tvjax._parameters import require_count
-from tvjax._points import Point, flatten
+from tvjax._points import Point, all_finite, flatten, select
 from tvjax._reductions import norms, sums
 from tvjax.convex.base import Convex
 from tvjax.convex.boxes import Reals
@@ -58,7 +59,7 @@ class Adaptive(Tracker[AdaptiveState]):
 
     def advance(self, state: AdaptiveState, f: Objective) -> AdaptiveState:
         x, unflatten = ravel_pytree(state.x)
-        search = jax.lax.stop_gradient(self._search(state, f))
+        search = stop_gradient(self._search(state, f))
         best = search.best
         unchecked, moved = norms(search.plain - best.x, best.x - flatten(state.solution))
         # Neither a rough search nor a flat f, such as an empty window's, confirms a trend.
@@ -70,17 +71,24 @@ class Adaptive(Tracker[AdaptiveState]):
         anchor = solution + jnp.where(doubtful, 0, search.plain - best.x)
         move = jnp.where(flat | rough, 0, anchor - flatten(state.anchor))
         predictor = state.predictor.after(move, search.trial - search.plain, anchor)
-        ahead = anchor + predictor.next_move
-        # If f falls without end, x reaches the edge of the floats.
-        ahead = self.g.restore(unflatten(jnp.where(jnp.isfinite(ahead), ahead, solution)))
         return state.replace(
-            x=ahead,
+            x=self._predict(anchor, predictor.next_move, search, unflatten),
             solution=unflatten(solution),
             anchor=unflatten(anchor),
             model=search.model,
             predictor=predictor,
             status=jnp.where(best.value < jnp.inf, int(Status.OK), int(Status.NONFINITE)),
         )
+
+    def _predict(self, anchor: jax.Array, move: jax.Array, search: Search, unflatten: Any) -> Point:
+        """`anchor + move` in the domain, stopped at any kink of g that the gradient holds it to."""
+        # If f falls without end, x reaches the edge of the floats.
+        ahead = jnp.where(jnp.isfinite(anchor + move), anchor + move, search.best.x)
+        projected = self.g.restore(unflatten(ahead))
+        held = self.g.prox(unflatten(ahead + search.step * search.pull), search.step)
+        apart, length = norms(search.trial - anchor, move)
+        chosen = stop_gradient(select((apart < length) & all_finite(held), held, projected))
+        return jax.tree.map(lambda a, b: a + (b - stop_gradient(b)), chosen, projected)
 
     def _search(self, state: AdaptiveState, f: Objective) -> Search:
         x, last = flatten(state.x), flatten(state.solution)
