@@ -48,11 +48,11 @@ def cases(folder: Path) -> dict[str, Callable[[], list[Judge]]]:
         "Solar": short("solar"),
         "Portfolio": seeds(tv.problems.portfolio),
         "Sparse logistic": seeds(tv.problems.sparse_logistic),
-        "Electricity (unseen)": short("electricity"),
-        "Soft maximum (unseen)": seeds(unseen.soft_maximum),
-        "Deblurring (unseen)": seeds(unseen.deblurring),
-        "Poisson counts (unseen)": seeds(unseen.counts),
-        "Allocation (unseen)": seeds(unseen.allocation),
+        "Electricity": short("electricity"),
+        "Soft maximum": seeds(unseen.soft_maximum),
+        "Deblurring": seeds(unseen.deblurring),
+        "Poisson counts": seeds(unseen.counts),
+        "Allocation": seeds(unseen.allocation),
     }
 
 

@@ -1,4 +1,4 @@
-"""Problems that played no part in choosing Adaptive's design or defaults."""
+"""Problems that played no part in choosing Adaptive's defaults."""
 
 from typing import Any
 
