@@ -24,7 +24,7 @@ def rows() -> Iterator[Row]:
 def _rows(work: str, build: Callable[[int], Any], seeds: int) -> Iterator[Row]:
     problems, baselines = zip(*map(build, range(seeds)), strict=True)
     problems, baseline, rounds = jax.device_put(problems), baselines[0], len(problems[0].rounds)
-    spent: dict[int, list[float]] = {threads: [] for threads in range(1, default_workers() + 1)}
+    spent: dict[int, list[Any]] = {threads: [] for threads in range(1, default_workers() + 1)}
 
     def dense(threads: int) -> np.ndarray:
         with threadpool_limits(threads):
@@ -38,11 +38,13 @@ def _rows(work: str, build: Callable[[int], Any], seeds: int) -> Iterator[Row]:
     calls["many"] = functools.partial(in_parallel, _track, problems, default_workers())
     times = race(calls, repeats=5)
     np.testing.assert_allclose(times[1].result, times["one"].result[_CHECKED], atol=1e-9)
-    threads = min(spent, key=lambda threads: np.median(spent[threads]))
-    peer = f"NumPy, {threads} BLAS thread{'s' * (threads > 1)}", np.median(spent[threads])
-    yield Row(f"{work}, one instance", times["one"].seconds / rounds, *peer, times["one"].compiling)
+    steps, whole = np.min([np.median(seconds, axis=0) for seconds in spent.values()], axis=0)
+    one, compiling = times["one"].seconds / rounds, times["one"].compiling
+    if build is _autoregression:
+        yield Row(f"{work}, one instance", one, "NumPy, building each matrix", whole, compiling)
+    yield Row(f"{work}, one instance", one, "NumPy", steps, compiling)
     each = times["many"].seconds / rounds / seeds
-    yield Row(f"{work}, {seeds} seeds on all cores", each, *peer, times["many"].compiling)
+    yield Row(f"{work}, {seeds} seeds on all cores", each, "NumPy", steps, times["many"].compiling)
 
 
 _CHECKED = 19
@@ -58,10 +60,11 @@ def _solutions(problem: Problem) -> jax.Array:
     return problem.track(tv.TVAPG(problem.g, problem.smoothness)).solution
 
 
-def _tvapg(problem: Problem, gradients: Any, project: Any) -> tuple[float, np.ndarray]:
-    """Algorithm 3. Returns the seconds a round, less those in `gradients`, and a solution."""
+def _tvapg(problem: Problem, gradients: Any, project: Any) -> tuple[np.ndarray, np.ndarray]:
+    """Algorithm 3. Returns the seconds a round without and with `gradients`, and a solution."""
     L, D = float(problem.smoothness), float(problem.g.diameter(problem.x0))
     x, z, weight, seconds, solutions = problem.x0, problem.x0, 1.0, 0.0, []
+    start = time.perf_counter()
     for make_gradient in gradients:
         began, gradient = time.perf_counter(), make_gradient()
         for _ in range(10):
@@ -70,7 +73,7 @@ def _tvapg(problem: Problem, gradients: Any, project: Any) -> tuple[float, np.nd
             x, weight = x + weight * (z - x), 0.5
         seconds += time.perf_counter() - began
         solutions.append(x)
-    return seconds / len(solutions), solutions[_CHECKED]
+    return np.array([seconds, time.perf_counter() - start]) / len(solutions), solutions[_CHECKED]
 
 
 def _quartic(seed: int) -> tuple[Problem, Callable[[], Any]]:
@@ -121,8 +124,9 @@ def _autoregression(seed: int) -> tuple[Problem, Callable[[], Any]]:
         return v / max(1, np.linalg.norm(v) / 4)
 
     def baseline() -> Any:
-        return min(
-            (_tvapg(problem, gradients(order), project) for order in "CF"), key=lambda r: r[0]
+        seconds, solutions = zip(
+            *(_tvapg(problem, gradients(o), project) for o in "CF"), strict=True
         )
+        return np.min(seconds, axis=0), solutions[0]
 
     return problem, baseline

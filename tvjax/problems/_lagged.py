@@ -51,10 +51,16 @@ def prepare(series: Lagged, k: jax.Array) -> Any:
     span = series.lags + series.window
     values = jax.lax.dynamic_slice_in_dim(series.values, k + 1 - span, span, axis=-1)
     usable = jax.lax.dynamic_slice_in_dim(series.usable, k + 1 - series.window, series.window, -1)
-    spectra = jnp.fft.fft(jax.lax.complex(values[:, :, 0], values[:, :, 1]), _fast_length(span))
-    weights = usable.astype(values.dtype)
-    # A window without samples has no mean: its weights are NaN, and the round is skipped.
-    return spectra, weights / jnp.sum(weights)
+    count = jnp.sum(usable, dtype=jnp.int32).astype(values.dtype)
+
+    # Block by block, no kernel is large enough for XLA to hand it to another thread.
+    def of_block(block: Any) -> Any:
+        pairs, present = block
+        spectrum = jnp.fft.fft(jax.lax.complex(pairs[:, 0], pairs[:, 1]), _fast_length(span))
+        # A window without samples has no mean: its weights are NaN, and the round is skipped.
+        return spectrum, present.astype(count.dtype) / count
+
+    return jax.lax.map(of_block, (values, usable))
 
 
 @with_gradient
