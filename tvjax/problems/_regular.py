@@ -54,7 +54,7 @@ def _strides(stamps: np.ndarray) -> np.ndarray:
     if period >= 28 * _DAY:  # Over a long gap, the commonest month is too rough a unit.
         months = np.rint(gaps / _DAY / (365.25 / 12))
         return np.maximum(np.rint(months / np.rint(period / _DAY / (365.25 / 12))), 1).astype(int)
-    if period <= _DAY and stamps[-1] - stamps[0] >= 4 * _WEEK and _WEEK % period == 0:
+    if period <= _DAY and stamps[-1] - stamps[0] >= 4 * _WEEK and not _WEEK % period:
         return _open_hours(stamps, period, strides)
     return strides
 
