@@ -1,8 +1,8 @@
 """Track the minimizer of a changing convex objective, with a few gradient steps a round."""
 
 from tvjax import guarantees, losses, problems
-from tvjax._module import static
-from tvjax._parameters import parameter
+from tvjax._core.module import static
+from tvjax._core.parameters import parameter
 from tvjax.convex.balls import Ball, L1Ball
 from tvjax.convex.base import Convex, ConvexSet, gap_bound
 from tvjax.convex.boxes import Box, Reals
@@ -18,23 +18,23 @@ from tvjax.drivers.stream import stream
 from tvjax.drivers.track import track
 from tvjax.estimates import estimate_delta, estimate_smoothness
 from tvjax.objective import Objective
-from tvjax.solver import ConvergenceError, Minimum, minimize
+from tvjax.solvers.minimize import ConvergenceError, Minimum, minimize
 from tvjax.status import Status
 from tvjax.trackers.adaptive import Adaptive
-from tvjax.trackers.apg1 import TVAPGn, TVAPGr
 from tvjax.trackers.base import Tracker
 from tvjax.trackers.optax_bridge import OptaxTracker, as_optax
-from tvjax.trackers.orpg import ORPG
-from tvjax.trackers.prediction_correction import PredictionCorrection
+from tvjax.trackers.paper.apg1 import TVAPGn, TVAPGr
+from tvjax.trackers.paper.orpg import ORPG
+from tvjax.trackers.paper.prediction_correction import PredictionCorrection
+from tvjax.trackers.paper.sword import Sword
+from tvjax.trackers.paper.swordpp import SwordPP
+from tvjax.trackers.paper.tvapg import TVAPG
+from tvjax.trackers.paper.tvapge import TVAPGe
+from tvjax.trackers.paper.tvpg import TVPG
 from tvjax.trackers.safeguarded import Safeguarded
 from tvjax.trackers.smooth import BoundedTracker, SmoothTracker
 from tvjax.trackers.state import State, point
 from tvjax.trackers.steps import apg1_step, apg2_step, pg_step, prox_step
-from tvjax.trackers.sword import Sword
-from tvjax.trackers.swordpp import SwordPP
-from tvjax.trackers.tvapg import TVAPG
-from tvjax.trackers.tvapge import TVAPGe
-from tvjax.trackers.tvpg import TVPG
 from tvjax.window import Window
 
 __all__ = [

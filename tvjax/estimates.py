@@ -10,8 +10,8 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from tvjax._parameters import require_count
-from tvjax._points import Point, as_point, cast, divide, norm
+from tvjax._core.parameters import require_count
+from tvjax._core.points import Point, as_point, cast, divide, norm
 from tvjax.convex.base import Convex, require_convex
 from tvjax.objective import Objective, require_objective
 from tvjax.trackers.steps import reference_point

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from tvjax._parameters import require_count
+from tvjax._core.parameters import require_count
 
 _MOST_STEPS = 2**62
 

@@ -6,7 +6,7 @@ import numpy as np
 import optax
 from jax.typing import ArrayLike
 
-from tvjax._points import is_traced
+from tvjax._core.points import is_traced
 
 
 def squared(predictions: ArrayLike, targets: ArrayLike | None = None) -> jax.Array:

@@ -6,8 +6,8 @@ from typing import Any, TypeAlias
 import jax
 import jax.numpy as jnp
 
-from tvjax._module import Module, static
-from tvjax._points import Point, cast
+from tvjax._core.module import Module, static
+from tvjax._core.points import Point, cast
 
 Loss: TypeAlias = Callable[[Point, Any], jax.Array]
 

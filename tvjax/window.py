@@ -6,9 +6,9 @@ from typing import Any, Self
 import jax
 import jax.numpy as jnp
 
-from tvjax._module import Module
-from tvjax._parameters import require_count
-from tvjax._points import as_arrays, is_floating, map_floats
+from tvjax._core.module import Module
+from tvjax._core.parameters import require_count
+from tvjax._core.points import as_arrays, is_floating, map_floats
 
 
 class Window(Module):

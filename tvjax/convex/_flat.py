@@ -8,8 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax.flatten_util import ravel_pytree
 
-from tvjax._module import static
-from tvjax._points import (
+from tvjax._core.module import static
+from tvjax._core.points import (
     Point,
     Scalar,
     Tree,

@@ -13,8 +13,8 @@ import jax
 import jax.numpy as jnp
 from jax.lax import stop_gradient
 
-from tvjax._points import epsilon, nan_unless, select
-from tvjax._reductions import reduce_together, sums
+from tvjax._core.points import epsilon, nan_unless, select
+from tvjax._core.reductions import reduce_together, sums
 from tvjax.convex.boxes import best_corner, box_gap, clip
 
 Bracket = tuple[jax.Array, jax.Array]

@@ -3,8 +3,8 @@
 import jax
 import jax.numpy as jnp
 
-from tvjax._parameters import parameter
-from tvjax._points import Point, Scalar, inner, norm, select
+from tvjax._core.parameters import parameter
+from tvjax._core.points import Point, Scalar, inner, norm, select
 from tvjax.convex._flat import FlatSet
 from tvjax.convex._knapsack import project_on_sum
 from tvjax.convex.base import round_off

@@ -7,8 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from tvjax._parameters import Parametrized
-from tvjax._points import (
+from tvjax._core.parameters import Parametrized
+from tvjax._core.points import (
     Point,
     Scalar,
     add_scaled,
@@ -21,7 +21,7 @@ from tvjax._points import (
     size_of,
     subtract,
 )
-from tvjax._reductions import SHORT
+from tvjax._core.reductions import SHORT
 from tvjax.objective import Objective
 from tvjax.status import Status
 

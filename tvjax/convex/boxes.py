@@ -6,8 +6,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from tvjax._parameters import Conditions, parameter
-from tvjax._points import Point, Scalar, norm, select
+from tvjax._core.parameters import Conditions, parameter
+from tvjax._core.points import Point, Scalar, norm, select
 from tvjax.convex._flat import FlatSet
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from tvjax._points import Point, Scalar, as_point, namespace, norm
+from tvjax._core.points import Point, Scalar, as_point, namespace, norm
 from tvjax.convex.base import Convex, require_convex
 
 

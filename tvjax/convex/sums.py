@@ -5,8 +5,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from tvjax._parameters import Conditions, parameter
-from tvjax._points import Point, Scalar, epsilon, namespace, size_of
+from tvjax._core.parameters import Conditions, parameter
+from tvjax._core.points import Point, Scalar, epsilon, namespace, size_of
 from tvjax.convex._flat import FlatSet
 from tvjax.convex._knapsack import gap_on_sum, project_on_sum
 from tvjax.convex.base import round_off

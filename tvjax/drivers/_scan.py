@@ -7,9 +7,9 @@ from typing import Any, TypeAlias
 import jax
 import jax.numpy as jnp
 
-from tvjax._module import Module, static
-from tvjax._parameters import require_count
-from tvjax._points import Point, as_arrays, cast
+from tvjax._core.module import Module, static
+from tvjax._core.parameters import require_count
+from tvjax._core.points import Point, as_arrays, cast
 from tvjax.convex.base import Convex
 from tvjax.drivers.run import Failures, Run
 from tvjax.objective import Loss, Objective

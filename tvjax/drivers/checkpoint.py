@@ -6,8 +6,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from tvjax._files import PathLike, read_archive, replacing, write_archive
-from tvjax._points import Tree
+from tvjax._core.files import PathLike, read_archive, replacing, write_archive
+from tvjax._core.points import Tree
 
 FORMAT_VERSION = 1
 

@@ -6,8 +6,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from tvjax._module import static
-from tvjax._points import Point, as_arrays
+from tvjax._core.module import static
+from tvjax._core.points import Point, as_arrays
 from tvjax.drivers._scan import MovingG, Record, World, drive
 from tvjax.drivers.run import Run, warn_of
 from tvjax.objective import Loss, Objective

@@ -7,8 +7,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from tvjax._module import Module
-from tvjax._points import Point, is_traced
+from tvjax._core.module import Module
+from tvjax._core.points import Point, is_traced
 from tvjax.status import Status
 
 

@@ -7,8 +7,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from tvjax._parameters import require_count
-from tvjax._points import Point, as_arrays
+from tvjax._core.parameters import require_count
+from tvjax._core.points import Point, as_arrays
 from tvjax.drivers._scan import MovingG, Record, World, count_rounds, drive
 from tvjax.drivers.run import Run, warn_of
 from tvjax.objective import Loss

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from tvjax._points import Point
+from tvjax._core.points import Point
 from tvjax.drivers._scan import MovingG, Record, World, drive
 from tvjax.drivers.run import Run, warn_of
 from tvjax.objective import Loss

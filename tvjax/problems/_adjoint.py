@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax.custom_derivatives import SymbolicZero
 
-from tvjax._points import inner
+from tvjax._core.points import inner
 from tvjax.objective import Loss
 
 

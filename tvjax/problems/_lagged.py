@@ -11,8 +11,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from tvjax._module import Module, static
-from tvjax._points import Point, inner
+from tvjax._core.module import Module, static
+from tvjax._core.points import Point, inner
 from tvjax.losses import pseudo_huber
 from tvjax.problems._adjoint import with_gradient
 

@@ -5,8 +5,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from tvjax._module import Module, static
-from tvjax._parameters import require_count
+from tvjax._core.module import Module, static
+from tvjax._core.parameters import require_count
 
 _CALIBRATION = 50
 

@@ -7,14 +7,14 @@ from typing import Any
 import jax
 import numpy as np
 
-from tvjax._parameters import require_count
+from tvjax._core.parameters import require_count
 from tvjax.convex.balls import Ball
 from tvjax.convex.boxes import Reals
 from tvjax.objective import Objective
 from tvjax.problems import _lagged
 from tvjax.problems._regular import on_grid
 from tvjax.problems.problem import Problem
-from tvjax.solver import minimize
+from tvjax.solvers.minimize import minimize
 
 
 def autoregression(

@@ -5,9 +5,9 @@ from typing import Any
 import jax
 import numpy as np
 
-from tvjax._points import as_point
+from tvjax._core.points import as_point
 from tvjax.problems.problem import Problem
-from tvjax.solver import MAX_STEPS, Minimum, Solver
+from tvjax.solvers.minimize import MAX_STEPS, Minimum, Solver
 
 
 def optima(

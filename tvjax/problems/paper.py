@@ -8,18 +8,18 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from tvjax._points import as_point, flatten
+from tvjax._core.points import as_point, flatten
 from tvjax.estimates import estimate_delta
 from tvjax.problems.optima import optima
 from tvjax.problems.problem import Problem
-from tvjax.trackers.apg1 import TVAPGn, TVAPGr
 from tvjax.trackers.base import Tracker
-from tvjax.trackers.orpg import ORPG
-from tvjax.trackers.sword import Sword
-from tvjax.trackers.swordpp import SwordPP
-from tvjax.trackers.tvapg import TVAPG
-from tvjax.trackers.tvapge import TVAPGe
-from tvjax.trackers.tvpg import TVPG
+from tvjax.trackers.paper.apg1 import TVAPGn, TVAPGr
+from tvjax.trackers.paper.orpg import ORPG
+from tvjax.trackers.paper.sword import Sword
+from tvjax.trackers.paper.swordpp import SwordPP
+from tvjax.trackers.paper.tvapg import TVAPG
+from tvjax.trackers.paper.tvapge import TVAPGe
+from tvjax.trackers.paper.tvpg import TVPG
 
 LABELS = ("TV-PG", "TV-APG", "TV-APGe", "TV-APGr", "TV-APGn", "ORPG", "SWORD", "SWORD++")
 

@@ -4,8 +4,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from tvjax._parameters import require_count
-from tvjax._points import matmul
+from tvjax._core.parameters import require_count
+from tvjax._core.points import matmul
 from tvjax.convex.sums import Simplex
 from tvjax.problems._sliding import Sliding, largest_eigenvalue, schedule
 from tvjax.problems.problem import Problem

@@ -8,8 +8,8 @@ from typing import Any, TypeVar
 import jax
 import numpy as np
 
-from tvjax._module import Module, static
-from tvjax._points import Point, Scalar, Tree, as_arrays, is_traced, namespace
+from tvjax._core.module import Module, static
+from tvjax._core.points import Point, Scalar, Tree, as_arrays, is_traced, namespace
 from tvjax.convex.base import Convex, require_convex
 from tvjax.convex.boxes import Reals
 from tvjax.drivers._scan import MovingG, Record, World, count_rounds, drive

@@ -7,8 +7,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from tvjax._parameters import require_count
-from tvjax._points import inner, matmul
+from tvjax._core.parameters import require_count
+from tvjax._core.points import inner, matmul
 from tvjax.convex.boxes import Box
 from tvjax.problems._adjoint import with_gradient
 from tvjax.problems.problem import Problem

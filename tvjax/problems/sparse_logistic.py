@@ -6,8 +6,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from tvjax._parameters import require_count
-from tvjax._points import matmul
+from tvjax._core.parameters import require_count
+from tvjax._core.points import matmul
 from tvjax.convex.boxes import Box
 from tvjax.convex.l1 import L1
 from tvjax.losses import logistic

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from tvjax._parameters import require_count
+from tvjax._core.parameters import require_count
 from tvjax.convex.boxes import Box
 from tvjax.problems.problem import Problem
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from tvjax._files import PathLike
+from tvjax._core.files import PathLike
 from tvjax.study.folder import Folder
 from tvjax.study.statistics import Estimate
 from tvjax.study.tables import write_csv

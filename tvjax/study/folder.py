@@ -10,8 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax.flatten_util import ravel_pytree
 
-from tvjax._files import PathLike, replacing
-from tvjax._points import as_point, norm
+from tvjax._core.files import PathLike, replacing
+from tvjax._core.points import as_point, norm
 from tvjax.problems.problem import Problem
 from tvjax.study.trial import Trial
 

@@ -8,9 +8,9 @@ from tvjax.problems.paper import paper_trackers
 from tvjax.problems.problem import Problem
 from tvjax.trackers.adaptive import Adaptive
 from tvjax.trackers.base import Tracker
-from tvjax.trackers.prediction_correction import PredictionCorrection
+from tvjax.trackers.paper.prediction_correction import PredictionCorrection
+from tvjax.trackers.paper.tvapg import TVAPG
 from tvjax.trackers.safeguarded import Safeguarded
-from tvjax.trackers.tvapg import TVAPG
 
 LABELS = ("Adaptive", *PAPER_LABELS, "Safeguarded", "Prediction-correction")
 

@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 from matplotlib import pyplot as plt
 
-from tvjax._files import replacing
+from tvjax._core.files import replacing
 from tvjax.problems.paper import LABELS, minimizer_speed, paper_trackers
 from tvjax.problems.problem import Problem
 from tvjax.problems.quartic import quartic

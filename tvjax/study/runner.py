@@ -9,9 +9,9 @@ import jax
 import numpy as np
 from tqdm.auto import tqdm
 
-from tvjax._files import PathLike
-from tvjax._parameters import require_count
-from tvjax._points import as_point, map_floats
+from tvjax._core.files import PathLike
+from tvjax._core.parameters import require_count
+from tvjax._core.points import as_point, map_floats
 from tvjax.convex.boxes import Reals
 from tvjax.drivers.run import TrackingWarning
 from tvjax.problems.problem import Problem

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from tvjax._parameters import require_count
+from tvjax._core.parameters import require_count
 from tvjax.problems.autoregression import as_table, autoregression, require_rows, usable_series
 from tvjax.problems.problem import Problem
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import pandas as pd
 
-from tvjax._files import PathLike, replacing
+from tvjax._core.files import PathLike, replacing
 
 
 def write_csv(frame: pd.DataFrame, path: PathLike) -> None:

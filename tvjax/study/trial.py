@@ -11,8 +11,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from tvjax._files import read_archive, write_archive
-from tvjax._points import as_point, flatten, norm
+from tvjax._core.files import read_archive, write_archive
+from tvjax._core.points import as_point, flatten, norm
 from tvjax.convex.base import gap_bound
 from tvjax.drivers.run import Run
 from tvjax.problems.optima import optima

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple, Self
 import jax
 from jax.extend.core import get_opaque_trace_state
 
-from tvjax._module import static
-from tvjax._points import Point
+from tvjax._core.module import static
+from tvjax._core.points import Point
 from tvjax.objective import Objective
 
 

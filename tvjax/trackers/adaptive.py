@@ -7,17 +7,17 @@ import jax.numpy as jnp
 from jax.flatten_util import ravel_pytree
 from jax.lax import stop_gradient
 
-from tvjax._module import static
-from tvjax._parameters import require_count
-from tvjax._points import Point, all_finite, flatten, select
-from tvjax._reductions import norms, sums
+from tvjax._core.module import static
+from tvjax._core.parameters import require_count
+from tvjax._core.points import Point, all_finite, flatten, select
+from tvjax._core.reductions import norms, sums
 from tvjax.convex.base import Convex
 from tvjax.convex.boxes import Reals
 from tvjax.objective import Objective
+from tvjax.solvers.derivative import as_minimizer
+from tvjax.solvers.descent import STRIDE, Model, Search, descend
+from tvjax.solvers.predictor import Predictor
 from tvjax.status import Status
-from tvjax.trackers._descent import STRIDE, Model, Search, descend
-from tvjax.trackers._implicit import as_minimizer
-from tvjax.trackers._predictor import Predictor
 from tvjax.trackers.base import Tracker
 from tvjax.trackers.state import State, point
 

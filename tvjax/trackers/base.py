@@ -9,9 +9,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from tvjax._module import static
-from tvjax._parameters import Parametrized, require_count
-from tvjax._points import Point, all_finite, as_point, cast, is_traced, nan_unless, select
+from tvjax._core.module import static
+from tvjax._core.parameters import Parametrized, require_count
+from tvjax._core.points import Point, all_finite, as_point, cast, is_traced, nan_unless, select
 from tvjax.convex._flat import trusted
 from tvjax.convex.base import Convex, require_convex
 from tvjax.objective import Objective, require_objective

@@ -8,8 +8,8 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from tvjax._module import static
-from tvjax._points import (
+from tvjax._core.module import static
+from tvjax._core.points import (
     Point,
     add_scaled,
     all_finite,

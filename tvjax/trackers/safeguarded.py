@@ -8,14 +8,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from tvjax._module import static
-from tvjax._parameters import Conditions
-from tvjax._points import Point, Scalar, cast, select
+from tvjax._core.module import static
+from tvjax._core.parameters import Conditions
+from tvjax._core.points import Point, Scalar, cast, select
 from tvjax.convex.base import Convex
 from tvjax.objective import Objective
 from tvjax.status import Status
-from tvjax.trackers._drift import Drift
 from tvjax.trackers.base import Tracker, is_played
+from tvjax.trackers.paper._drift import Drift
 from tvjax.trackers.state import State
 from tvjax.trackers.steps import reference_point
 

@@ -7,9 +7,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from tvjax._parameters import Conditions, parameter
-from tvjax._points import Point, Scalar, Tree, epsilon, flatten, subtract
-from tvjax._reductions import sums
+from tvjax._core.parameters import Conditions, parameter
+from tvjax._core.points import Point, Scalar, Tree, epsilon, flatten, subtract
+from tvjax._core.reductions import sums
 from tvjax.status import Status
 from tvjax.trackers._watched import Sample
 from tvjax.trackers.base import S, Tracker

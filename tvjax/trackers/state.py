@@ -6,8 +6,8 @@ from typing import Any, Self, dataclass_transform
 
 import jax
 
-from tvjax._module import Module
-from tvjax._points import Point
+from tvjax._core.module import Module
+from tvjax._core.points import Point
 
 
 def point(*, stacked: bool = False) -> Any:

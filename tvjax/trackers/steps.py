@@ -3,7 +3,17 @@
 import jax
 import jax.numpy as jnp
 
-from tvjax._points import Point, Scalar, add_scaled, divide, full_like, inner, lerp, sqrt, subtract
+from tvjax._core.points import (
+    Point,
+    Scalar,
+    add_scaled,
+    divide,
+    full_like,
+    inner,
+    lerp,
+    sqrt,
+    subtract,
+)
 from tvjax.convex.base import Convex
 from tvjax.objective import Objective
 

@@ -5,11 +5,11 @@ from typing import Self
 
 import jax.numpy as jnp
 
-from tvjax._parameters import parameter
-from tvjax._points import Point, Scalar, cast
+from tvjax._core.parameters import parameter
+from tvjax._core.points import Point, Scalar, cast
 from tvjax.objective import Objective
-from tvjax.trackers._drift import Drift
-from tvjax.trackers.apg1 import TVAPGnState, run_apg1
+from tvjax.trackers.paper._drift import Drift
+from tvjax.trackers.paper.apg1 import TVAPGnState, run_apg1
 from tvjax.trackers.smooth import BoundedTracker
 from tvjax.trackers.steps import reference_point
 

@@ -11,8 +11,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from tvjax._module import Module, static
-from tvjax._points import Point, as_arrays, is_floating, is_traced, require_real, spread
+from tvjax._core.module import Module, static
+from tvjax._core.points import Point, as_arrays, is_floating, is_traced, require_real, spread
 from tvjax.status import Status
 
 Conditions: TypeAlias = Iterable[tuple[Any, str]]

@@ -4,7 +4,7 @@ from typing import Any
 
 import jax.numpy as jnp
 
-from tvjax._points import Point, Scalar, cast
+from tvjax._core.points import Point, Scalar, cast
 from tvjax.objective import Objective
 from tvjax.trackers.smooth import BoundedTracker
 from tvjax.trackers.state import State, point

@@ -13,7 +13,7 @@ from jax.core import eval_jaxpr
 from jax.flatten_util import ravel_pytree
 from jax.scipy.sparse.linalg import cg
 
-from tvjax._points import Point, divide, epsilon, flatten, norm
+from tvjax._core.points import Point, divide, epsilon, flatten, norm
 from tvjax.convex.base import Convex
 from tvjax.objective import Objective
 

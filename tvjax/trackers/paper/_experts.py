@@ -6,8 +6,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from tvjax._parameters import Conditions, parameter
-from tvjax._points import Point, Scalar, divide, inner, matmul, sqrt, subtract
+from tvjax._core.parameters import Conditions, parameter
+from tvjax._core.points import Point, Scalar, divide, inner, matmul, sqrt, subtract
 from tvjax.convex.boxes import clip
 from tvjax.trackers.base import S
 from tvjax.trackers.smooth import BoundedTracker

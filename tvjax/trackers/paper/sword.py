@@ -5,9 +5,9 @@ from typing import ClassVar
 import jax
 import jax.numpy as jnp
 
-from tvjax._points import Point, cast
+from tvjax._core.points import Point, cast
 from tvjax.objective import Objective
-from tvjax.trackers._experts import Experts, ExpertsState, along, mix
+from tvjax.trackers.paper._experts import Experts, ExpertsState, along, mix
 
 
 class SwordState(ExpertsState):

@@ -6,13 +6,13 @@ import jax
 import jax.numpy as jnp
 from jax.flatten_util import ravel_pytree
 
-from tvjax._module import Module
-from tvjax._points import Point, Scalar, divide, epsilon, flatten, select
-from tvjax._reductions import norms, sums
+from tvjax._core.module import Module
+from tvjax._core.points import Point, Scalar, divide, epsilon, flatten, select
+from tvjax._core.reductions import norms, sums
 from tvjax.convex.base import Convex
 from tvjax.objective import Objective
-from tvjax.trackers._lbfgs import Memory
-from tvjax.trackers._secant import RESOLUTION, Evaluation, Secant
+from tvjax.solvers.curvature import Memory
+from tvjax.solvers.secant import RESOLUTION, Evaluation, Secant
 
 STRIDE = 4
 """How many times longer than a move that was kept the next may be, where f is no parabola."""

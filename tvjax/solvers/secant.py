@@ -8,9 +8,9 @@ from typing import NamedTuple, Self
 import jax
 import jax.numpy as jnp
 
-from tvjax._module import Module
-from tvjax._points import Scalar, divide, epsilon
-from tvjax._reductions import norms, sums
+from tvjax._core.module import Module
+from tvjax._core.points import Scalar, divide, epsilon
+from tvjax._core.reductions import norms, sums
 
 RESOLUTION = 16
 """A difference of fewer units in the last place than this is taken for round-off."""

@@ -2,10 +2,10 @@
 
 from typing import ClassVar
 
-from tvjax._points import add_scaled, subtract
+from tvjax._core.points import add_scaled, subtract
 from tvjax.objective import Objective
+from tvjax.trackers.paper.tvpg import TVPG
 from tvjax.trackers.state import State
-from tvjax.trackers.tvpg import TVPG
 
 
 class PredictionCorrection(TVPG):

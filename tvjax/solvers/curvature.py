@@ -5,8 +5,8 @@ from typing import Any, Self
 import jax
 import jax.numpy as jnp
 
-from tvjax._module import Module
-from tvjax._points import Scalar, divide, epsilon, inner, matmul, norm, select
+from tvjax._core.module import Module
+from tvjax._core.points import Scalar, divide, epsilon, inner, matmul, norm, select
 
 
 class Memory(Module):

@@ -5,7 +5,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from tvjax._points import Point, Scalar
+from tvjax._core.points import Point, Scalar
 from tvjax.objective import Objective
 from tvjax.trackers.smooth import SmoothTracker
 from tvjax.trackers.state import State, point

@@ -1,7 +1,7 @@
 """ORPG."""
 
-from tvjax._parameters import parameter
-from tvjax._points import Point, Scalar, add_scaled, subtract
+from tvjax._core.parameters import parameter
+from tvjax._core.points import Point, Scalar, add_scaled, subtract
 from tvjax.objective import Objective
 from tvjax.trackers.smooth import SmoothTracker
 from tvjax.trackers.state import State

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.flatten_util import ravel_pytree
 
-from tvjax._reductions import norms
+from tvjax._core.reductions import norms
 
 Point: TypeAlias = Any
 Scalar: TypeAlias = Any

@@ -6,11 +6,11 @@ from typing import Self
 import jax
 import jax.numpy as jnp
 
-from tvjax._module import static
-from tvjax._parameters import require_count
-from tvjax._points import Point, cast, inner, is_traced, subtract
+from tvjax._core.module import static
+from tvjax._core.parameters import require_count
+from tvjax._core.points import Point, cast, inner, is_traced, subtract
 from tvjax.objective import Objective
-from tvjax.trackers._experts import Experts, ExpertsState, along, mix
+from tvjax.trackers.paper._experts import Experts, ExpertsState, along, mix
 
 
 class SwordPPState(ExpertsState):

@@ -7,9 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax.flatten_util import ravel_pytree
 
-from tvjax._module import Module, static
-from tvjax._parameters import Parametrized, parameter, require_count
-from tvjax._points import (
+from tvjax._core.module import Module, static
+from tvjax._core.parameters import Parametrized, parameter, require_count
+from tvjax._core.points import (
     Point,
     Scalar,
     as_point,
@@ -24,7 +24,7 @@ from tvjax._points import (
 from tvjax.convex._flat import trusted
 from tvjax.convex.base import Convex, require_convex
 from tvjax.objective import Objective, require_objective
-from tvjax.trackers._descent import Model, Search, descend
+from tvjax.solvers.descent import Model, Search, descend
 
 MAX_STEPS = 20_000
 _PAIRS = 100

@@ -6,9 +6,9 @@ import jax
 import jax.numpy as jnp
 from jax.lax import stop_gradient
 
-from tvjax._module import Module
-from tvjax._points import Scalar, divide, epsilon, select
-from tvjax._reductions import norms, sums
+from tvjax._core.module import Module
+from tvjax._core.points import Scalar, divide, epsilon, select
+from tvjax._core.reductions import norms, sums
 
 _FORGETTING = 0.95
 _LEAK = 0.998

@@ -1,0 +1,1 @@
+"""The pytree base, parameters, points and files that the whole package uses."""
