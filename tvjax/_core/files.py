@@ -39,8 +39,12 @@ def write_archive(
     np.savez(file, allow_pickle=False, json=np.frombuffer(text.encode(), np.uint8), **arrays)
 
 
-def read_archive(file: IO[bytes], kind: str, version: int) -> tuple[Any, dict[str, np.ndarray]]:
-    """The header and arrays. Raises `ValueError` for a file that is damaged or of another kind."""
+def read_archive(file: IO[bytes], kind: str, newest: int) -> tuple[Any, dict[str, np.ndarray], int]:
+    """The header, the arrays and the format version, which may be any from 1 to `newest`.
+
+    Raises:
+        ValueError: The file is damaged, of another kind, or of a newer version.
+    """
     name = getattr(file, "name", "the file")
     try:
         # Members are written unpacked, so reading never takes more memory than the file's size.
@@ -49,13 +53,14 @@ def read_archive(file: IO[bytes], kind: str, version: int) -> tuple[Any, dict[st
         with np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
             arrays = dict(archive)
         stamp = json.loads(arrays.pop("json").tobytes())
-        found, header = (stamp["kind"], stamp["version"]), stamp["header"]
+        found, version, header = stamp["kind"], stamp["version"], stamp["header"]
     except Exception as error:  # A damaged archive can fail in zipfile, NumPy or json, in any way.
         raise ValueError(f"{name} is cut short, damaged or not a tvjax {kind}: {error}") from None
-    if found[0] != kind:
-        raise ValueError(f"{name} is a tvjax {found[0]}, not a {kind}")
-    if found[1] != version:
+    if found != kind:
+        raise ValueError(f"{name} is a tvjax {found}, not a {kind}")
+    if version not in range(1, newest + 1):
         raise ValueError(
-            f"{name} has format version {found[1]}, and this tvjax reads {version}; upgrade tvjax"
+            f"{name} has format version {version}, and this tvjax reads up to {newest}; "
+            "upgrade tvjax"
         )
-    return header, arrays
+    return header, arrays, version

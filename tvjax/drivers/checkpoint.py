@@ -28,7 +28,7 @@ def load(path: PathLike, *, like: Tree) -> Tree:
         ValueError: If the file is cut short or damaged, or does not match `like`.
     """
     with open(path, "rb") as file:
-        header, arrays = read_archive(file, "checkpoint", FORMAT_VERSION)
+        header, arrays, _ = read_archive(file, "checkpoint", FORMAT_VERSION)
     wanted = _named_leaves(like)
     for name in {**wanted, **header}:
         here = _describe(wanted[name]) if name in wanted else "absent"

@@ -17,7 +17,8 @@ from tvjax.drivers.run import TrackingWarning
 from tvjax.problems.problem import Problem
 from tvjax.study import folder as store
 from tvjax.study.comparison import Comparison
-from tvjax.study.trial import Trial, recorded_rounds, reference, timed_run
+from tvjax.study.reference import reference
+from tvjax.study.trial import Trial, recorded_rounds, timed_run
 from tvjax.study.workers import default_workers, from_all_processes, in_parallel, own_share
 from tvjax.trackers.base import Tracker
 
