@@ -19,7 +19,7 @@ from tvjax.drivers.track import track
 from tvjax.estimates import estimate_delta, estimate_smoothness
 from tvjax.objective import Objective
 from tvjax.solvers.minimize import ConvergenceError, Minimum, minimize
-from tvjax.status import Status
+from tvjax.status import Info, Status
 from tvjax.trackers.adaptive import Adaptive
 from tvjax.trackers.base import Tracker
 from tvjax.trackers.optax_bridge import OptaxTracker, as_optax
@@ -35,6 +35,7 @@ from tvjax.trackers.safeguarded import Safeguarded
 from tvjax.trackers.smooth import BoundedTracker, SmoothTracker
 from tvjax.trackers.state import State, point
 from tvjax.trackers.steps import apg1_step, apg2_step, pg_step, prox_step
+from tvjax.trackers.wrapper import Wrapper
 from tvjax.window import Window
 
 __all__ = [
@@ -55,6 +56,7 @@ __all__ = [
     "ElasticNet",
     "GroupLasso",
     "HalfSpace",
+    "Info",
     "L1Ball",
     "Minimum",
     "Objective",
@@ -77,6 +79,7 @@ __all__ = [
     "TrackingError",
     "TrackingWarning",
     "Window",
+    "Wrapper",
     "apg1_step",
     "apg2_step",
     "as_optax",

@@ -1,16 +1,45 @@
-"""What happened in a round."""
+"""What happened in a round, and how good its answer is."""
 
 import enum
+from typing import Self
+
+import jax
+import jax.numpy as jnp
+
+from tvjax._core.module import Module
+from tvjax._core.points import Point, dtype_of
 
 
 class Status(enum.IntEnum):
-    """The code in a state's `status` field."""
+    """The code in a state's `status` field. `Status(code)` prints as its name.
+
+    Attributes:
+        OK: Nothing went wrong. How good the answer is, `Info` says.
+        NONFINITE: A value or gradient was NaN or infinite. The round is skipped.
+        EMPTY_SET: No point satisfies the round's g. The round is skipped.
+        INVALID_PARAMETER: A traced parameter is out of range. The round is skipped.
+        SMOOTHNESS_TOO_SMALL: Two gradients prove `smoothness` too small. The round is played.
+        NOT_CONVERGED: The steps ran out short of the `tolerance`. The round is played.
+        INFEASIBLE: For a tracker with constraints besides g, when no point meets them. The round
+            is played.
+        UNBOUNDED: x passed its limit of growth with F still falling. The round is skipped.
+
+    Example:
+        >>> print(tv.Status(5))
+        NOT_CONVERGED
+    """
 
     OK = 0
     NONFINITE = 1
     EMPTY_SET = 2
     INVALID_PARAMETER = 3
     SMOOTHNESS_TOO_SMALL = 4
+    NOT_CONVERGED = 5
+    INFEASIBLE = 6
+    UNBOUNDED = 7
+
+    def __str__(self) -> str:
+        return self.name
 
     @property
     def cause(self) -> str:
@@ -32,4 +61,48 @@ _CAUSES = {
     Status.SMOOTHNESS_TOO_SMALL: (
         "two gradients differ by more than `smoothness` allows; raise it, or use Adaptive"
     ),
+    Status.NOT_CONVERGED: (
+        "the steps ran out before the residual was within the tolerance; raise steps or tolerance"
+    ),
+    Status.INFEASIBLE: "no point of g meets the round's constraints; look at their limits",
+    Status.UNBOUNDED: (
+        "the objective kept falling as x grew past its limit, so the round was skipped; "
+        "it seems to have no minimizer, so bound g or add a penalty"
+    ),
 }
+
+_PLAYED = Status.OK, Status.SMOOTHNESS_TOO_SMALL, Status.NOT_CONVERGED, Status.INFEASIBLE
+
+
+def is_played(status: jax.Array) -> jax.Array:
+    """Whether a round with this status counts, and is not skipped."""
+    return jnp.any(status == jnp.array(_PLAYED, jnp.int32))
+
+
+class Info(Module):
+    """How good the last round's answer is, from the evaluations that the round made anyway.
+
+    A tracker that does not report a figure has infinity there, as has a skipped round.
+
+    Attributes:
+        steps: The gradients that the round took.
+        residual: How far from optimal the answer is, as a relative step: 0 at a minimizer, and
+            free of the units of f and x. `Adaptive` reports it for `solution`, and the paper's
+            trackers for the last point at which they took a gradient.
+        value: `f(solution) + g(solution)`, which `Adaptive` reports.
+        violation: That of the worst constraint besides g, and 0 without any.
+        converged: Whether `solution` is optimal within the tolerance, which `Adaptive` reports.
+            It is an estimate that errs on the side of false; `gap_bound` is the certificate.
+    """
+
+    steps: jax.Array
+    residual: jax.Array
+    value: jax.Array
+    violation: jax.Array
+    converged: jax.Array
+
+    @classmethod
+    def unknown(cls, like: Point) -> Self:
+        """No steps and no figures, in the dtype of the point `like`."""
+        zero = jnp.zeros((), dtype_of(like))
+        return cls(jnp.int32(0), zero + jnp.inf, zero + jnp.inf, zero, jnp.zeros((), bool))

@@ -47,7 +47,6 @@ class Adaptive(Tracker[AdaptiveState]):
 
     least_steps: ClassVar[int] = 2
     predicts: ClassVar[bool] = True
-    checks_itself: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
         require_count(self.memory, "Adaptive: memory")
@@ -79,6 +78,10 @@ class Adaptive(Tracker[AdaptiveState]):
             predictor=predictor,
             status=jnp.where(best.value < jnp.inf, int(Status.OK), int(Status.NONFINITE)),
         )
+
+    def _attempt(self, state: AdaptiveState, f: Objective) -> AdaptiveState:
+        state = self.advance(state, f)
+        return state.replace(info=state.info.replace(steps=self.steps))
 
     def _predict(self, anchor: jax.Array, move: jax.Array, search: Search, unflatten: Any) -> Point:
         """`anchor + move` in the domain, stopped at any kink of g that the gradient holds it to."""

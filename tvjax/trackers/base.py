@@ -11,12 +11,21 @@ import numpy as np
 
 from tvjax._core.module import static
 from tvjax._core.parameters import Parametrized, require_count
-from tvjax._core.points import Point, all_finite, as_point, cast, is_traced, nan_unless, select
+from tvjax._core.points import (
+    Point,
+    Scalar,
+    all_finite,
+    as_point,
+    cast,
+    is_traced,
+    nan_unless,
+    select,
+)
 from tvjax.convex._flat import trusted
 from tvjax.convex.base import Convex, require_convex
 from tvjax.objective import Objective, require_objective
-from tvjax.status import Status
-from tvjax.trackers._watched import Sample, Watched
+from tvjax.status import Info, Status, is_played
+from tvjax.trackers._gradients import Gradients, with_gradients
 from tvjax.trackers.state import State
 
 S = TypeVar("S", bound=State)
@@ -27,7 +36,26 @@ class Tracker(Parametrized, Generic[S]):
 
     A subclass declares its parameters as dataclass fields and defines `advance`, and `start` if
     it remembers more than x. In those methods every parameter already has the dtype of x,
-    `self.g` is the round's g, and the stored points are feasible.
+    `self.g` is the round's g, and the stored points are feasible. This class counts the gradients,
+    projects the answer onto the domain of g, and skips a round that is not finite.
+
+    Args:
+        g: The set or penalty.
+        steps: The gradients a round.
+
+    Attributes:
+        least_steps: The fewest `steps` that the method accepts.
+        predicts: Whether `advance` sets `solution` itself. Otherwise it is set to `x`.
+
+    Example:
+        >>> class SmallSteps(tv.Tracker):
+        ...     def advance(self, state, f):
+        ...         return state.replace(x=tv.prox_step(self.g, state.x, f.grad(state.x), 0.25))
+        >>> tracker = SmallSteps(tv.Box(0, 1), steps=1)
+        >>> f = tv.Objective(lambda x, target: (x - target) ** 2, 1.0)
+        >>> state = tracker.update(tracker.init(0.0), f)
+        >>> print(state.x, state.info.steps)
+        0.5 1
     """
 
     g: Convex
@@ -35,9 +63,6 @@ class Tracker(Parametrized, Generic[S]):
 
     least_steps: ClassVar[int] = 1
     predicts: ClassVar[bool] = False
-    """Whether `advance` sets `solution` itself. Otherwise it is set to `x`."""
-    checks_itself: ClassVar[bool] = False
-    """Whether `advance` reports `NONFINITE` itself. Otherwise a value and the state are tested."""
 
     def __post_init__(self) -> None:
         require_convex(self.g)
@@ -45,11 +70,15 @@ class Tracker(Parametrized, Generic[S]):
         super().__post_init__()
 
     def start(self, x: Point) -> S:
-        """The first state, for a feasible x."""
+        """The method's first state, for a feasible x. Users of a tracker call `init`."""
         return State(x)  # type: ignore[return-value]
 
     def advance(self, state: S, f: Objective) -> S:
-        """One round of the method."""
+        """The state after one round of the method. Users of a tracker call `update`.
+
+        It may set `status` and the fields of `info`. If it leaves `info.steps` at 0, its gradients
+        are counted, or taken to be `steps` where their number depends on the data.
+        """
         raise NotImplementedError(f"{type(self).__name__} must define advance(state, f)")
 
     def init(self, x0: Point) -> S:
@@ -76,41 +105,52 @@ class Tracker(Parametrized, Generic[S]):
         """This tracker with another set or penalty."""
         return self.replace(g=g)
 
-    def _sized(self, x0: Point) -> Self:
-        """A copy with any size fixed that follows from concrete parameters."""
-        return self
-
-    def _advice(self, samples: list[Sample]) -> Any:
-        """A status for what the round's gradients say about the parameters."""
-        return np.int32(Status.OK)
-
-    def _start(self, x: Point) -> S:
+    def first_state(self, x: Point) -> S:
+        """`init` without its checks, for a `Wrapper` to call in its `start`."""
         state = self.start(x)
         # Python numbers would give weak types, and a second compilation in the second round.
         state = jax.tree.map(lambda leaf: jnp.asarray(leaf, jnp.result_type(leaf)), cast(state, x))
         zero = jnp.zeros((), jnp.int32)
-        return state.replace(solution=state.x, round=zero, status=zero)
+        return state.replace(solution=state.x, round=zero, status=zero, info=Info.unknown(x))
 
-    def _advance(self, state: S, f: Objective, fault: Any = 0) -> S:
-        """Advance, or keep the state if the round proves bad or `fault` is a failure."""
-        f = Watched.of(f)
-        after = self.advance(state.replace(status=jnp.zeros_like(state.status)), f)
-        status = jnp.asarray(after.status, jnp.int32)
-        if not self.checks_itself:
-            status = jnp.where(status == 0, self._advice(f.samples), status)
-            value = f.samples[0].value if f.samples else cast(f(state.x), state.x)
-            finite = all_finite((value, after.replace(solution=None)))
-            status = jnp.where(finite, status, np.int32(Status.NONFINITE))
-        if not self.predicts:
-            after = after.replace(solution=after.x)
-        status = jnp.where(fault == 0, status, fault)
-        after = select(is_played(status), after, state)
-        return after.replace(round=state.round + 1, status=status)
+    def next_state(self, state: S, f: Objective) -> S:
+        """`update` without its checks, for a `Wrapper` to call in its `advance`."""
+        return Round(self, np.int32(Status.OK)).play(state, f)
+
+    def _sized(self, x0: Point) -> Self:
+        """A copy with any size fixed that follows from concrete parameters."""
+        return self
+
+    def _attempt(self, state: S, f: Objective) -> S:
+        """`advance`, with the status and info that follow from the gradients that it took."""
+        after, gradients = with_gradients(lambda f: self.advance(state, f), f)
+        after = self._review(after if self.predicts else after.replace(solution=after.x), gradients)
+        value = gradients.samples[0].value if gradients.samples else cast(f(state.x), state.x)
+        finite = all_finite((value, after.replace(info=None)))
+        return self._vetted(after, finite, gradients.number or self.steps)
+
+    def _review(self, state: S, gradients: Gradients) -> S:
+        """The state with what a method can tell from its gradients, if it knows more of f."""
+        return state
+
+    def _vetted(self, state: S, finite: jax.Array, steps: Scalar) -> S:
+        """The state with feasible answers, flagged unless `finite`, and with its count of steps."""
+        x, info = self.g.restore(state.x), state.info
+        return state.replace(
+            x=x,
+            solution=self.g.restore(state.solution) if self.predicts else x,
+            status=jnp.where(finite, state.status, np.int32(Status.NONFINITE)),
+            info=info.replace(steps=jnp.where(info.steps > 0, info.steps, steps)),
+        )
 
 
-def is_played(status: jax.Array) -> jax.Array:
-    """Whether a round with this status counts, and is not skipped."""
-    return (status == int(Status.OK)) | (status == int(Status.SMOOTHNESS_TOO_SMALL))
+def _settle(before: S, after: S) -> S:
+    """Count the round, and keep the state from before it if its status has it skipped."""
+    status, unknown = jnp.asarray(after.status, jnp.int32), Info.unknown(before.x)
+    info = jax.tree.map(lambda new, old: jnp.asarray(new, old.dtype), after.info, unknown)
+    skipped = before.replace(info=unknown.replace(steps=info.steps))
+    kept = select(is_played(status), after.replace(info=info), skipped)
+    return kept.replace(round=before.round + 1, status=status)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -127,13 +167,13 @@ class Round(Generic[S]):
             raise TypeError(f"state must come from tracker.init, not be a {type(state).__name__}")
         fault = tracker.validate(state.x)
         tracker = _ready(tracker, state.x)
-        fresh = jax.eval_shape(type(tracker)._start, tracker, state.x)
+        fresh = jax.eval_shape(type(tracker).first_state, tracker, state.x)
         if len({jax.tree.structure(fresh), jax.tree.structure(state)}) > 1:
             raise TypeError(
                 f"state was made by another kind of tracker than this {type(tracker).__name__}; "
                 "to change over, start from tracker.init(state.x)"
             )
-        return cls(tracker, fault), _spoil(state, fault)
+        return cls(tracker, fault), _invalidate(state, fault)
 
     def on(self, g: Convex, like: Point) -> "Round[S]":
         """This round with `g` in place of the tracker's own."""
@@ -148,10 +188,14 @@ class Round(Generic[S]):
         return state.map_points(lambda x: select(self.fault == 0, restore(x), x))
 
     def play(self, state: S, f: Objective) -> S:
-        return self.tracker._advance(state, f, self.fault)
+        """The next state. The round is skipped if it proves bad, or if a parameter is."""
+        blank = state.replace(status=jnp.zeros_like(state.status), info=Info.unknown(state.x))
+        after = self.tracker._attempt(blank, f)
+        status = jnp.where(self.fault == 0, after.status, self.fault)
+        return _settle(state, after.replace(status=status))
 
 
-def _spoil(state: S, fault: Any) -> S:
+def _invalidate(state: S, fault: Any) -> S:
     """Make the stored points NaN if there is a fault, so that no later result looks plausible."""
     return state.map_points(lambda x: nan_unless(fault == 0, x))
 
@@ -175,8 +219,8 @@ _copies: MutableMapping[Any, dict[bool, Any]] = weakref.WeakKeyDictionary()
 @jax.jit
 def _init(tracker: Tracker[S], x0: Point, fault: Any) -> S:
     tracker = _ready(tracker, x0)
-    state = tracker._start(tracker.g.restore(cast(x0, x0)))
-    return _spoil(state, fault).replace(status=fault)
+    state = tracker.first_state(tracker.g.restore(cast(x0, x0)))
+    return _invalidate(state, fault).replace(status=fault)
 
 
 @jax.jit

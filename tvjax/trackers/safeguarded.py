@@ -1,81 +1,79 @@
 """A fast tracker under a safe one's guarantee."""
 
-import dataclasses
 from collections.abc import Callable
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
-from tvjax._core.module import static
-from tvjax._core.parameters import Conditions
 from tvjax._core.points import Point, Scalar, cast, select
-from tvjax.convex.base import Convex
 from tvjax.objective import Objective
-from tvjax.status import Status
-from tvjax.trackers.base import Tracker, is_played
+from tvjax.status import Status, is_played
+from tvjax.trackers.base import Tracker
 from tvjax.trackers.paper._drift import Drift
 from tvjax.trackers.state import State
 from tvjax.trackers.steps import reference_point
+from tvjax.trackers.wrapper import Wrapper
 
 
 class SafeguardedState(State):
-    """Both trackers' states, the estimate of delta, and whether `x` is the fast tracker's."""
+    """The state of `Safeguarded`.
 
-    fast: Any
-    safe: Any
+    Attributes:
+        fast: The fast tracker's state.
+        safe: The safe tracker's state.
+        drift: The estimate of delta.
+        played_fast: Whether `x` is the fast tracker's.
+    """
+
+    fast: State
+    safe: State
     drift: Drift
     played_fast: jax.Array
 
     def shifted(self, move: Callable[[Point], Point]) -> Self:
-        return self.map_points(move).replace(
-            fast=self.fast.shifted(move),
-            safe=self.safe.shifted(move),
-            drift=self.drift.interrupted(),
-        )
+        return super().shifted(move).replace(drift=self.drift.interrupted())
 
 
-class Safeguarded(Tracker[SafeguardedState]):
+class Safeguarded(Wrapper[SafeguardedState]):
     """Run two trackers side by side, and play the fast one unless it looks worse.
 
-    After round k it plays the fast tracker's point w if `F_k(w) <= F_k(safe x) + 2 delta_k`,
-    where `delta_k` is the estimate (F.1), and otherwise the safe tracker's. So its gap is at most
-    the safe tracker's plus `4 delta`, whatever the fast one does; see `guarantees.safeguarded`.
-    Neither tracker is disturbed. `solution` is the better of their two solutions.
+    After round k it plays the fast tracker's point w, and not the safe tracker's s, if
+
+        F_k(w) <= F_k(s) + 2 delta_k,
+
+    where `delta_k` is half the largest change in f that it has seen from one round to the next.
+    So its gap is at most the safe tracker's plus `4 delta`, whatever the fast one does; see
+    `guarantees.safeguarded`. Neither tracker is disturbed. `solution` is the better of their two
+    solutions, and `info` is that tracker's, with the steps of both.
+
+    Args:
+        fast: The tracker that usually does better, such as `Adaptive`.
+        safe: The tracker with a proved bound, such as `TVAPG`. It must have the same g.
+
+    Example:
+        >>> g = tv.Box(-1, 1)
+        >>> tracker = tv.Safeguarded(tv.Adaptive(g, steps=6), tv.TVAPG(g, 2.0, steps=2))
+        >>> f = tv.Objective(lambda x, target: (x - target) ** 2, 0.5)
+        >>> state = tracker.update(tracker.init(0.0), f)
+        >>> print(f"{state.solution:.3f}", state.info.steps)
+        0.500 8
     """
 
-    g: Convex = dataclasses.field(init=False, repr=False)
-    steps: int = static(init=False)
     fast: Tracker[Any]
     safe: Tracker[Any]
-
-    predicts: ClassVar[bool] = True
-    checks_itself: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
         if not (isinstance(self.fast, Tracker) and isinstance(self.safe, Tracker)):
             raise TypeError("Safeguarded: fast and safe must both be trackers")
-        self.__dict__.update(g=self.safe.g, steps=self.fast.steps + self.safe.steps)
         super().__post_init__()
 
-    def conditions(self) -> Conditions:
-        message = "fast and safe must have the same g; pass one g to both"
-        sets = self.fast.g, self.safe.g
-        ours, theirs = map(jax.tree.leaves, sets)
-        yield len({jax.tree.structure(g) for g in sets}) == 1, message
-        for first, second in zip(ours, theirs, strict=True):
-            yield np.shape(first) == np.shape(second) and first == second, message
-
-    def with_g(self, g: Convex) -> Self:
-        return self.replace(g=g, fast=self.fast.with_g(g), safe=self.safe.with_g(g))
-
     def start(self, x: Point) -> SafeguardedState:
-        fast, safe = self.fast._start(x), self.safe._start(x)
+        fast, safe = self.fast.first_state(x), self.safe.first_state(x)
         return SafeguardedState(safe.x, fast, safe, Drift.start(x, 0.0), jnp.asarray(False))
 
     def advance(self, state: SafeguardedState, f: Objective) -> SafeguardedState:
-        fast, safe = self.fast._advance(state.fast, f), self.safe._advance(state.safe, f)
+        fast, safe = self.fast.next_state(state.fast, f), self.safe.next_state(state.safe, f)
         delta = state.drift.estimate(f, state.round)
         drift = Drift.note(f, safe.x, reference_point(self.g, None, safe.x), delta, state.round)
 
@@ -83,20 +81,27 @@ class Safeguarded(Tracker[SafeguardedState]):
             value = cast(f(x) + self.g(x), x)
             return jnp.where(jnp.isfinite(value), value, jnp.inf)
 
-        play_fast = F(fast.x) < jnp.inf
-        play_fast &= F(fast.x) <= F(safe.x) + 2 * delta
-        fast_is_better = F(fast.solution) < F(safe.solution)
-        # Only the safe tracker carries the guarantee, so only it can have the round skipped.
-        advice = fast.status == int(Status.SMOOTHNESS_TOO_SMALL)
+        fast_value = F(fast.x)
+        play_fast = (fast_value < jnp.inf) & (fast_value <= F(safe.x) + 2 * delta)
+        values = F(fast.solution), F(safe.solution)
+        solution, info = select(
+            values[0] < values[1], (fast.solution, fast.info), (safe.solution, safe.info)
+        )
+        # A point that is at least as good as a converged one is converged too.
+        converged = fast.info.converged | safe.info.converged
+        # Only the safe tracker carries the guarantee, so only its faults have the round skipped.
+        about_round = is_played(fast.status) | (fast.status == int(Status.UNBOUNDED))
         return state.replace(
             x=select(play_fast, fast.x, safe.x),
-            solution=select(fast_is_better, fast.solution, safe.solution),
+            solution=solution,
             fast=fast,
             safe=safe,
             drift=drift,
             played_fast=play_fast,
-            status=jnp.where(is_played(safe.status) & advice, fast.status, safe.status),
+            status=jnp.where((safe.status == 0) & about_round, fast.status, safe.status),
+            info=info.replace(
+                steps=fast.info.steps + safe.info.steps,
+                value=jnp.minimum(*values),
+                converged=converged,
+            ),
         )
-
-    def _sized(self, x0: Point) -> Self:
-        return self.replace(fast=self.fast._sized(x0), safe=self.safe._sized(x0))

@@ -1,57 +1,73 @@
 """Bases for the trackers that are told the smoothness L, and the diameter D."""
 
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from tvjax._core.parameters import Conditions, parameter
-from tvjax._core.points import Point, Scalar, Tree, epsilon, flatten, subtract
+from tvjax._core.points import Point, Scalar, Tree, epsilon
 from tvjax._core.reductions import sums
 from tvjax.status import Status
-from tvjax.trackers._watched import Sample
+from tvjax.trackers._gradients import Gradients, Sample
 from tvjax.trackers.base import S, Tracker
 
 
 class SmoothTracker(Tracker[S]):
-    """A tracker that steps by `smoothness`, a Lipschitz constant of each gradient on the domain."""
+    """The base of a tracker whose steps follow from the smoothness L.
+
+    A round whose first two gradients prove L too small gets `SMOOTHNESS_TOO_SMALL`.
+
+    Args:
+        g: The set or penalty.
+        smoothness: L, a Lipschitz constant of each round's gradient on the domain of g.
+        steps: The gradients a round.
+    """
 
     smoothness: Scalar = parameter("positive")
 
     def repeat(self, step: Callable[[Tree], Tree], carry: Tree) -> Tree:
-        """Apply `carry = step(carry)` `steps` times.
-
-        The first two stand outside the loop, where their gradients can test `smoothness`.
-        Carrying every gradient through the loop for that would cost more than a cheap step.
-        """
-        for _ in range(min(self.steps, 2)):
+        """Apply `carry = step(carry)` `steps` times, and return the last carry."""
+        # The first two steps and the last stand outside the loop, where their gradients can be
+        # read. Carrying every gradient through the loop would cost more than a cheap step.
+        for _ in range(min(self.steps - 1, 2)):
             carry = step(carry)
-        if self.steps > 2:
-            carry = jax.lax.fori_loop(2, self.steps, lambda _, carry: step(carry), carry)
-        return carry
+        if self.steps > 3:
+            carry = jax.lax.fori_loop(3, self.steps, lambda _, carry: step(carry), carry)
+        return step(carry)
 
-    def _advice(self, samples: list[Sample]) -> Any:
-        """`SMOOTHNESS_TOO_SMALL` if two gradients differ by more than L and round-off allow.
+    def _review(self, state: S, gradients: Gradients) -> S:
+        if len(gradients.samples) < 2:
+            return state
+        refuted = (state.status == 0) & _refutes(self.smoothness, *gradients.samples[:2])
+        status = jnp.where(refuted, np.int32(Status.SMOOTHNESS_TOO_SMALL), state.status)
+        return state.replace(status=status)
 
-        A gradient that is a small sum of large terms has the round-off of those terms, whose size
-        shows in `sqrt(L |f|)`.
-        """
-        if len(samples) < 2:
-            return super()._advice(samples)
-        first, second, L = samples[0], samples[1], self.smoothness
-        x, move = flatten(first.x), flatten(subtract(second.x, first.x))
-        # In the units of x, the squares neither overflow nor underflow with the units of f.
-        slope, change = flatten(first.slope) / L, flatten(subtract(second.slope, first.slope)) / L
-        turn, length, size = sums(change**2, move**2, x**2 + slope**2 + move**2)
-        allowed = jnp.sqrt(length) + jnp.sqrt(epsilon(x) * (size + jnp.abs(first.value) / L))
-        too_small = jnp.sqrt(turn) > allowed
-        return jnp.where(too_small, np.int32(Status.SMOOTHNESS_TOO_SMALL), np.int32(Status.OK))
+
+def _refutes(L: Scalar, first: Sample, second: Sample) -> jax.Array:
+    """Whether two gradients differ by more than L and round-off allow.
+
+    A gradient that is a small sum of large terms has the round-off of those terms, whose size
+    shows in `sqrt(L |f|)`.
+    """
+    x, move = first.x, second.x - first.x
+    # In the units of x, the squares neither overflow nor underflow with the units of f.
+    gradient, change = first.gradient / L, (second.gradient - first.gradient) / L
+    changed, moved, size = sums(change**2, move**2, x**2 + gradient**2 + move**2)
+    round_off = jnp.sqrt(epsilon(x) * (size + jnp.abs(first.value) / L))
+    return jnp.sqrt(changed) > jnp.sqrt(moved) + round_off
 
 
 class BoundedTracker(SmoothTracker[S]):
-    """A tracker that also needs the diameter of the domain, which by default it asks of g."""
+    """The base of a tracker that also needs the diameter D of the domain.
+
+    Args:
+        g: The set or penalty.
+        smoothness: L, a Lipschitz constant of each round's gradient on the domain of g.
+        steps: The gradients a round.
+        diameter: D. By default it is asked of g, which must then be bounded.
+    """
 
     diameter: Scalar | None = parameter("non-negative", default=None, kw_only=True)
 

@@ -8,6 +8,7 @@ import jax
 
 from tvjax._core.module import Module
 from tvjax._core.points import Point
+from tvjax.status import Info
 
 
 def point(*, stacked: bool = False) -> Any:
@@ -29,12 +30,15 @@ class State(Module):
         solution: The best answer to the round just seen. It equals `x` unless the tracker predicts.
         round: The number of rounds seen, skipped ones included.
         status: The `Status` code of the last round.
+        info: How good the last round's answer is; see `Info`.
     """
 
     x: Point
+    # `start` leaves these out, and `Tracker.init` fills them in.
     solution: Point = dataclasses.field(default=None, kw_only=True)
-    round: Any = dataclasses.field(default=None, kw_only=True)
-    status: Any = dataclasses.field(default=None, kw_only=True)
+    round: jax.Array = dataclasses.field(default=None, kw_only=True)  # type: ignore[assignment]
+    status: jax.Array = dataclasses.field(default=None, kw_only=True)  # type: ignore[assignment]
+    info: Info = dataclasses.field(default=None, kw_only=True)  # type: ignore[assignment]
 
     def map_points(self, function: Callable[[Point], Point]) -> Self:
         """Apply `function` to `x`, `solution` and every other stored point."""
@@ -50,4 +54,5 @@ class State(Module):
 
     def shifted(self, move: Callable[[Point], Point]) -> Self:
         """The state after a change of coordinates. Override it to drop what a shift outdates."""
-        return self.map_points(move)
+        inner = {name: s.shifted(move) for name, s in vars(self).items() if isinstance(s, State)}
+        return self.replace(**dict.fromkeys(inner)).map_points(move).replace(**inner)

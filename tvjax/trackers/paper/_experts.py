@@ -10,6 +10,7 @@ from tvjax._core.parameters import Conditions, parameter
 from tvjax._core.points import Point, Scalar, divide, inner, matmul, sqrt, subtract
 from tvjax.convex.boxes import clip
 from tvjax.trackers.base import S
+from tvjax.trackers.paper._residual import PaperTracker
 from tvjax.trackers.smooth import BoundedTracker
 from tvjax.trackers.state import State, point
 from tvjax.trackers.steps import prox_step
@@ -31,12 +32,12 @@ class ExpertsState(State):
         losses = jnp.zeros(count)
         return dict(x=x, anchors=copies, points=copies, losses=losses, hint=hint, deviation=0.0)  # noqa: C408
 
-    def deviation_after(self, slope: Point) -> jax.Array:
-        miss = subtract(slope, self.hint)
+    def deviation_after(self, gradient: Point) -> jax.Array:
+        miss = subtract(gradient, self.hint)
         return self.deviation + inner(miss, miss)
 
 
-class Experts(BoundedTracker[S]):
+class Experts(BoundedTracker[S], PaperTracker[S]):
     """A tracker that mixes experts with different step sizes."""
 
     gradient_bound: Scalar = parameter("positive", kw_only=True)
@@ -45,14 +46,14 @@ class Experts(BoundedTracker[S]):
     def conditions(self) -> Conditions:
         yield self.g.is_set, "g must be a set, since the method has no step for a penalty"
 
-    def move_experts(self, anchors: Point, slopes: Point, etas: jax.Array, axis: Any) -> Any:
-        """The new anchors and points. `axis` is 0 for a slope each, and `None` for a shared one."""
+    def move_experts(self, anchors: Point, gradients: Point, etas: jax.Array, axis: Any) -> Any:
+        """The new anchors and points. `axis` is 0 for a gradient each, or `None` for one."""
 
-        def move(anchor: Point, slope: Point, eta: jax.Array) -> tuple[Point, Point]:
-            anchor = prox_step(self.g, anchor, slope, eta)
-            return anchor, prox_step(self.g, anchor, slope, eta)
+        def move(anchor: Point, gradient: Point, eta: jax.Array) -> tuple[Point, Point]:
+            anchor = prox_step(self.g, anchor, gradient, eta)
+            return anchor, prox_step(self.g, anchor, gradient, eta)
 
-        return jax.vmap(move, (0, axis, 0))(anchors, slopes, etas)
+        return jax.vmap(move, (0, axis, 0))(anchors, gradients, etas)
 
     def vote(self, scores: jax.Array, deviation: Scalar, D: Scalar, c: int) -> jax.Array:
         """The weights of experts with these losses, at the rate (G.7)."""
@@ -61,9 +62,9 @@ class Experts(BoundedTracker[S]):
         return jax.nn.softmax(-jnp.minimum(rate, ceiling) * scores)
 
 
-def along(slope: Point, points: Point) -> jax.Array:
-    """`<slope, p>` for each expert's point p."""
-    return jax.vmap(inner, (None, 0))(slope, points)
+def along(gradient: Point, points: Point) -> jax.Array:
+    """`<gradient, p>` for each expert's point p."""
+    return jax.vmap(inner, (None, 0))(gradient, points)
 
 
 def mix(weights: jax.Array, points: Point) -> Point:

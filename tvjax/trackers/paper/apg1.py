@@ -7,6 +7,7 @@ import jax.numpy as jnp
 
 from tvjax._core.points import Point, Scalar
 from tvjax.objective import Objective
+from tvjax.trackers.paper._residual import PaperTracker
 from tvjax.trackers.smooth import SmoothTracker
 from tvjax.trackers.state import State, point
 from tvjax.trackers.steps import apg1_step
@@ -26,8 +27,19 @@ def run_apg1(
     return tracker.g.restore(x), z, gamma
 
 
-class TVAPGr(SmoothTracker[State]):
-    """Algorithm 1, restarted in each round."""
+class TVAPGr(PaperTracker[State]):
+    """Accelerated proximal gradient steps, restarted in each round (TV-APGr).
+
+    Each round runs `apg1_step` from `z = x` and `gamma = 0`.
+
+    The source is appendix G.4 of "Accelerated Proximal Gradient Method for Non-Strongly Convex
+    Time-Varying Optimization".
+
+    Args:
+        g: The set or penalty.
+        smoothness: L, a Lipschitz constant of each round's gradient on the domain of g.
+        steps: The gradients a round.
+    """
 
     def advance(self, state: State, f: Objective) -> State:
         x, _, _ = run_apg1(self, f, state.x, state.x, jnp.zeros_like(self.smoothness))
@@ -41,8 +53,20 @@ class TVAPGnState(State):
     gamma: Scalar
 
 
-class TVAPGn(SmoothTracker[TVAPGnState]):
-    """Algorithm 1, never restarted. It is quick at first, and falls behind as gamma grows."""
+class TVAPGn(PaperTracker[TVAPGnState]):
+    """Accelerated proximal gradient steps, never restarted (TV-APGn).
+
+    It runs `apg1_step` on from round to round. It is quick at first, and falls behind as its
+    momentum grows.
+
+    The source is appendix G.4 of "Accelerated Proximal Gradient Method for Non-Strongly Convex
+    Time-Varying Optimization".
+
+    Args:
+        g: The set or penalty.
+        smoothness: L, a Lipschitz constant of each round's gradient on the domain of g.
+        steps: The gradients a round.
+    """
 
     def start(self, x: Point) -> TVAPGnState:
         return TVAPGnState(x, z=x, gamma=0.0)

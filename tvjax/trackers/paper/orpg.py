@@ -3,18 +3,24 @@
 from tvjax._core.parameters import parameter
 from tvjax._core.points import Point, Scalar, add_scaled, subtract
 from tvjax.objective import Objective
-from tvjax.trackers.smooth import SmoothTracker
+from tvjax.trackers.paper._residual import PaperTracker
 from tvjax.trackers.state import State
 from tvjax.trackers.steps import prox_step, reference_point
 
 
-class ORPG(SmoothTracker[State]):
-    """The online regularized proximal gradient method, Algorithm 4.
+class ORPG(PaperTracker[State]):
+    """The online regularized proximal gradient method.
 
-    It takes steps of `2 / (L + 2 mu)` on `f + mu |x - center|^2 / 2`. On `Reals` it is ORGD, from
-    "Bounds for the tracking error of first-order online optimization methods".
+    It takes proximal steps of `2 / (L + 2 mu)` on `f + mu |x - center|^2 / 2`.
+
+    The source is Algorithm 4 of "Accelerated Proximal Gradient Method for Non-Strongly Convex
+    Time-Varying Optimization". On `Reals` it is ORGD, from "Bounds for the tracking error of
+    first-order online optimization methods".
 
     Args:
+        g: The set or penalty.
+        smoothness: L, a Lipschitz constant of each round's gradient on the domain of g.
+        steps: The gradients a round.
         mu: The weight of the regularizer.
         center: Its centre. By default, the point of g nearest to 0.
     """
@@ -26,7 +32,7 @@ class ORPG(SmoothTracker[State]):
         center = reference_point(self.g, self.center, state.x)
 
         def step(x: Point) -> Point:
-            slope = add_scaled(f.grad(x), self.mu, subtract(x, center))
-            return prox_step(self.g, x, slope, 2 / (self.smoothness + 2 * self.mu))
+            gradient = add_scaled(f.grad(x), self.mu, subtract(x, center))
+            return prox_step(self.g, x, gradient, 2 / (self.smoothness + 2 * self.mu))
 
         return state.replace(x=self.repeat(step, state.x))

@@ -9,11 +9,19 @@ from tvjax.trackers.state import State
 
 
 class PredictionCorrection(TVPG):
-    """The method of (3.25) and (3.26), with a prox.
+    """Proximal gradient steps from a linear extrapolation of the last two answers.
 
-    `solution` is the correction (3.26): `steps` PG steps from `x`. `x` is the prediction (3.25),
+    `solution` is the correction: `steps` PG steps from `x`. `x` is the prediction,
     `2 solution - previous solution`, projected onto the domain. The start counts as the solution
     before the first. Nothing bounds its gap without strong convexity.
+
+    The source is (3.25) and (3.26) of "Accelerated Proximal Gradient Method for Non-Strongly Convex
+    Time-Varying Optimization", with a prox added.
+
+    Args:
+        g: The set or penalty.
+        smoothness: L, a Lipschitz constant of each round's gradient on the domain of g.
+        steps: The gradients a round.
     """
 
     predicts: ClassVar[bool] = True

@@ -17,14 +17,22 @@ class SwordState(ExpertsState):
 
 
 class Sword(Experts[SwordState]):
-    """SWORD with `steps - 2` experts, as G.4.1 adapts it. g must be a set.
+    """A weighted vote among optimistic gradient experts with different step sizes (SWORD).
+
+    Each of `steps - 2` experts takes one gradient, and the vote takes two. g must be a set.
 
     The method is from "Adaptivity and Non-stationarity: Problem-dependent Dynamic Regret for
-    Online Convex Optimization". Each expert takes one gradient, and the vote takes two.
+    Online Convex Optimization". Its steps and rate are those of appendix G.4.1 of
+    "Accelerated Proximal Gradient Method for Non-Strongly Convex
+    Time-Varying Optimization".
 
     Args:
-        gradient_bound: A bound G on the norm of every gradient.
-        horizon: The number of rounds K that the steps (G.4) are set for. It runs on past them.
+        g: The set or penalty.
+        smoothness: L, a Lipschitz constant of each round's gradient on the domain of g.
+        steps: The gradients a round.
+        diameter: D, that of the domain. By default it is asked of g, which must then be bounded.
+        gradient_bound: G, a bound on the norm of every gradient.
+        horizon: The number of rounds that the step sizes are set for. It runs on past them.
     """
 
     least_steps: ClassVar[int] = 3
@@ -40,11 +48,11 @@ class Sword(Experts[SwordState]):
         powers = jnp.linspace(0, 1, self.steps - 2, dtype=D.dtype)
         etas = largest * jnp.where(D > 0, smallest / largest, 1) ** powers
 
-        slope = f.grad(state.x)
-        losses = state.losses + along(slope, state.points)
-        deviation = state.deviation_after(slope)
-        slopes = jax.lax.map(f.grad, state.points)
-        anchors, points = self.move_experts(state.anchors, slopes, etas, 0)
+        gradient = f.grad(state.x)
+        losses = state.losses + along(gradient, state.points)
+        deviation = state.deviation_after(gradient)
+        gradients = jax.lax.map(f.grad, state.points)
+        anchors, points = self.move_experts(state.anchors, gradients, etas, 0)
         hint = f.grad(mix(state.weights, points))
         weights = self.vote(losses + along(hint, points), deviation, D, 4)
         return state.replace(

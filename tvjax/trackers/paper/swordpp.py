@@ -20,13 +20,17 @@ class SwordPPState(ExpertsState):
 
 
 class SwordPP(Experts[SwordPPState]):
-    """SWORD++ with `steps` updates a round, as G.4.1 adapts it. g must be a set.
+    """`Sword` with one gradient shared by all experts, and `steps` votes a round (SWORD++).
 
-    It comes from the same paper as `Sword`. All experts share each update's one gradient.
+    It has the same sources as `Sword`. g must be a set.
 
     Args:
-        gradient_bound: A bound G on the norm of every gradient.
-        horizon: The number of rounds K that the steps are set for. It runs on past them.
+        g: The set or penalty.
+        smoothness: L, a Lipschitz constant of each round's gradient on the domain of g.
+        steps: The gradients a round.
+        diameter: D, that of the domain. By default it is asked of g, which must then be bounded.
+        gradient_bound: G, a bound on the norm of every gradient.
+        horizon: The number of rounds that the step sizes are set for. It runs on past them.
         experts: Their number. By default `init` works it out, which needs concrete parameters.
     """
 
@@ -49,19 +53,19 @@ class SwordPP(Experts[SwordPPState]):
         )
 
         def step(state: SwordPPState) -> SwordPPState:
-            slope = f.grad(state.x)
-            losses = state.losses + along(slope, state.points) + 2 * L * state.moves
-            deviation = state.deviation_after(slope)
-            anchors, points = self.move_experts(state.anchors, slope, etas, None)
+            gradient = f.grad(state.x)
+            losses = state.losses + along(gradient, state.points) + 2 * L * state.moves
+            deviation = state.deviation_after(gradient)
+            anchors, points = self.move_experts(state.anchors, gradient, etas, None)
             moved = subtract(points, state.points)
             moves = jax.vmap(inner)(moved, moved)
-            weights = self.vote(losses + along(slope, points) + 2 * L * moves, deviation, D, 8)
+            weights = self.vote(losses + along(gradient, points) + 2 * L * moves, deviation, D, 8)
             return state.replace(
                 x=mix(weights, points),
                 anchors=anchors,
                 points=points,
                 losses=losses - jnp.min(losses),
-                hint=slope,
+                hint=gradient,
                 deviation=deviation,
                 moves=moves,
             )

@@ -9,6 +9,7 @@ from tvjax._core.parameters import parameter
 from tvjax._core.points import Point, Scalar, cast
 from tvjax.objective import Objective
 from tvjax.trackers.paper._drift import Drift
+from tvjax.trackers.paper._residual import PaperTracker
 from tvjax.trackers.paper.apg1 import TVAPGnState, run_apg1
 from tvjax.trackers.smooth import BoundedTracker
 from tvjax.trackers.steps import reference_point
@@ -27,15 +28,24 @@ class TVAPGeState(TVAPGnState):
         return self.map_points(move).replace(drift=self.drift.interrupted())
 
 
-class TVAPGe(BoundedTracker[TVAPGeState]):
-    """TV-APG with an estimate of delta, Algorithm 5.
+class TVAPGe(BoundedTracker[TVAPGeState], PaperTracker[TVAPGeState]):
+    """Accelerated steps whose momentum follows an estimate of how fast f changes (TV-APGe).
 
-    Each round runs Algorithm 1 from `gamma = (steps L D^2 / delta_k)^(1/3)`. While the estimate
-    is 0, gamma carries over from round to round, as F.1 says. See `guarantees.tvapge`.
+    The estimate `delta_k` is half the largest change yet seen from one round to the next in
+    `f(x) - f(center)`, and costs four values of f a round. Each round runs `apg1_step` from
+    `gamma = (steps L D^2 / delta_k)^(1/3)`. While the estimate is 0, gamma carries over from round
+    to round. See `guarantees.tvapge`.
+
+    The source is Algorithm 5 of "Accelerated Proximal Gradient Method for Non-Strongly Convex
+    Time-Varying Optimization".
 
     Args:
+        g: The set or penalty.
+        smoothness: L, a Lipschitz constant of each round's gradient on the domain of g.
+        steps: The gradients a round.
+        diameter: D, that of the domain. By default it is asked of g, which must then be bounded.
         delta0: A first estimate, at most the true delta; see `estimate_delta`.
-        center: The reference point of (F.1). By default, the point of g nearest to 0.
+        center: The estimate's reference point. By default, the point of g nearest to 0.
     """
 
     delta0: Scalar = parameter("non-negative", default=0.0, kw_only=True)

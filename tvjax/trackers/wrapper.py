@@ -1,0 +1,81 @@
+"""The base of a tracker that runs other trackers."""
+
+import dataclasses
+from typing import Any, ClassVar, Self
+
+import jax
+import numpy as np
+
+from tvjax._core.module import static
+from tvjax._core.parameters import Conditions
+from tvjax._core.points import Point, all_finite
+from tvjax.convex.base import Convex
+from tvjax.objective import Objective
+from tvjax.trackers.base import S, Tracker
+from tvjax.trackers.state import State
+
+
+class Wrapper(Tracker[S]):
+    """The base of a tracker that runs others, to combine, smooth or guard their answers.
+
+    Declare the inner trackers as fields, and their states as fields of a `State`. In `start`, get
+    each state from `first_state(x)`, and in `advance` from `next_state(state, f)`. `advance` sets
+    `x` and `solution`, and passes on the `status` and `info` that apply to them.
+
+    The wrapper takes its g from the inner trackers, and its `steps` are the sum of theirs. A
+    round's own g, a projection and a shift all reach them and their states.
+
+    Example:
+        >>> class Both(tv.State):
+        ...     inner: tv.State
+        >>> class Halfway(tv.Wrapper):
+        ...     inner: tv.Tracker
+        ...
+        ...     def start(self, x):
+        ...         return Both(x, self.inner.first_state(x))
+        ...
+        ...     def advance(self, state, f):
+        ...         inner = self.inner.next_state(state.inner, f)
+        ...         x = (state.x + inner.x) / 2
+        ...         return state.replace(x=x, solution=x, inner=inner, status=inner.status)
+        >>> tracker = Halfway(tv.TVPG(tv.Box(0, 1), 2.0, steps=3))
+        >>> f = tv.Objective(lambda x, target: (x - target) ** 2, 1.0)
+        >>> state = tracker.update(tracker.init(0.0), f)
+        >>> print(state.x, state.info.steps)
+        0.5 3
+    """
+
+    g: Convex = dataclasses.field(init=False, repr=False)
+    steps: int = static(init=False)
+
+    predicts: ClassVar[bool] = True
+
+    def __post_init__(self) -> None:
+        inner = list(self._inner().values())
+        if not inner:
+            raise TypeError(f"{type(self).__name__} must be given a tracker to wrap")
+        self.__dict__.update(g=inner[-1].g, steps=sum(tracker.steps for tracker in inner))
+        super().__post_init__()
+
+    def conditions(self) -> Conditions:
+        message = f"{' and '.join(self._inner())} must have the same g; pass one g to all"
+        for tracker in list(self._inner().values())[:-1]:
+            yield len({jax.tree.structure(g) for g in (tracker.g, self.g)}) == 1, message
+            for ours, theirs in zip(*map(jax.tree.leaves, (self.g, tracker.g)), strict=True):
+                yield np.shape(ours) == np.shape(theirs) and ours == theirs, message
+
+    def with_g(self, g: Convex) -> Self:
+        return self.replace(g=g, **{name: t.with_g(g) for name, t in self._inner().items()})
+
+    def _inner(self) -> dict[str, Tracker[Any]]:
+        fields = {field.name: getattr(self, field.name, None) for field in dataclasses.fields(self)}
+        return {name: value for name, value in fields.items() if isinstance(value, Tracker)}
+
+    def _sized(self, x0: Point) -> Self:
+        return self.replace(**{name: t._sized(x0) for name, t in self._inner().items()})
+
+    def _attempt(self, state: S, f: Objective) -> S:
+        """The inner trackers have tested their own gradients, so only the answers are left."""
+        after = self.advance(state, f)
+        steps = sum(inner.info.steps for inner in vars(after).values() if isinstance(inner, State))
+        return self._vetted(after, all_finite((after.x, after.solution)), steps)
