@@ -3,33 +3,84 @@
 import contextlib
 import json
 import os
+import platform
 import shutil
+import sys
+import time
 import uuid
 import zipfile
+import zlib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import IO, Any, TypeAlias
 
 import numpy as np
 
+if sys.platform != "win32":
+    import fcntl
+
 PathLike: TypeAlias = str | os.PathLike[str]
+
+_MACHINE = f"{zlib.crc32(platform.node().encode()):08x}"
+_DRAFT_SUFFIX = ".tvjax.tmp"
+_ABANDONED_AFTER = 24 * 3600
+"""The seconds without a write after which a draft is abandoned, if its lock cannot be seen."""
 
 
 @contextlib.contextmanager
 def replacing(path: PathLike) -> Iterator[IO[bytes]]:
-    """A file that takes the place of `path` once it is completely on disk."""
+    """A file that takes the place of `path` once it is completely on disk.
+
+    Until then it is a hidden draft in the same folder, from which the drafts of killed writers
+    are cleared.
+    """
     target = Path(path).resolve()
-    draft = target.with_name(f".{target.name}.{uuid.uuid4().hex}.tmp")
-    try:
-        with draft.open("xb") as file:
+    clear_drafts(target.parent)
+    with _new_draft(target) as draft:
+        with draft.open("wb") as file:
             if target.exists():
                 shutil.copymode(target, draft)
             yield file
             file.flush()
             os.fsync(file.fileno())
         draft.replace(target)
-    finally:
-        draft.unlink(missing_ok=True)
+
+
+def clear_drafts(folder: Path) -> None:
+    """Remove the drafts in `folder` whose writers are dead.
+
+    A writer holds a lock on its draft, which the system frees when the writer dies. Some shared
+    file systems do not show another machine's locks, so such a draft must also be old. So must
+    any on Windows, which has no such locks and refuses to remove an open file.
+    """
+    for draft in folder.glob(f".*{_DRAFT_SUFFIX}"):
+        with contextlib.suppress(OSError):  # It is locked, gone already, or not ours to remove.
+            old = time.time() - draft.stat().st_mtime > _ABANDONED_AFTER
+            if sys.platform == "win32":
+                if old:
+                    draft.unlink()
+            elif old or draft.name.endswith(_MACHINE + _DRAFT_SUFFIX):
+                with draft.open("rb") as file:
+                    fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+                    draft.unlink()
+
+
+@contextlib.contextmanager
+def _new_draft(target: Path) -> Iterator[Path]:
+    """An empty file beside `target`, which is locked inside the block and gone after it."""
+    with contextlib.ExitStack() as cleanup:
+        while True:
+            draft = target.with_name(f".{target.name}.{uuid.uuid4().hex}.{_MACHINE}{_DRAFT_SUFFIX}")
+            cleanup.callback(draft.unlink, missing_ok=True)
+            if sys.platform != "win32":
+                holder = cleanup.enter_context(draft.open("xb"))
+                # Where the file system has no locks, `clear_drafts` gets none either.
+                with contextlib.suppress(OSError):
+                    fcntl.flock(holder, fcntl.LOCK_EX)
+                if not draft.exists():  # It was cleared in the instant before the lock.
+                    continue
+            yield draft
+            return
 
 
 def write_archive(
