@@ -1,6 +1,7 @@
 import hashlib
 import io
 import threading
+import time
 import zipfile
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
@@ -14,14 +15,26 @@ FILE = "solar_10_minutes_dataset.zip"
 
 @pytest.fixture
 def server(monkeypatch):
-    """A loopback archive that answers with `status` and `content`, and lists what is `asked`."""
+    """A loopback archive that lists what it is `asked`, and the `waits` of its client.
+
+    It answers with each of `faults` in turn, and from then on with `status` and `content`.
+    """
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
             server.asked.append(self.path)
-            self.send_response(server.status)
+            server.agent = self.headers["User-Agent"]
+            answer = server.faults.pop(0) if server.faults else server.status
+            if answer == "silence":
+                self.rfile.read()  # Until the client hangs up.
+            if answer in ("silence", "hang up"):
+                return
+            self.send_response(200 if answer == "cut" else answer)
+            self.send_header("Content-Length", str(len(server.content)))
+            if answer == 429:
+                self.send_header("Retry-After", "17")
             self.end_headers()
-            self.wfile.write(server.content)
+            self.wfile.write(server.content[: 9 if answer == "cut" else None])
 
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w") as archive:
@@ -31,6 +44,8 @@ def server(monkeypatch):
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     with HTTPServer(("127.0.0.1", 0), Handler) as server:
         server.asked, server.status, server.content = [], 200, buffer.getvalue()
+        server.faults, server.waits = [], []
+        monkeypatch.setattr(time, "sleep", server.waits.append)
         server.url = f"http://127.0.0.1:{server.server_port}"
         threading.Thread(target=server.serve_forever, args=[0.01]).start()
         yield server
@@ -43,6 +58,7 @@ def test_a_file_is_downloaded_once(server, tmp_path, monkeypatch):
         path = monash.fetch("solar", archive=server.url)
     assert path == tmp_path / "cache" / FILE
     assert server.asked == [f"/4656144/files/{FILE}?download=1"]
+    assert server.agent.startswith("tvjax")
     assert read_series(path).to_dict("list") == {"T1": [1, 2]}
 
 
@@ -52,12 +68,33 @@ def test_a_damaged_copy_is_replaced(server, tmp_path):
     assert path.read_bytes() == server.content
 
 
-@pytest.mark.parametrize(("status", "cause"), [(200, "MD5 is wrong"), (404, "HTTPError")])
-def test_a_bad_download_is_not_kept(server, tmp_path, status, cause):
+@pytest.mark.parametrize("faults", [[429, 503], ["cut", "cut"], ["hang up", 503], ["silence"]])
+def test_a_passing_fault_is_outlasted(server, tmp_path, monkeypatch, faults):
+    if "silence" in faults:
+        monkeypatch.setattr(monash, "TIMEOUT", 0.5)
+    server.faults = list(faults)
+    assert monash.fetch("solar", cache=tmp_path, archive=server.url).read_bytes() == server.content
+    assert len(server.asked) > len(faults)
+    assert (17 in server.waits) == (429 in faults)
+
+
+@pytest.mark.parametrize(
+    ("status", "cause", "tries"),
+    [
+        (200, "MD5 is wrong", 4),
+        ("cut", "was cut", 4),
+        (503, "503 Service Unavailable", 4),
+        (429, "429 Too Many Requests", 4),
+        (403, "403 Forbidden", 1),
+        (404, "404 Not Found", 1),
+    ],
+)
+def test_a_bad_download_is_not_kept(server, tmp_path, status, cause, tries):
     server.status, server.content = status, b"something else"
     with pytest.raises(OSError, match=cause):
         monash.fetch("solar", cache=tmp_path, archive=server.url)
     assert not list(tmp_path.iterdir())
+    assert len(server.asked) == tries
 
 
 def test_offline_it_says_where_to_put_the_file(server, tmp_path):

@@ -38,6 +38,12 @@ def test_encodings(read, encoding, name):
     assert read(f"{name};b\n1;2\n".encode(encoding)).to_dict("list") == {name: [1], "b": [2]}
 
 
+@pytest.mark.parametrize("name", ["é", "Ø", "ß", "温度", "Δp", "m²", "Łódź", "ÅÄÖ", "№", "Ærø"])
+@pytest.mark.parametrize("rest", ["\n1\n", ",b\n1,2\n", ";x\r\n1;2\r\n"])
+def test_short_utf8_is_never_taken_for_cp1252(read, name, rest):
+    assert read(f"{name}{rest}".encode()).columns[0] == name
+
+
 def test_another_encoding_can_be_named(read):
     assert list(read("север,юг\n1,2\n".encode("cp1251"), encoding="cp1251")) == ["север", "юг"]
     with pytest.raises(ValueError, match="encoding='cp9' does not fit"):

@@ -2,7 +2,7 @@
 
 from importlib.util import find_spec
 
-_EXTRA = ("charset_normalizer", "matplotlib", "pandas", "pooch", "scipy", "tqdm")
+_EXTRA = ("bs4", "filelock", "matplotlib", "pandas", "pooch", "requests", "scipy", "tqdm")
 if _absent := [name for name in _EXTRA if find_spec(name) is None]:
     raise ImportError(
         f"tvjax.study needs {', '.join(_absent)}; install the extra 'study': "

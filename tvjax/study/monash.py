@@ -1,12 +1,25 @@
 """Download the paper's three data sets from the Monash forecasting archive."""
 
+import functools
 import os
 from pathlib import Path
 from typing import NamedTuple
 
 import pooch
+import requests
+from requests.adapters import HTTPAdapter
+from tqdm.auto import tqdm
+from urllib3.util import Retry
 
 ARCHIVE = "https://zenodo.org/records"
+USER_AGENT = "tvjax (downloader of the Monash forecasting data sets)"
+"""Zenodo has refused requests that carry the default name of an HTTP library."""
+TIMEOUT = 60
+"""The seconds of silence after which a transfer counts as cut. A slow one may take any time."""
+RETRIES = 3
+"""Enough to outlast a brief fault, and few enough that being offline shows within seconds."""
+_BUSY = (429, 503)
+"""The statuses by which a server asks to be tried later."""
 
 
 class Dataset(NamedTuple):
@@ -35,11 +48,17 @@ def fetch(
 ) -> Path:
     """Return the path of a data set's zip, for `read_series`, downloading it if need be.
 
+    A busy server is asked again after the wait that it names, and a transfer that is cut,
+    stalled or damaged is started again, each up to three times.
+
     Args:
         name: A key of `DATASETS`.
         cache: The folder for the zip: by default `TVJAX_CACHE`, or else the user's cache folder.
         archive: The address of the archive or a mirror.
         progress: Whether to show a progress bar.
+
+    Returns:
+        The path of the zip, whose MD5 has been checked.
 
     Raises:
         ValueError: The name is unknown.
@@ -50,11 +69,41 @@ def fetch(
     file, record, md5 = DATASETS[name]
     folder = Path(cache or os.environ.get("TVJAX_CACHE") or pooch.os_cache("tvjax")).expanduser()
     url = f"{archive}/{record}/files/{file}?download=1"
+    store = pooch.Pooch(folder, "", {file: f"md5:{md5}"}, {file: url}, retry_if_failed=RETRIES)
     try:
-        return Path(pooch.retrieve(url, f"md5:{md5}", file, folder, progressbar=progress))
+        return Path(store.fetch(file, downloader=functools.partial(_download, progress=progress)))
     except (OSError, ValueError) as error:
-        # pooch raises ValueError for a wrong hash; the errors of requests are OSErrors.
-        cause = type(error).__name__ if isinstance(error, OSError) else "its MD5 is wrong"
         raise OSError(
-            f"could not download {url} ({cause}); save it by hand as {folder / file} (MD5 {md5})"
+            f"could not download {url} ({_cause(error)}); "
+            f"save it by hand as {folder / file} (MD5 {md5})"
         ) from error
+
+
+def _download(url: str, path: str, _: pooch.Pooch, *, progress: bool) -> None:
+    """One transfer. urllib3 waits for a busy server, and pooch repeats a transfer that fails."""
+    patience = Retry(
+        RETRIES,
+        connect=0,
+        read=False,
+        status_forcelist=_BUSY,
+        backoff_factor=1,
+        raise_on_status=False,
+    )
+    with requests.Session() as session, open(path, "wb") as file:
+        for scheme in ("http://", "https://"):
+            session.mount(scheme, HTTPAdapter(max_retries=patience))
+        reply = session.get(url, headers={"User-Agent": USER_AGENT}, timeout=TIMEOUT, stream=True)
+        with reply:
+            if not reply.ok:
+                # pooch would repeat an error of requests' own, and this answer is final.
+                raise OSError(f"the server answered {reply.status_code} {reply.reason}")
+            size = int(reply.headers.get("Content-Length", 0))
+            with tqdm.wrapattr(file, "write", total=size, disable=not progress) as counted:
+                for chunk in reply.iter_content(2**16):
+                    counted.write(chunk)
+
+
+def _cause(error: Exception) -> str:
+    if isinstance(error, requests.RequestException):
+        return f"the connection failed, stalled or was cut: {type(error).__name__}"
+    return str(error) if isinstance(error, OSError) else "its MD5 is wrong"

@@ -7,7 +7,7 @@ import zipfile
 import zlib
 from pathlib import Path, PurePosixPath
 
-import charset_normalizer
+import bs4
 
 MAX_BYTES = 2**30
 
@@ -34,13 +34,7 @@ def load_text(path: Path, encoding: str | None) -> io.BytesIO:
 
 
 def _decode(raw: bytes) -> str:
-    # A table is mostly digits and punctuation, which the default threshold takes for noise.
-    match = charset_normalizer.from_bytes(
-        raw, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=float("inf")
-    ).best()
-    if match is None:
-        raise ValueError("the file is not UTF-8, UTF-16 or cp1252 text; pass encoding=")
-    return str(match)
+    return bs4.UnicodeDammit(raw, user_encodings=["utf-8", "cp1252"]).unicode_markup or ""
 
 
 def _unpack(path: Path) -> bytes:
