@@ -33,6 +33,36 @@ def reduce_together(kinds: Sequence[str], vectors: Sequence[jax.Array]) -> list[
     return jax.lax.reduce(list(vectors), initial, merge, range(vectors[0].ndim))
 
 
+def two_sum(a: Any, b: Any) -> tuple[jax.Array, jax.Array]:
+    """`a + b` as it is rounded, and what the rounding lost (Knuth's error-free sum)."""
+    total = a + b
+    part = total - a
+    return total, (a - (total - part)) + (b - part)
+
+
+def compensated_sum(
+    terms: jax.Array, kinds: Sequence[str] = (), vectors: Sequence[jax.Array] = ()
+) -> list[jax.Array]:
+    """The rounded sum of `terms`, what the rounding lost, and `reduce_together(kinds, vectors)`.
+
+    The first two add up to the sum in twice the precision, so large terms do not hide small
+    ones. See Ogita, Rump and Oishi, "Accurate Sum and Dot Product". It has no derivative.
+    """
+
+    def merge(left: Any, right: Any) -> list[jax.Array]:
+        total, lost = two_sum(left[0], right[0])
+        others = [
+            _KINDS[kind][0](*ab) for kind, *ab in zip(kinds, left[2:], right[2:], strict=True)
+        ]
+        return [total, left[1] + (right[1] + lost), *others]
+
+    operands = jax.lax.stop_gradient([terms, jnp.zeros_like(terms), *vectors])
+    starts = [0.0, 0.0, *(_KINDS[kind][2] for kind in kinds)]
+    initial = [jnp.asarray(start, terms.dtype) for start in starts]
+    total, lost, *others = jax.lax.reduce(operands, initial, merge, range(terms.ndim))
+    return [total, jnp.where(jnp.isfinite(total), lost, 0), *others]
+
+
 @jax.custom_jvp
 def sums(*vectors: jax.Array) -> list[jax.Array]:
     return reduce_together(["sum"] * len(vectors), vectors)

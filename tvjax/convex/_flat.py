@@ -13,6 +13,7 @@ from tvjax._core.points import (
     Point,
     Scalar,
     Tree,
+    as_arrays,
     as_point,
     cast,
     flatten,
@@ -21,13 +22,18 @@ from tvjax._core.points import (
     size_of,
     spread,
 )
-from tvjax.convex.base import Convex, ConvexSet
+from tvjax.convex.base import Convex, ConvexSet, overrides
+from tvjax.convex.product import Product
+
+EQUAL = 1.0
+"""The steps of the Euclidean metric."""
 
 
 class Flat(Convex):
     """Checks, casts and flattens, then calls the method of the same name with an underscore.
 
     In those methods x is a vector, and each "point" parameter is a scalar or a vector like x.
+    So is `steps`, where a scalar, even 0, stands for the Euclidean metric.
     """
 
     _trusted: bool = static(default=False, init=False)
@@ -41,7 +47,22 @@ class Flat(Convex):
         return self._map(lambda g, v: g._prox(v, cast(step, v)), v)
 
     def project(self, v: Point) -> Point:
-        return self._map(lambda g, v: g._project(v), v)
+        return self._map(lambda g, v: g._project(v, EQUAL), v)
+
+    def admissible_steps(self, steps: Point) -> Point:
+        return super().admissible_steps(steps) if self._has_own_prox() else steps
+
+    def diagonal_prox(self, v: Point, steps: Point) -> Point:
+        if self._has_own_prox():
+            return super().diagonal_prox(v, steps)
+        flat = _flat_steps(steps, v)
+        return self._map(lambda g, v: g._prox(v, flat), v)
+
+    def diagonal_project(self, v: Point, steps: Point) -> Point:
+        if self._has_own_prox():
+            return super().diagonal_project(v, steps)
+        flat = _flat_steps(steps, v)
+        return self._map(lambda g, v: g._restore(v, flat), v)
 
     def contains(self, x: Point) -> jax.Array:
         return self._call(lambda g, x: g._contains(x), x)
@@ -56,11 +77,14 @@ class Flat(Convex):
     def _penalty(self, x: jax.Array) -> jax.Array:
         raise NotImplementedError
 
-    def _prox(self, v: jax.Array, step: Scalar) -> jax.Array:
+    def _prox(self, v: jax.Array, steps: Scalar) -> jax.Array:
         raise NotImplementedError
 
-    def _project(self, v: jax.Array) -> jax.Array:
+    def _project(self, v: jax.Array, steps: Scalar) -> jax.Array:
         return v
+
+    def _restore(self, v: jax.Array, steps: Scalar) -> jax.Array:
+        return jax.lax.cond(self._contains(v), lambda: v, lambda: self._project(v, steps))
 
     def _contains(self, x: jax.Array) -> jax.Array:
         return jnp.asarray(True)
@@ -70,6 +94,10 @@ class Flat(Convex):
 
     def _linear_gap(self, x: jax.Array, slope: jax.Array) -> jax.Array:
         raise NotImplementedError
+
+    def _has_own_prox(self) -> bool:
+        """Whether a user's subclass has replaced the operators that the flat methods give."""
+        return overrides(self, Flat, "prox", "project")
 
     def _bind(self, like: Point) -> Self:
         """A copy for flattened points."""
@@ -97,8 +125,34 @@ class FlatSet(Flat, ConvexSet):
     def _penalty(self, x: jax.Array) -> jax.Array:
         return jnp.zeros((), x.dtype)
 
-    def _prox(self, v: jax.Array, step: Scalar) -> jax.Array:
-        return self._project(v)
+    def _prox(self, v: jax.Array, steps: Scalar) -> jax.Array:
+        return self._project(v, steps)
+
+
+def _flat_steps(steps: Point, v: Point) -> jax.Array:
+    v, steps = as_point(v), as_arrays(steps)
+    if not is_traced(steps):
+        for leaf in map(np.asarray, jax.tree.leaves(steps)):
+            if not np.all((leaf > 0) & (leaf < np.inf)):
+                raise ValueError(f"steps must be positive and finite, not {leaf}")
+    return cast(spread(steps, v, "steps") * 1.0, v)
+
+
+def relative(steps: Scalar, like: jax.Array) -> jax.Array:
+    """The steps over the largest of them. A projection depends on these ratios alone."""
+    if jnp.ndim(steps) == 0:
+        return jnp.ones((), like.dtype)
+    ratios = steps / jax.lax.stop_gradient(jnp.max(steps))
+    # The floor also keeps the compiler from undoing the division in what follows.
+    return jnp.maximum(ratios, jnp.finfo(like.dtype).tiny)
+
+
+def built_in(g: Convex) -> bool:
+    """Whether no part of g has a user's own operator, whose derivative might be NaN."""
+    operators = "prox", "project", "diagonal_prox", "diagonal_project"
+    if isinstance(g, Product):
+        return not overrides(g, Product, *operators) and all(map(built_in, g._flatten()[0]))
+    return isinstance(g, Flat) and not overrides(g, Flat, *operators)
 
 
 def trusted(tree: Tree) -> Tree:

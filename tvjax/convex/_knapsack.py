@@ -7,63 +7,129 @@ and nothing stops at a tolerance.
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax.lax import stop_gradient
 
-from tvjax._core.points import epsilon, nan_unless, select
-from tvjax._core.reductions import reduce_together, sums
+from tvjax._core.points import divide, epsilon, nan_unless, select
+from tvjax._core.reductions import compensated_sum, reduce_together, sums
+from tvjax.convex.base import round_off
 from tvjax.convex.boxes import best_corner, box_gap, clip
 
-Bracket = tuple[jax.Array, jax.Array]
+_MAX_PASSES = 40
+"""Each pass removes a precision's worth of offset from v, and 40 span the range of float64."""
+
+
+class _Pass(NamedTuple):
+    """The projection so far. `shifted` is `v - steps * tau`, and x is that clipped."""
+
+    x: jax.Array
+    tau: jax.Array
+    free: jax.Array
+    at_upper: jax.Array
+    shifted: jax.Array
+    error: jax.Array
+    done: jax.Array
+    passes: jax.Array
 
 
 @jax.jit
-def project_on_sum(v: jax.Array, lower: Any, upper: Any, total: Any) -> jax.Array:
-    """`clip(v - tau, lower, upper)` for the `tau` at which the entries sum to `total`."""
+def project_on_sum(v: jax.Array, steps: Any, lower: Any, upper: Any, total: Any) -> jax.Array:
+    """`clip(v - steps * tau, lower, upper)` for the `tau` at which the entries sum to `total`.
 
-    def solve(v: jax.Array, a: Any, b: Any) -> tuple[jax.Array, jax.Array, Bracket]:
-        u, low, high, target = stop_gradient((v, lower, upper, total))
-        leaves_upper, meets_lower = u - high, u - low
-        knots = [leaves_upper, meets_lower]
-        a, b = _narrow(lambda tau: jnp.clip(u - tau, low, high), target, knots, a, b)
-        free = (leaves_upper <= a) & (meets_lower >= b)
-        x = jnp.where(free, v, jnp.where(leaves_upper >= b, upper, lower))
-        level, count, undefined = sums(x, free.astype(v.dtype), jnp.isnan(v).astype(v.dtype))
-        excess = level - total
+    `total` may be a vector, and then stands for its exact sum. The result is NaN if v holds NaN,
+    or infinities that leave no such `tau`.
+    """
+    return _project(v, *(jnp.asarray(each, v.dtype) for each in (steps, lower, upper, total)))[0]
+
+
+@jax.custom_jvp
+def _project(v: jax.Array, steps: Any, lower: Any, upper: Any, total: Any) -> tuple[Any, ...]:
+    """The projection, `tau`, and which entries are free and which on their upper bounds."""
+    target, target_lost = compensated_sum(total) if total.ndim else (total, 0)
+
+    def excess(terms: jax.Array, *others: Any) -> list[jax.Array]:
+        level, lost, *rest = compensated_sum(terms, *others)
+        return [(level - target) + (lost - target_lost), *rest]
+
+    def solve(last: _Pass) -> _Pass:
+        u = last.shifted
+        leaves_upper, meets_lower = (u - upper) / steps, (u - lower) / steps
+
+        def entries(tau: jax.Array) -> jax.Array:
+            inside = jnp.clip(u - steps * tau, lower, upper)
+            return jnp.where(
+                tau >= meets_lower, lower, jnp.where(tau <= leaves_upper, upper, inside)
+            )
+
+        a, b = _narrow(
+            lambda tau, *others: excess(entries(tau), *others),
+            [leaves_upper, meets_lower],
+            near_zero=last.passes > 0,
+        )
+        free, at_upper = (leaves_upper <= a) & (meets_lower >= b), leaves_upper >= b
+        held = jnp.where(at_upper, upper, lower)
+        over, rate = excess(jnp.where(free, u, held), ["sum"], [jnp.where(free, steps, 0)])
         # With no free entry the sum jumps at one end of the bracket.
-        end = jnp.where(excess > 0, b, a)
-        tau = jnp.where(count > 0, excess / jnp.maximum(count, 1), end)
-        return nan_unless(undefined == 0, jnp.where(free, v - tau, x)), tau, (a, b)
+        tau = jnp.clip(divide(over, rate, jnp.where(over > 0, b, a)), a, b)
+        tau = jnp.where(jnp.isfinite(tau), tau, 0)
+        shifted = u - steps * tau
+        x = jnp.where(free, clip(shifted, lower, upper), held)
+        error, size = excess(x, ["sum"], [jnp.where(free, jnp.abs(x), 0)])
+        done = ~(jnp.abs(error) > epsilon(v) * size) | (tau == 0) | (last.passes >= _MAX_PASSES)
+        return _Pass(x, last.tau + tau, free, at_upper, shifted, error, done, last.passes + 1)
 
-    # A large offset in v rounds the knots together. The first answer removes the offset, and a
-    # second search between its neighbouring knots recovers the lost digits.
-    _, rough, (a, b) = solve(v, -jnp.inf, jnp.inf)
-    rough = stop_gradient(jnp.clip(rough, a, b))
-    rough = jnp.where(jnp.isfinite(rough), rough, jnp.where(jnp.isfinite(a), a, b))
-    slack = 4 * epsilon(v) * jnp.abs(rough) + jnp.finfo(v.dtype).tiny
-    x, _, _ = solve(v - rough, a - rough - slack, b - rough + slack)
-    return clip(x, lower, upper)
+    # A large offset in v rounds the knots together. Each pass removes the offset that it found,
+    # and the next recovers the lost digits.
+    zero, nowhere = jnp.zeros((), v.dtype), jnp.zeros(v.shape, bool)
+    start = _Pass(v, zero, nowhere, nowhere, v, zero, jnp.asarray(False), jnp.int32(0))
+    end = jax.lax.while_loop(lambda last: ~last.done, solve, start)
+    size, infinite = sums(jnp.where(jnp.isnan(v), v, jnp.abs(end.x)), 0 * v)
+    adds_up = (infinite == 0) | (jnp.abs(end.error) <= round_off(v) * size)
+    return nan_unless(adds_up & (size < jnp.inf), end.x), end.tau, end.free, end.at_upper
+
+
+@_project.defjvp
+def _project_jvp(primals: Any, tangents: Any) -> tuple[Any, Any]:
+    """The free entries take up, in proportion to their steps, whatever would change the sum."""
+    _, tau, free, at_upper = result = _project(*primals)
+    dv, dsteps, dlower, dupper, dtotal = tangents
+    steps = jnp.where(free, primals[1], 0)
+    moved = jnp.where(free, dv - tau * dsteps, jnp.where(at_upper, dupper, dlower))
+    over, rate = jnp.sum(moved) - jnp.sum(dtotal), jnp.sum(steps)
+    fixed = jnp.zeros(free.shape, jax.dtypes.float0)
+    return result, (moved - divide(steps, rate) * over, divide(1, rate) * over, fixed, fixed)
 
 
 @jax.jit
 def gap_on_sum(x: jax.Array, slope: jax.Array, lower: Any, upper: Any) -> jax.Array:
     """`<slope, x>` less its minimum over the points of the box that have the sum of x."""
     u, tilt, low, high = stop_gradient((x, slope, lower, upper))
+
     # Adding a constant to the slope changes nothing on the set, so each gives a valid bound.
-    ends = _narrow(
-        lambda tau: best_corner(u, tilt + tau, low, high) - u, 0, [-tilt], -jnp.inf, jnp.inf
-    )
+    def excess(tau: jax.Array, kinds: Any, vectors: Any) -> list[jax.Array]:
+        return reduce_together(
+            ["sum", *kinds], [best_corner(u, tilt + tau, low, high) - u, *vectors]
+        )
+
+    ends = _narrow(excess, [-tilt])
     bounds = [box_gap(x, slope + jnp.where(jnp.isinf(tau), 0, tau), lower, upper) for tau in ends]
     return jnp.minimum(*bounds)
 
 
 def _narrow(
-    terms: Callable[[jax.Array], jax.Array], total: Any, knots: list[jax.Array], a: Any, b: Any
-) -> Bracket:
-    """Shrink `[a, b]` around where the falling `sum(terms)` is `total`, until no knot is inside."""
+    excess: Callable[..., list[jax.Array]], knots: list[jax.Array], near_zero: Any = False
+) -> tuple[jax.Array, jax.Array]:
+    """The neighbouring knots, or infinities, between which a falling function passes 0.
+
+    Args:
+        excess: Takes `(tau, kinds, vectors)`. It returns the function at `tau`, followed by
+            `reduce_together(kinds, vectors)`, so that one pass over the entries gives both.
+        knots: Vectors of the points where the function bends or jumps.
+        near_zero: Whether to try 0 and the knot next to it first.
+    """
 
     def inner_knots(a: Any, b: Any) -> list[jax.Array]:
         above = functools.reduce(jnp.minimum, [jnp.where(k > a, k, jnp.inf) for k in knots])
@@ -71,13 +137,13 @@ def _narrow(
         return [above, below]
 
     def halve(ends: jax.Array) -> jax.Array:
-        a, b, first, last = ends
-        middle = jnp.clip(first / 2 + last / 2, first, last)
-        vectors = [terms(middle), *inner_knots(middle, middle)]
-        level, after, before = reduce_together(["sum", "min", "max"], vectors)
+        a, b, first, last, guesses = ends
+        middle = jnp.clip(jnp.where(guesses > 0, 0, first / 2 + last / 2), first, last)
+        over, after, before = excess(middle, ["min", "max"], inner_knots(middle, middle))
         to_the_right, to_the_left = [middle, b, after, last], [a, middle, first, before]
-        return jnp.stack(select(level > total, to_the_right, to_the_left))
+        return jnp.stack([*select(over > 0, to_the_right, to_the_left), guesses - 1])
 
-    start = jnp.stack([a, b, *reduce_together(["min", "max"], inner_knots(a, b))])
-    a, b, _, _ = jax.lax.while_loop(lambda ends: ends[2] <= ends[3], halve, start)
+    outermost = reduce_together(["min", "max"], inner_knots(-jnp.inf, jnp.inf))
+    start = jnp.array([-jnp.inf, jnp.inf, *outermost, 2 * near_zero], knots[0].dtype)
+    a, b, *_ = jax.lax.while_loop(lambda ends: ends[2] <= ends[3], halve, start)
     return a, b

@@ -4,10 +4,14 @@ import jax
 import jax.numpy as jnp
 
 from tvjax._core.parameters import parameter
-from tvjax._core.points import Point, Scalar, inner, norm, select
-from tvjax.convex._flat import FlatSet
+from tvjax._core.points import Point, Scalar, epsilon, inner, norm, select
+from tvjax.convex._flat import FlatSet, relative
 from tvjax.convex._knapsack import project_on_sum
+from tvjax.convex._secular import secular_root
 from tvjax.convex.base import round_off
+
+_CENTER_ROUNDINGS = 4
+"""The roundings allowed for adding an offset to the centre, and then averaging such points."""
 
 
 class Ball(FlatSet):
@@ -24,15 +28,27 @@ class Ball(FlatSet):
 
         return select(self.radius < jnp.inf, self._map(draw, like), super().sample(key, like))
 
-    def _project(self, v: jax.Array) -> jax.Array:
-        distance = norm(v - self.center)
+    def _project(self, v: jax.Array, steps: Scalar) -> jax.Array:
+        offset = v - self.center
+        distance = norm(offset)
         inside = distance <= self.radius
-        direction = (v - self.center) / jnp.where(inside, 1, distance)
-        return jnp.where(inside, v, self.center + jnp.where(inside, 0, self.radius) * direction)
+        radius, distance = jnp.where(inside, 0, self.radius), jnp.where(inside, 1, distance)
+        if jnp.ndim(steps) == 0:
+            return jnp.where(inside, v, self.center + radius * (offset / distance))
+        # The answer shrinks each offset by `ratio / (ratio + steps * mu)`. Any constant unit of
+        # length gives the same answer, and this one keeps the terms near 1.
+        unit, steps = jax.lax.stop_gradient(distance), relative(steps, v)
+        direction, ratio = jnp.where(inside, 1, offset / unit), radius / unit
+        damping = steps * secular_root(direction, jnp.broadcast_to(ratio, v.shape), steps)
+        # Starting from the nearer end keeps the digits of an entry that hardly moves.
+        from_v = v - offset * (damping / (ratio + damping))
+        from_center = self.center + radius * (direction / (ratio + damping))
+        return jnp.where(inside, v, jnp.where(damping < ratio, from_v, from_center))
 
     def _contains(self, x: jax.Array) -> jax.Array:
-        slack = round_off(x) * (self.radius + norm(jnp.broadcast_to(self.center, x.shape)) / 8)
-        return norm(x - self.center) <= self.radius + slack
+        # A large entry of the centre excuses round-off in that entry alone.
+        offset = jnp.abs(x - self.center) - _CENTER_ROUNDINGS * epsilon(x) * jnp.abs(self.center)
+        return norm(jnp.maximum(offset, 0)) <= self.radius * (1 + round_off(x))
 
     def _diameter(self, size: int) -> Scalar:
         return 2 * self.radius
@@ -46,9 +62,10 @@ class L1Ball(FlatSet):
 
     radius: Scalar = parameter("non-negative or inf")
 
-    def _project(self, v: jax.Array) -> jax.Array:
+    def _project(self, v: jax.Array, steps: Scalar) -> jax.Array:
         inside = jnp.sum(jnp.abs(v)) <= self.radius
-        shrunk = project_on_sum(jnp.abs(v), 0.0, jnp.inf, jnp.where(inside, 1, self.radius))
+        radius = jnp.where(inside, 1, self.radius)
+        shrunk = project_on_sum(jnp.abs(v), relative(steps, v), 0.0, jnp.inf, radius)
         return jnp.where(inside, v, jnp.sign(v) * shrunk)
 
     def _contains(self, x: jax.Array) -> jax.Array:

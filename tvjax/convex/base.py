@@ -16,6 +16,7 @@ from tvjax._core.points import (
     cast,
     dtype_of,
     epsilon,
+    flatten,
     nan_unless,
     norm,
     size_of,
@@ -61,6 +62,46 @@ class Convex(Parametrized):
         """The point of the domain nearest to v."""
         return v
 
+    def admissible_steps(self, steps: Point) -> Point:
+        """The steps that `diagonal_prox` really takes when it is given `steps`.
+
+        A built-in g takes them as they are. A g that has only `prox` takes the smallest of them
+        in every entry.
+
+        Args:
+            steps: A positive step for each entry, shaped like x.
+
+        Returns:
+            Steps of the same shape, none larger than the one given.
+        """
+        smallest = _smallest(steps)
+        return jax.tree.map(lambda leaf: jnp.full_like(leaf, smallest), as_point(steps, "steps"))
+
+    def diagonal_prox(self, v: Point, steps: Point) -> Point:
+        """The proximal operator with a step for each entry.
+
+        Args:
+            v: Any point.
+            steps: Positive steps, shaped like v. They are used as `admissible_steps` says.
+
+        Returns:
+            The x that minimizes `g(x) + sum((x - v)**2 / (2 * steps))`.
+        """
+        return self.prox(v, _smallest(steps))
+
+    def diagonal_project(self, v: Point, steps: Point) -> Point:
+        """`restore` in the metric of `diagonal_prox`: entries with larger steps move further.
+
+        Args:
+            v: Any point.
+            steps: Positive steps, shaped like v. They are used as `admissible_steps` says.
+
+        Returns:
+            The x in the domain that minimizes `sum((x - v)**2 / steps)`. A v that `contains`
+            accepts keeps every bit.
+        """
+        return self.restore(v)
+
     def contains(self, x: Point) -> jax.Array:
         """Whether x is in the domain, up to round-off."""
         return norm(subtract(self.project(x), x)) <= round_off(x) * norm(x)
@@ -102,6 +143,15 @@ class ConvexSet(Convex):
 
     def project(self, v: Point) -> Point:
         raise NotImplementedError(f"{type(self).__name__} must define project(v)")
+
+
+def _smallest(steps: Point) -> jax.Array:
+    return jnp.min(flatten(as_point(steps, "steps")))
+
+
+def overrides(g: Convex, base: type[Convex], *methods: str) -> bool:
+    """Whether the class of g has its own version of any of these methods of `base`."""
+    return any(getattr(type(g), name) is not getattr(base, name) for name in methods)
 
 
 def require_convex(g: Any, name: str = "g") -> None:

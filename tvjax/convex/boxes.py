@@ -17,6 +17,9 @@ class Reals(FlatSet):
     def restore(self, x: Point) -> Point:
         return x
 
+    def _restore(self, v: jax.Array, steps: Scalar) -> jax.Array:
+        return v
+
     def _linear_gap(self, x: jax.Array, slope: jax.Array) -> jax.Array:
         return box_gap(x, slope, -jnp.inf, jnp.inf)
 
@@ -42,8 +45,11 @@ class Box(FlatSet):
     def restore(self, x: Point) -> Point:
         return self.project(x)
 
-    def _project(self, v: jax.Array) -> jax.Array:
+    def _project(self, v: jax.Array, steps: Scalar) -> jax.Array:
         return clip(v, self.lower, self.upper)
+
+    def _restore(self, v: jax.Array, steps: Scalar) -> jax.Array:
+        return self._project(v, steps)
 
     def _contains(self, x: jax.Array) -> jax.Array:
         return jnp.all((self.lower <= x) & (x <= self.upper))

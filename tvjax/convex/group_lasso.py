@@ -9,6 +9,7 @@ import numpy as np
 from tvjax._core.parameters import Conditions, parameter
 from tvjax._core.points import Point, Scalar, as_arrays, divide, inner, size_of, spread, sqrt
 from tvjax.convex._flat import Flat
+from tvjax.convex._secular import secular_root
 
 
 class GroupLasso(Flat):
@@ -51,9 +52,20 @@ class GroupLasso(Flat):
         # Each entry carries its share of its group's norm.
         return jnp.sum(self._weights() * x * divide(x, self._norms(x)))
 
-    def _prox(self, v: jax.Array, step: Scalar) -> jax.Array:
-        pull, length = step * self._weights(), self._norms(v)
-        return jnp.where(length < pull, 0, v * (1 - divide(pull, length)))
+    def _prox(self, v: jax.Array, steps: Scalar) -> jax.Array:
+        threshold, length = steps * self._weights(), self._norms(v)
+        if jnp.ndim(steps) == 0:
+            return jnp.where(length < threshold, 0, v * (1 - divide(threshold, length)))
+        # The answer is `v * t / (t + threshold)`, where t is the norm of its own group. Any
+        # constant unit of length gives the same answer, and this one keeps the terms near 1.
+        unit = jax.lax.stop_gradient(jnp.where(length == 0, 1, length))
+        scaled = jnp.minimum(threshold / unit, jnp.finfo(v.dtype).max ** 0.5)
+        groups = jnp.broadcast_to(self.groups, v.shape)
+        t = secular_root(v / unit, scaled, jnp.ones_like(v), groups)
+        return v * divide(t, t + scaled, 1)
+
+    def _restore(self, v: jax.Array, steps: Scalar) -> jax.Array:
+        return v
 
     def _linear_gap(self, x: jax.Array, slope: jax.Array) -> jax.Array:
         bounded = jnp.all(self._norms(slope) <= self._weights())

@@ -4,14 +4,19 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+from jax.lax import stop_gradient
 
 from tvjax._core.parameters import Conditions, parameter
 from tvjax._core.points import Point, Scalar, cast, divide, epsilon, inner, norm
-from tvjax.convex._flat import Flat, FlatSet
+from tvjax._core.reductions import sums
+from tvjax.convex._flat import Flat, FlatSet, relative
 from tvjax.convex._knapsack import gap_on_sum, project_on_sum
 from tvjax.convex.balls import Ball, reach
 from tvjax.convex.boxes import Box, Reals, box_gap, clip
 from tvjax.convex.sums import FixedSum
+
+_IDLE_ROUNDINGS = 4
+"""By how many roundings a centre that was itself projected may miss the total."""
 
 
 class L1(Flat):
@@ -49,28 +54,47 @@ class L1(Flat):
     def _penalty(self, x: jax.Array) -> jax.Array:
         return jnp.sum(self.weight * jnp.abs(x - self.center))
 
-    def _prox(self, v: jax.Array, step: Scalar) -> jax.Array:
-        pull = step * self.weight
-        if not isinstance(self.domain, FixedSum):
-            offset = v - self.center
-            shrunk = jnp.where(jnp.abs(offset) < pull, self.center, v - jnp.sign(offset) * pull)
-            return self.domain._project(shrunk)
-        lower, upper, total = self.domain._limits()
-        rest, floor, ceiling = self._split(v)
-        # A centre that misses the total by round-off must not set off a trade of that size.
-        missing = total - jnp.sum(rest)
-        negligible = jnp.abs(missing) <= 4 * epsilon(v) * jnp.sum(jnp.abs(rest))
-        missing -= jnp.where(negligible, jax.lax.stop_gradient(missing), 0)
-        wanted = jnp.concatenate([v - rest - pull, v - rest + pull])
-        up, down = jnp.split(project_on_sum(wanted, floor, ceiling, missing), 2)
-        return clip(rest + (up + down), lower, upper)
+    def _prox(self, v: jax.Array, steps: Scalar) -> jax.Array:
+        threshold = steps * self.weight
+        if isinstance(self.domain, FixedSum):
+            return self._prox_on_sum(v, threshold, relative(steps, v), *self.domain._limits())
+        offset = v - self.center
+        shrunk = v - jnp.sign(offset) * threshold
+        shrunk = jnp.where(jnp.abs(offset) < threshold, self.center, shrunk)
+        return self.domain._project(shrunk, steps)
 
-    def _project(self, v: jax.Array) -> jax.Array:
-        return self.domain._project(v)
+    def _prox_on_sum(
+        self, v: jax.Array, threshold: Any, steps: Any, lower: Any, upper: Any, total: Any
+    ) -> jax.Array:
+        """Project two copies of each entry, one held above its kink and one below."""
+        kink = clip(jnp.broadcast_to(self.center, v.shape), lower, upper)
+
+        def both(above: Any, below: Any) -> jax.Array:
+            return jnp.concatenate([jnp.broadcast_to(each, v.shape) for each in (above, below)])
+
+        copies = project_on_sum(
+            both(v - threshold, v + threshold),
+            both(steps, steps) if steps.ndim else steps,
+            both(kink, lower),
+            both(upper, kink),
+            jnp.append(kink, total),
+        )
+        above, below = jnp.split(copies, 2)
+        # At most one copy has left the kink. The other adds nothing but its derivative.
+        x = jnp.where(above > kink, above + (below - kink), below + (above - kink))
+        # A centre that misses the total by round-off must not set off a trade of that size.
+        traded, size = sums(jnp.abs(x - kink), jnp.abs(kink))
+        bought, sold = jnp.any(x > kink), jnp.any(x < kink)
+        idle = (traded <= _IDLE_ROUNDINGS * epsilon(v) * size) & ~(bought & sold)
+        return jnp.where(idle, stop_gradient(kink) + (x - stop_gradient(x)), x)
+
+    def _project(self, v: jax.Array, steps: Scalar) -> jax.Array:
+        return self.domain._project(v, steps)
+
+    def _restore(self, v: jax.Array, steps: Scalar) -> jax.Array:
+        return self.domain._restore(v, steps)
 
     def _contains(self, x: jax.Array) -> jax.Array:
-        if isinstance(self.domain, FixedSum):  # The prox adds its moves to the centre.
-            return self.domain._contains(x, jnp.sum(jnp.abs(self._split(x)[0])) / 4)
         return self.domain._contains(x)
 
     def _diameter(self, size: int) -> Scalar:
@@ -122,12 +146,15 @@ class ElasticNet(Flat):
     def _penalty(self, x: jax.Array) -> jax.Array:
         return jnp.sum(self.l1 * jnp.abs(x) + self.l2 / 2 * x * x)
 
-    def _prox(self, v: jax.Array, step: Scalar) -> jax.Array:
-        shrink = 1 + step * self.l2
-        return cast(self._lasso(), v)._prox(v / shrink, step / shrink)
+    def _prox(self, v: jax.Array, steps: Scalar) -> jax.Array:
+        shrink = 1 + steps * self.l2
+        return cast(self._lasso(), v)._prox(v / shrink, steps / shrink)
 
-    def _project(self, v: jax.Array) -> jax.Array:
-        return self.domain._project(v)
+    def _project(self, v: jax.Array, steps: Scalar) -> jax.Array:
+        return self.domain._project(v, steps)
+
+    def _restore(self, v: jax.Array, steps: Scalar) -> jax.Array:
+        return self.domain._restore(v, steps)
 
     def _contains(self, x: jax.Array) -> jax.Array:
         return self.domain._contains(x)

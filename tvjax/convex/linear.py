@@ -18,7 +18,7 @@ from tvjax._core.points import (
     norm,
     size_of,
 )
-from tvjax.convex._flat import FlatSet
+from tvjax.convex._flat import FlatSet, relative
 from tvjax.convex.base import round_off
 
 
@@ -32,12 +32,14 @@ class HalfSpace(FlatSet):
         holds = (norm(self.normal) > 0) | (self.offset >= 0)
         yield holds, "normal is zero and offset is negative, so the set is empty"
 
-    def _project(self, v: jax.Array) -> jax.Array:
+    def _project(self, v: jax.Array, steps: Scalar) -> jax.Array:
         unit, level = self._unit(v)
+        weighted = relative(steps, v) * unit
+        direction = divide(weighted, inner(unit, weighted))
         outside = ~(inner(unit, v) <= level)
         x = v
-        for _ in range(2):  # The second pass removes the round-off left by a distant v.
-            x = x - (inner(unit, x) - level) * unit
+        for _ in range(3):  # Later passes remove the round-off left by a distant v.
+            x = x - (inner(unit, x) - level) * direction
         return jnp.where(outside, x, v)
 
     def _contains(self, x: jax.Array) -> jax.Array:
@@ -89,7 +91,10 @@ class Affine(FlatSet):
             "no x solves matrix @ x == vector, so the set is empty; remove a conflicting row",
         )
 
-    def _project(self, v: jax.Array) -> jax.Array:
+    def _has_own_prox(self) -> bool:
+        return True  # The projection is Euclidean, so all entries share the smallest step.
+
+    def _project(self, v: jax.Array, steps: Scalar) -> jax.Array:
         return self._solve(v)
 
     def _contains(self, x: jax.Array) -> jax.Array:

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 
 from tvjax._core.points import Point, Scalar, as_point, namespace, norm
-from tvjax.convex.base import Convex, require_convex
+from tvjax.convex.base import Convex, overrides, require_convex
 
 
 class Product(Convex):
@@ -37,6 +37,21 @@ class Product(Convex):
     def project(self, v: Point) -> Point:
         return self._join([g.project(part) for g, part in self._parts(v)])
 
+    def admissible_steps(self, steps: Point) -> Point:
+        if overrides(self, Product, "prox", "project"):
+            return super().admissible_steps(steps)
+        return self._join([g.admissible_steps(part) for g, part in self._parts(steps)])
+
+    def diagonal_prox(self, v: Point, steps: Point) -> Point:
+        if overrides(self, Product, "prox", "project"):
+            return super().diagonal_prox(v, steps)
+        return self._join([g.diagonal_prox(*pair) for g, *pair in self._pairs(v, steps)])
+
+    def diagonal_project(self, v: Point, steps: Point) -> Point:
+        if overrides(self, Product, "prox", "project"):
+            return super().restore(v)
+        return self._join([g.diagonal_project(*pair) for g, *pair in self._pairs(v, steps)])
+
     def restore(self, x: Point) -> Point:
         return self._join([g.restore(part) for g, part in self._parts(x)])
 
@@ -48,8 +63,8 @@ class Product(Convex):
         return norm(namespace(diameters).asarray(diameters))
 
     def linear_gap(self, x: Point, slope: Point) -> jax.Array:
-        pairs = zip(self._parts(x), self._parts(slope), strict=True)
-        return functools.reduce(jnp.add, [g.linear_gap(part, s) for (g, part), (_, s) in pairs])
+        gaps = [g.linear_gap(*pair) for g, *pair in self._pairs(x, slope)]
+        return functools.reduce(jnp.add, gaps)
 
     def _flatten(self) -> tuple[list[Convex], Any]:
         return jax.tree.flatten(self.parts, is_leaf=lambda node: isinstance(node, Convex))
@@ -64,6 +79,11 @@ class Product(Convex):
                 f"{jax.tree.structure(like)}; give each part of x a g, or Reals() for none"
             ) from None
         return zip(parts, map(as_point, pieces), strict=True)
+
+    def _pairs(self, x: Point, other: Point) -> list[tuple[Convex, Point, Point]]:
+        """Each g with its part of x and of another point."""
+        both = zip(self._parts(x), self._parts(other), strict=True)
+        return [(g, first, second) for (g, first), (_, second) in both]
 
     def _join(self, pieces: list[Point]) -> Point:
         return jax.tree.unflatten(self._flatten()[1], pieces)

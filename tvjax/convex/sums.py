@@ -7,7 +7,7 @@ import jax.numpy as jnp
 
 from tvjax._core.parameters import Conditions, parameter
 from tvjax._core.points import Point, Scalar, epsilon, namespace, size_of
-from tvjax.convex._flat import FlatSet
+from tvjax.convex._flat import FlatSet, relative
 from tvjax.convex._knapsack import gap_on_sum, project_on_sum
 from tvjax.convex.base import round_off
 from tvjax.convex.boxes import box_diameter, ordered
@@ -20,12 +20,12 @@ class FixedSum(FlatSet):
         """The lower bounds, the upper bounds and the total."""
         raise NotImplementedError
 
-    def _project(self, v: jax.Array) -> jax.Array:
-        return project_on_sum(v, *self._limits())
+    def _project(self, v: jax.Array, steps: Scalar) -> jax.Array:
+        return project_on_sum(v, relative(steps, v), *self._limits())
 
-    def _contains(self, x: jax.Array, magnitude: Scalar = 0.0) -> jax.Array:
+    def _contains(self, x: jax.Array) -> jax.Array:
         lower, upper, total = self._limits()
-        adds_up = jnp.abs(jnp.sum(x) - total) <= round_off(x) * (jnp.sum(jnp.abs(x)) + magnitude)
+        adds_up = jnp.abs(jnp.sum(x) - total) - round_off(x) * jnp.sum(jnp.abs(x)) <= 0
         return adds_up & jnp.all((lower <= x) & (x <= upper))
 
     def _diameter(self, size: int) -> Scalar:
