@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 import optax
 
+from tvjax._core.compiled import compiled
 from tvjax._core.parameters import require_count
 from tvjax._core.points import Point, as_point, cast, divide, norm
 from tvjax.convex.base import Convex, require_convex
@@ -27,7 +28,8 @@ def estimate_smoothness(
     It runs a power iteration at each point, so f must be twice differentiable by JAX.
     """
     require_objective(f)
-    return _smoothness(f, _points(g, x0, samples, seed), seed)
+    x0 = as_point(x0, "x0")
+    return _smoothness(f.traced(x0), _points(g, x0, samples, seed), seed)
 
 
 def estimate_delta(
@@ -47,13 +49,14 @@ def estimate_delta(
     """
     require_objective(before)
     require_objective(after)
-    return _delta(before, after, g, _points(g, x0, samples, seed), center)
+    x0 = as_point(x0, "x0")
+    points = _points(g, x0, samples, seed)
+    return _delta(before.traced(x0), after.traced(x0), g, points, center)
 
 
 def _points(g: Convex, x0: Point, samples: int, seed: int) -> Point:
     require_convex(g)
     require_count(samples, "samples", 0)
-    x0 = as_point(x0, "x0")
     g.validate(x0)
     return _sample(g, x0, samples, seed)
 
@@ -65,7 +68,7 @@ def _sample(g: Convex, x0: Point, samples: int, seed: int) -> Point:
     return jax.tree.map(lambda x, rest: jnp.concatenate([x[None], rest]), g.restore(x0), drawn)
 
 
-@jax.jit
+@compiled
 def _smoothness(f: Objective, points: Point, seed: int) -> jax.Array:
     def curvature(x: Point) -> jax.Array:
         _, hessian = jax.linearize(f.grad, x)
@@ -79,7 +82,7 @@ def _smoothness(f: Objective, points: Point, seed: int) -> jax.Array:
     return jnp.max(jax.lax.map(curvature, points))
 
 
-@jax.jit
+@compiled
 def _delta(
     before: Objective, after: Objective, g: Convex, points: Point, center: Point | None
 ) -> jax.Array:

@@ -15,8 +15,17 @@ def static(default: Any = MISSING, *, kw_only: bool = False, init: bool = True) 
     )
 
 
+def function(default: Any = MISSING, *, kw_only: bool = False) -> Any:
+    """Declare a field for a user's function: static, until it is traced into a `Program`."""
+    return dataclasses.field(default=default, kw_only=kw_only, metadata={"function": True})
+
+
+class PytreeFunction:
+    """Marks a callable that holds arrays, and so is a child where it fills a `function` field."""
+
+
 @dataclass_transform(
-    frozen_default=True, eq_default=False, field_specifiers=(static, dataclasses.field)
+    frozen_default=True, eq_default=False, field_specifiers=(static, function, dataclasses.field)
 )
 class Module:
     """A frozen dataclass whose fields are pytree children unless they are declared `static`.
@@ -39,11 +48,19 @@ class Module:
         fields = dataclasses.fields(cls)
         fixed = [field.name for field in fields if field.metadata.get("static")]
         traced = [field.name for field in fields if field.name not in fixed]
+        functions = [traced.index(field.name) for field in fields if "function" in field.metadata]
         keys = [jax.tree_util.GetAttrKey(name) for name in traced]
 
         def flatten(module: Any) -> tuple[list[Any], Hashable]:
             children = [getattr(module, name) for name in traced]
-            return children, tuple([getattr(module, name) for name in fixed])
+            constants = [getattr(module, name) for name in fixed]
+            for i in functions:
+                if isinstance(children[i], PytreeFunction):
+                    constants.append(None)
+                else:
+                    constants.append(children[i])
+                    children[i] = None
+            return children, tuple(constants)
 
         def flatten_with_keys(module: Any) -> tuple[list[Any], Hashable]:
             children, constants = flatten(module)
@@ -52,7 +69,10 @@ class Module:
         def unflatten(constants: Any, children: Iterable[Any]) -> Any:
             module = object.__new__(cls)
             module.__dict__.update(zip(traced, children, strict=True))
-            module.__dict__.update(zip(fixed, constants, strict=True))
+            module.__dict__.update(zip(fixed, constants, strict=False))
+            for i, constant in zip(functions, constants[len(fixed) :], strict=True):
+                if constant is not None:
+                    module.__dict__[traced[i]] = constant
             return module
 
         jax.tree_util.register_pytree_with_keys(cls, flatten_with_keys, unflatten, flatten)

@@ -2,17 +2,19 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any, Self, TypeAlias
 
 import jax
 import jax.numpy as jnp
 
-from tvjax._core.module import Module, static
+from tvjax._core.compiled import compiled
+from tvjax._core.module import Module, function, static
 from tvjax._core.parameters import require_count
 from tvjax._core.points import Point, as_arrays, cast
+from tvjax._core.programs import Program, trace
 from tvjax.convex.base import Convex
 from tvjax.drivers.run import Failures, Run
-from tvjax.objective import Loss, Objective
+from tvjax.objective import Loss, Objective, require_loss
 from tvjax.trackers.base import Round, Tracker
 from tvjax.trackers.state import State
 
@@ -23,14 +25,14 @@ Record: TypeAlias = Callable[[Any, Objective], Any]
 class World(Module):
     """The source of each round's objective. Subclasses look rounds up, or react to decisions."""
 
-    loss: Loss = static()
+    loss: Loss = function()
 
     def objective(self, row: Any) -> Objective:
         return Objective(self.loss, row)
 
-    def ready(self, state: State, row: Any) -> "World":
-        """The world with the dtypes that it will keep."""
-        return self
+    def traced(self, x: Point, row: Any) -> tuple[Self, Any]:
+        """The world with its functions as they are now, and the types of a round's data."""
+        return self.replace(loss=trace(self.loss, x, row)), row
 
     def react(self, state: State, row: Any) -> tuple["World", State]:
         """The world and the state for the next round."""
@@ -55,11 +57,12 @@ def drive(
     every: int,
     record: Record | None,
 ) -> tuple[Run, Any, Any]:
-    """Run over the rows of `data`. Returns the run, the last world, and the world's records."""
+    """Run over the rows of `data`. Returns the run, and the world's last and recorded states."""
     if not isinstance(tracker, Tracker):
         raise TypeError(f"tracker must be one such as tv.Adaptive(), not {tracker!r}")
     if isinstance(world.loss, Objective):
         raise TypeError("loss must be the function (x, data_k) -> scalar, not an Objective")
+    require_loss(world.loss)
     if isinstance(g, Convex):
         raise TypeError(
             "g must be a function (solution, data_k) -> g; give a fixed g to the tracker"
@@ -70,7 +73,23 @@ def drive(
     data = as_arrays(data)
     count_rounds(data)
     state = start if isinstance(start, State) else tracker.init(start)
-    return _scan(tracker, world, state, data, g, every, record)
+    world, round_data = world.traced(state.x, row_type(data))
+    f = Objective(world.loss, round_data)
+    options = _Options(
+        None if g is None else trace(g, state.solution, round_data),
+        None if record is None else trace(record, state, f),
+        every,
+    )
+    return _scan(tracker, world, state, data, options)
+
+
+def row_type(data: Any) -> Any:
+    """The shapes and dtypes of one row of `data`."""
+    types = jax.tree.map(jax.typeof, data)
+    return jax.tree.map(
+        lambda kind: jax.ShapeDtypeStruct(kind.shape[1:], kind.dtype, weak_type=kind.weak_type),
+        types,
+    )
 
 
 def count_rounds(data: Any) -> int:
@@ -85,16 +104,17 @@ def count_rounds(data: Any) -> int:
     return lengths.pop()[0]
 
 
-@functools.partial(jax.jit, static_argnames=("g", "every", "record"))
+class _Options(Module):
+    g: Program | None
+    record: Program | None
+    every: int = static()
+
+
+@compiled
 def _scan(
-    tracker: Tracker[Any],
-    world: World,
-    state: State,
-    data: Any,
-    g: MovingG | None,
-    every: int,
-    record: Record | None,
+    tracker: Tracker[Any], world: World, state: State, data: Any, options: _Options
 ) -> tuple[Run, Any, Any]:
+    g, record, every = options.g, options.record, options.every
     rounds = count_rounds(data)
     fixed, state = Round.open(tracker, state)
     admit_each_round = g is not None or world.moves_points
@@ -102,7 +122,8 @@ def _scan(
         state = fixed.admit(state)
 
     def play(carry: Any, row: Any, recorded: Any) -> tuple[Any, Any]:
-        world, state, failures = carry
+        leaves, state, failures = carry
+        world = jax.tree.unflatten(structure, leaves)
         f = world.objective(row)
         current = fixed if g is None else fixed.on(g(state.solution, f.data), state.x)
         if admit_each_round:
@@ -115,17 +136,20 @@ def _scan(
         loss, extra = measure() if recorded is True else _only_if(recorded, measure)
         after = current.play(state, f)
         columns = (state.round, state.x, loss, after.solution, after.status, extra)
-        carry = (*world.react(after, row), failures.including(state.round, after.status))
-        return carry, (columns, world.observe())
+        failures = failures.including(state.round, after.status)
+        next_world, state = world.react(after, row)
+        return (jax.tree.leaves(next_world), state, failures), (columns, world.observe())
 
-    first = jax.tree.map(lambda leaf: leaf[0], data)
-    carry = (world.ready(state, first), state, Failures.none())
+    # JAX would keep the world's functions for good if it were shown them; see `compiled`.
+    leaves, structure = jax.tree.flatten(world)
+    carry = (leaves, state, Failures.none())
     if every == 1:
         carry, records = jax.lax.scan(functools.partial(play, recorded=True), carry, data)
     else:
         carry, records = _thinned_scan(play, carry, data, rounds, min(every, rounds))
-    (world, state, failures), (columns, observed) = carry, records
-    return Run(state, *columns, failures=failures), world, observed  # type: ignore[misc]
+    (leaves, state, failures), (columns, observed) = carry, records
+    world = jax.tree.unflatten(structure, leaves)
+    return Run(state, *columns, failures=failures), world.observe(), observed  # type: ignore[misc]
 
 
 def _thinned_scan(play: Any, carry: Any, data: Any, rounds: int, every: int) -> tuple[Any, Any]:

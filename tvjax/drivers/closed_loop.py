@@ -1,13 +1,14 @@
 """Run a tracker against a system that reacts to its decisions."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
 
-from tvjax._core.module import static
+from tvjax._core.module import function
 from tvjax._core.points import Point, as_arrays
+from tvjax._core.programs import trace
 from tvjax.drivers._scan import MovingG, Record, World, drive
 from tvjax.drivers.run import Run, warn_of
 from tvjax.objective import Loss, Objective
@@ -53,9 +54,9 @@ def closed_loop(
         shift: Applied to every stored point after each round; see `recede`.
     """
     world = _Plant(loss, as_arrays(plant), dynamics, shift)
-    run, world, plants = drive(tracker, world, start, data, g, every, record)
+    run, plant, plants = drive(tracker, world, start, data, g, every, record)
     warn_of(run.failures)
-    return ClosedLoopRun(**vars(run), plants=plants, plant=world.plant)
+    return ClosedLoopRun(**vars(run), plants=plants, plant=plant)
 
 
 def recede(plan: Point) -> Point:
@@ -65,18 +66,27 @@ def recede(plan: Point) -> Point:
 
 class _Plant(World):
     plant: Any
-    dynamics: Dynamics = static()
-    shift: Callable[[Point], Point] | None = static()
+    dynamics: Dynamics = function()
+    shift: Callable[[Point], Point] | None = function()
 
     def objective(self, row: Any) -> Objective:
         return Objective(self.loss, (self.plant, row))
 
-    def ready(self, state: State, row: Any) -> World:
-        after = jax.eval_shape(self.dynamics, self.plant, state.solution, row)
-        before, wanted = (jax.tree.map(jnp.shape, plant) for plant in (self.plant, after))
+    def traced(self, x: Point, row: Any) -> tuple[Self, Any]:
+        dynamics = trace(self.dynamics, self.plant, x, row)
+        after = dynamics.result
+        before, wanted = (jax.tree.map(lambda a: a.shape, plant) for plant in (self.plant, after))
         if before != wanted:
             raise ValueError(f"dynamics returns shape {wanted}, but plant has shape {before}")
-        return self.replace(plant=jax.tree.map(lambda a, b: a.astype(b.dtype), self.plant, after))
+        # A plant that starts at the integer 0 goes on in the dtype that the dynamics give it.
+        plant = jax.tree.map(lambda a, b: a.astype(b.dtype), self.plant, after)
+        world = self.replace(
+            loss=trace(self.loss, x, (plant, row)),
+            plant=plant,
+            dynamics=trace(dynamics, plant, x, row),
+            shift=None if self.shift is None else trace(self.shift, x),
+        )
+        return world, (plant, row)
 
     def react(self, state: State, row: Any) -> tuple[World, State]:
         world = self.replace(plant=self.dynamics(self.plant, state.solution, row))

@@ -1,20 +1,21 @@
 """A sequence of objectives, with what is known about it."""
 
 import dataclasses
-import functools
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 import jax
 import numpy as np
 
-from tvjax._core.module import Module, static
-from tvjax._core.points import Point, Scalar, Tree, as_arrays, is_traced, namespace
+from tvjax._core.compiled import compiled
+from tvjax._core.module import Module, function
+from tvjax._core.points import Point, Scalar, Tree, as_arrays, as_point, is_traced, namespace
+from tvjax._core.programs import trace
 from tvjax.convex.base import Convex, require_convex
 from tvjax.convex.boxes import Reals
-from tvjax.drivers._scan import MovingG, Record, World, count_rounds, drive
+from tvjax.drivers._scan import MovingG, Record, World, count_rounds, drive, row_type
 from tvjax.drivers.run import Run, warn_of
-from tvjax.objective import Loss, Objective
+from tvjax.objective import Loss, Objective, require_loss
 from tvjax.trackers.base import Tracker
 from tvjax.trackers.state import State
 
@@ -46,14 +47,14 @@ class Problem(Module):
         calibration: The values of k over which `paper_trackers` measures v, without `speed`.
     """
 
-    loss: Loss = static()
+    loss: Loss = function()
     x0: Point
     data: Any
     g: Convex = Reals()
     smoothness: Scalar | None = None
     _: dataclasses.KW_ONLY
-    minimum: Callable[[Any], Scalar] | None = static(default=None, kw_only=True)
-    prepare: Callable[[Any, Any], Any] = static(default=row_of, kw_only=True)
+    minimum: Callable[[Any], Scalar] | None = function(default=None, kw_only=True)
+    prepare: Callable[[Any, Any], Any] = function(default=row_of, kw_only=True)
     rounds: Any = None
     gradient_bound: Scalar | None = None
     speed: Scalar | None = None
@@ -62,7 +63,7 @@ class Problem(Module):
 
     def __post_init__(self) -> None:
         require_convex(self.g)
-        Objective(self.loss)
+        require_loss(self.loss)
         data = as_arrays(self.data)
         if self.rounds is None and self.prepare is not row_of:
             raise TypeError("Problem: with prepare=, also pass rounds=, the values of k")
@@ -86,7 +87,16 @@ class Problem(Module):
         if not is_traced((k, self.rounds)) and k not in self.rounds and k not in self.history:
             first, last = self.rounds[0], self.rounds[-1]
             raise ValueError(f"k must be one of the problem's rounds, {first} to {last}, not {k}")
-        return Objective(self.loss, _prepare(self.prepare, self.data, k))
+        k = namespace(k).asarray(k, self.rounds.dtype)
+        prepare = self.prepare if self.prepare is row_of else trace(self.prepare, self.data, k)
+        return Objective(self.loss, _round_data(_Rows(prepare, self.data), k))
+
+    def traced(self) -> Self:
+        """This problem with its functions fixed as they are now, at the present precision."""
+        lookup = _Lookup(self.loss, self.prepare, self.data)
+        lookup, data = lookup.traced(as_point(self.x0), row_type(self.rounds))
+        minimum = None if self.minimum is None else trace(self.minimum, data)
+        return self.replace(loss=lookup.loss, prepare=lookup.prepare, minimum=minimum)
 
     def track(
         self,
@@ -117,14 +127,24 @@ def stack(problems: Sequence[Tree]) -> Tree:
     return jax.tree.map(lambda *leaves: namespace(leaves).stack(leaves), *problems)
 
 
-@functools.partial(jax.jit, static_argnums=0)
-def _prepare(prepare: Callable[[Any, Any], Any], data: Any, k: Any) -> Any:
-    return prepare(data, k)
-
-
 class _Lookup(World):
-    prepare: Callable[[Any, Any], Any] = static()
+    prepare: Callable[[Any, Any], Any] = function()
     data: Any
 
     def objective(self, row: Any) -> Objective:
         return Objective(self.loss, self.prepare(self.data, row))
+
+    def traced(self, x: Point, row: Any) -> tuple[Self, Any]:
+        prepare = trace(self.prepare, self.data, row)
+        loss = trace(self.loss, x, prepare.result)
+        return self.replace(loss=loss, prepare=prepare), prepare.result
+
+
+class _Rows(Module):
+    prepare: Callable[[Any, Any], Any] = function()
+    data: Any
+
+
+@compiled
+def _round_data(rows: _Rows, k: Any) -> Any:
+    return rows.prepare(rows.data, k)

@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from tvjax._core.compiled import compiled
 from tvjax._core.module import static
 from tvjax._core.parameters import Parametrized, require_count
 from tvjax._core.points import (
@@ -167,7 +168,7 @@ class Round(Generic[S]):
             raise TypeError(f"state must come from tracker.init, not be a {type(state).__name__}")
         fault = tracker.validate(state.x)
         tracker = _ready(tracker, state.x)
-        fresh = jax.eval_shape(type(tracker).first_state, tracker, state.x)
+        fresh = jax.eval_shape(lambda x: tracker.first_state(x), state.x)
         if len({jax.tree.structure(fresh), jax.tree.structure(state)}) > 1:
             raise TypeError(
                 f"state was made by another kind of tracker than this {type(tracker).__name__}; "
@@ -223,7 +224,7 @@ def _init(tracker: Tracker[S], x0: Point, fault: Any) -> S:
     return _invalidate(state, fault).replace(status=fault)
 
 
-@jax.jit
+@compiled
 def _update(tracker: Tracker[S], state: S, f: Objective, g: Convex | None) -> S:
     current, state = Round.open(tracker, state)
     if g is not None:
