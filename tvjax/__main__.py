@@ -6,6 +6,7 @@ from typing import Any
 
 
 def main(argv: list[str] | None = None) -> int:
+    """Run the command, and return its exit status."""
     try:
         from tvjax.study.cli import run
 

@@ -57,7 +57,9 @@ def test_reproduce_makes_every_figure_and_the_table(folder, capsys):
     ]
     assert pd.read_csv("o/table2.csv").shape == (8, 3)
     assert len(pd.read_csv("o/autoregression-summary.csv")) == 8
-    assert "SWORD++" in capsys.readouterr().out
+    printed = capsys.readouterr().out
+    assert "SWORD++" in printed
+    assert printed.count("over the recorded rounds alone") == 2
 
 
 def test_data_sets_share_the_largest_radius_and_speed(folder):
@@ -78,6 +80,8 @@ def test_data_sets_share_the_largest_radius_and_speed(folder):
         (["compare", "ambiguous.csv"], "pass --dayfirst or --no-dayfirst"),
         (["compare", "quartic", "--lags", "3"], "applies to a file"),
         (["compare", "quartic", "--seeds", "0"], "whole number"),
+        (["compare", "quartic", "--seeds", "9" * 30], "at most 100000"),
+        (["reproduce", "--seeds", "100001"], "at most 100000"),
         (["compare", "quartic", "--trackers", "FISTA"], "invalid choice"),
         (["compare", "quartic", "--steps", "1"], "at least 2"),
         (["reproduce", "absent.csv"], "absent.csv"),

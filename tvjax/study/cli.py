@@ -13,10 +13,12 @@ from tvjax import problems
 from tvjax.study import monash, reproduce
 from tvjax.study.lineup import LABELS, standard_trackers
 from tvjax.study.readers import read_series
-from tvjax.study.runner import compare
+from tvjax.study.runner import MOST_SEEDS, REFERENCES, compare
 from tvjax.study.sampling import SeriesSampler
 from tvjax.study.tables import write_csv
 
+_RECORDS = 100
+"""About how many rounds are recorded by default, which is enough for a plot."""
 _BUILT_IN = {
     "quartic": problems.quartic,
     "box-qp": problems.box_qp,
@@ -44,6 +46,7 @@ _READING = {
 
 
 def run(argv: list[str] | None) -> None:
+    """Run the command that `argv` names, by default the one on the command line."""
     args = _parser().parse_args(argv)
     args.command(args)
 
@@ -65,8 +68,9 @@ def _compare(args: argparse.Namespace) -> None:
     name = Path(args.source).name
     out = args.out or Path(f"tvjax-{name.split('.')[0]}-{_digest(args, table)}")
     trackers = functools.partial(standard_trackers, labels=args.trackers, steps=args.steps)
+    every = args.every or max(rounds // _RECORDS, 1)
     result = compare(
-        trackers, problem, seeds, args.every or max(rounds // 100, 1), folder=out / "seeds"
+        trackers, problem, seeds, every, references=args.references, folder=out / "seeds"
     )
     result.plot(title=name).savefig(out / "gaps.png")
     result.to_csv(out / "gaps.csv")
@@ -122,7 +126,7 @@ def _given(args: argparse.Namespace, names: dict[str, str]) -> dict[str, Any]:
 
 def _digest(args: argparse.Namespace, table: pd.DataFrame | None) -> str:
     """A short name for the settings and data, so that another study gets another folder."""
-    settings = (args.trackers, args.steps, args.every, _given(args, _SAMPLING))
+    settings = (args.trackers, args.steps, args.every, args.references, _given(args, _SAMPLING))
     digest = hashlib.sha256(repr(settings).encode())
     if table is not None:
         digest.update(pd.util.hash_pandas_object(table).to_numpy().tobytes())
@@ -138,6 +142,12 @@ def _count(text: str) -> int:
     if not text.isdecimal() or int(text) < 1:
         raise argparse.ArgumentTypeError(f"must be a whole number from 1, not {text!r}")
     return int(text)
+
+
+def _seeds(text: str) -> int:
+    if (count := _count(text)) > MOST_SEEDS:
+        raise argparse.ArgumentTypeError(f"must be at most {MOST_SEEDS}, not {text}")
+    return count
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -156,6 +166,12 @@ def _parser() -> argparse.ArgumentParser:
     )
     one.add_argument("--steps", type=_count, default=10, help="gradients a round (default: 10)")
     one.add_argument("--every", type=_count, help="rounds between gaps (default: about 100 gaps)")
+    one.add_argument(
+        "--references",
+        type=_count,
+        default=REFERENCES,
+        help=f"the most rounds that a seed solves for its mean gap (default: {REFERENCES})",
+    )
     one.add_argument("--out", type=Path, help="the folder for results, from which a study goes on")
 
     paper = commands.add_parser("reproduce", help="make the paper's Figures 1 to 4 and Table 2")
@@ -168,7 +184,9 @@ def _parser() -> argparse.ArgumentParser:
     paper.add_argument("--out", type=Path, default=Path("tvjax-reproduce"), help="the folder")
 
     for command in (one, paper):
-        command.add_argument("--seeds", type=_count, default=30, help="how many (default: 30)")
+        command.add_argument(
+            "--seeds", type=_seeds, default=30, help=f"how many, up to {MOST_SEEDS} (default: 30)"
+        )
         sampling = command.add_argument_group("the autoregression on a file")
         for name, text in _SAMPLING.items():
             sampling.add_argument(f"--{name}", type=_count, help=text)

@@ -1,13 +1,15 @@
 """The result of a study."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
 from tvjax._core.files import PathLike
-from tvjax.study.folder import Folder
+from tvjax.study.folder import load_seed, stored_seeds
+from tvjax.study.means import WARMUP
 from tvjax.study.statistics import Estimate
 from tvjax.study.tables import write_csv
 from tvjax.study.trial import Trial
@@ -20,13 +22,15 @@ if TYPE_CHECKING:
 class Comparison:
     """The gaps of several trackers over several seeds. Printing it gives the summary.
 
+    `compare` and `Comparison.load` make one.
+
     Attributes:
         seeds: The seeds, one for each row of the arrays.
         rounds: The problem's k in the recorded rounds, one for each column.
         gaps: For each label, `F_k(x_k)` less the reference minimum.
         error: The references' own error. The true gap is between `gap` and `gap + error`.
         resolved: For each label, where the gap exceeds that error.
-        steps: For each label, the gradient evaluations a round.
+        steps: For each label, the gradients that it was counted to take in a round, on average.
         seconds: For each label and seed, the time a round, with other runs on the other cores.
         failures: For each label and seed, the rounds whose status was not `OK`.
     """
@@ -48,42 +52,69 @@ class Comparison:
         self.gaps = by_label([trial.losses - trial.minimum for trial in trials])
         self.error = np.stack([trial.error for trial in trials])
         self.resolved = {label: gaps > self.error for label, gaps in self.gaps.items()}
-        self.steps = dict(zip(first.labels, first.steps.tolist(), strict=True))
+        steps = by_label([trial.steps for trial in trials])
+        self.steps = {label: _plain(counts.mean()) for label, counts in steps.items()}
         self.seconds = by_label([trial.seconds for trial in trials])
         self.failures = by_label([trial.failures for trial in trials])
+        self._trials = list(trials)
 
     @classmethod
     def load(cls, folder: PathLike) -> "Comparison":
-        """The seeds that a study has finished in `folder`, without running anything."""
-        store = Folder(folder)
-        if not (seeds := store.seeds()):
+        """Open the seeds that a study has finished, without running anything.
+
+        Args:
+            folder: The `folder` that was given to `compare`, by this or an earlier release.
+
+        Returns:
+            The comparison of the seeds that are there.
+
+        Raises:
+            ValueError: The folder holds no seed, or a damaged one.
+        """
+        if not (seeds := stored_seeds(Path(folder))):
             raise ValueError(f"{folder} holds no finished seed of a study")
-        return cls([store.load(seed) for seed in seeds])
+        return cls([load_seed(Path(folder), seed) for seed in seeds])
 
     def curve(self, label: str) -> Estimate:
-        """The gap in each recorded round."""
+        """The gap of the tracker called `label` in each recorded round, averaged over seeds."""
         return Estimate.over_seeds(self.gaps[label], self.error)
 
     def last_gap(self, label: str) -> Estimate:
+        """The gap of the tracker called `label` in the last round, averaged over seeds."""
         return Estimate.over_seeds(self.gaps[label][:, -1], self.error[:, -1])
 
-    def mean_gap(self, label: str, warmup: float = 0.25) -> Estimate:
-        """The mean over the records after the first `warmup` share, where f_k is defined."""
+    def mean_gap(self, label: str, warmup: float = WARMUP) -> Estimate:
+        """A tracker's gap, averaged over the rounds and then over seeds.
+
+        All rounds count, recorded or not, but for those whose objective is undefined. Where
+        `compare` had too few references for all, the mean is an estimate from a random sample of
+        them, and its interval includes the sampling error.
+
+        Args:
+            label: The tracker's label.
+            warmup: The share of the rounds to leave out at the start.
+
+        Returns:
+            The mean, with its 95% interval.
+
+        Raises:
+            ValueError: `warmup` is not from 0 to below 1.
+        """
         if not 0 <= warmup < 1:
             raise ValueError(f"warmup must be a share from 0 to below 1, not {warmup}")
-        counted = ~np.isnan(self.error)
-        counted[:, : int(warmup * len(self.rounds))] = False
-        with np.errstate(invalid="ignore"):
-            gaps, errors = (
-                np.sum(rows, axis=1, where=counted) / counted.sum(axis=1)
-                for rows in (self.gaps[label], self.error)
-            )
-        return Estimate.over_seeds(gaps, errors)
+        return Estimate.of_means([trial.mean(label, warmup) for trial in self._trials])
 
-    def summary(self, warmup: float = 0.25) -> pd.DataFrame:
+    def summary(self, warmup: float = WARMUP) -> pd.DataFrame:
         """A row for each tracker, with 95% intervals for its mean and last gap.
 
-        Where a gap is not resolved, its column holds an upper bound and its interval is NaN.
+        Args:
+            warmup: The share of the rounds that the mean leaves out at the start.
+
+        Returns:
+            A table by label. Its columns are `mean_gap`, `mean_low`, `mean_high` and
+            `mean_resolved`, the same four for `last`, and `evaluations` (gradients a round),
+            `seconds_per_round` and `failed_rounds`. Where a gap is not resolved, its column holds
+            an upper bound and its interval is NaN.
         """
         rows = {}
         for label in self.gaps:
@@ -104,7 +135,11 @@ class Comparison:
         return pd.DataFrame.from_dict(rows, orient="index").rename_axis("tracker")
 
     def to_frame(self) -> pd.DataFrame:
-        """One row for each tracker, seed and recorded round."""
+        """The gaps as a long table, with a row for each tracker, seed and recorded round.
+
+        Returns:
+            The columns `tracker`, `seed`, `round`, `gap`, `reference_error` and `resolved`.
+        """
         index = pd.MultiIndex.from_product(
             [list(self.gaps), self.seeds, self.rounds], names=["tracker", "seed", "round"]
         )
@@ -116,13 +151,22 @@ class Comparison:
         return pd.DataFrame(columns, index).reset_index()
 
     def to_csv(self, path: PathLike) -> None:
-        """Write `to_frame()`, such that a spreadsheet reads every label as text."""
+        """Write `to_frame()` to `path`, such that a spreadsheet reads every label as text."""
         write_csv(self.to_frame(), path)
 
     def plot(
         self, ax: "Axes | None" = None, *, labels: Sequence[str] | None = None, title: str = ""
     ) -> "Figure":
-        """Draw the gaps against the round, with their bands, and return the figure."""
+        """Draw the gaps against the round on a log axis, with their 95% bands.
+
+        Args:
+            ax: The Matplotlib axes to draw on, by default those of a new figure.
+            labels: The trackers to show, by default all.
+            title: The plot's title.
+
+        Returns:
+            The figure, for `savefig`.
+        """
         from tvjax.study.plots import plot_rounds  # Matplotlib takes half a second to import.
 
         curves = {label: self.curve(label) for label in labels or self.gaps}
@@ -133,13 +177,32 @@ class Comparison:
             label: {
                 "mean gap": str(self.mean_gap(label)),
                 "last gap": str(self.last_gap(label)),
-                "gradients": self.steps[label],
+                "gradients": f"{self.steps[label]:.6g}",
                 "ms a round": f"{1e3 * self.seconds[label].mean():.3f}",
                 "failed rounds": self.failures[label].sum(),
             }
             for label in self.gaps
         }
-        count = len(self.seeds)
-        seeds = "One run, so no intervals" if count == 1 else f"{count} seeds, with 95% intervals"
         table = pd.DataFrame.from_dict(rows, orient="index").to_string()
-        return f"{table}\n{seeds}. The mean leaves out the first quarter of the rounds."
+        return f"{table}\n{self._footnote()}"
+
+    def _footnote(self) -> str:
+        """What the intervals and the mean are taken over."""
+        first, count = self._trials[0], len(self.seeds)
+        warmup = "The mean leaves out the first quarter of the rounds."
+        seeds = "One run, so no intervals" if count == 1 else f"{count} seeds, with 95% intervals"
+        if first.recorded_only:
+            return f"{seeds}. {warmup}\nIt is over the recorded rounds alone."
+        if first.sample.is_complete:
+            return f"{seeds}. {warmup}"
+        drawn = round(np.mean([len(trial.sample_drawn) for trial in self._trials]))
+        return (
+            f"{'One run' if count == 1 else seeds}. {warmup}\n"
+            f"It is estimated from a random sample of {drawn} of a run's {first.sample.rounds} "
+            "rounds, and its 95% interval includes the sampling error."
+        )
+
+
+def _plain(number: float) -> float:
+    """A Python number, which is an integer if it is whole."""
+    return int(number) if float(number).is_integer() else float(number)

@@ -1,100 +1,78 @@
-"""A study's finished seeds on disk, one file each, and the test that they belong to it."""
+"""A study's finished seeds on disk, one file each, all made with the same settings."""
 
-import dataclasses
-import numbers
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
-import jax
-import jax.numpy as jnp
-import numpy as np
-from jax.flatten_util import ravel_pytree
+from filelock import FileLock
 
-from tvjax._core.files import PathLike, replacing
-from tvjax._core.points import as_point, norm
-from tvjax.problems.problem import Problem
+from tvjax._core.files import PathLike, clear_drafts, replacing
+from tvjax.study.identity import changes
 from tvjax.study.trial import Trial
 
 
+def stored_seeds(folder: Path) -> list[int]:
+    """The seeds N for which the folder has a file `seed-N.npz`, in order."""
+    names = (file.stem.removeprefix("seed-") for file in folder.glob("seed-*.npz"))
+    return sorted(int(name) for name in names if name.isdecimal())
+
+
+def load_seed(folder: Path, seed: int) -> Trial:
+    """A stored seed, whatever study made it."""
+    with _file(folder, seed).open("rb") as file:
+        return Trial.read(file)
+
+
+def _file(folder: Path, seed: int) -> Path:
+    return folder / f"seed-{seed}.npz"
+
+
 class Folder:
-    """The files `seed-N.npz` in a directory."""
+    """The folder of a running study, which refuses to mix its seeds with another study's.
 
-    def __init__(self, path: PathLike) -> None:
-        self.path = Path(path)
+    Args:
+        path: The directory. It need not exist yet.
+        settings_of: Gives the running study's settings for any seed, to compare with stored ones.
+    """
 
-    def seeds(self) -> list[int]:
-        names = (file.stem.removeprefix("seed-") for file in self.path.glob("seed-*.npz"))
-        return sorted(int(name) for name in names if name.isdecimal())
+    def __init__(self, path: PathLike, settings_of: Callable[[int], dict[str, str]]) -> None:
+        self.path, self._settings_of, self._is_ours = Path(path), settings_of, False
+
+    def open(self) -> list[int]:
+        """Make the directory, clear what killed writers left there, and return its seeds."""
+        self.path.mkdir(parents=True, exist_ok=True)
+        clear_drafts(self.path)
+        return stored_seeds(self.path)
 
     def load(self, seed: int) -> Trial:
-        with (self.path / f"seed-{seed}.npz").open("rb") as file:
-            return Trial.read(file)
-
-    def save(self, trial: Trial) -> None:
-        with replacing(self.path / f"seed-{trial.seed}.npz") as file:
-            trial.write(file)
-
-    def load_matching(self, seed: int, settings: dict[str, Any], probe: np.ndarray) -> Trial:
-        """The stored seed, unless it was made with other settings or data."""
-        trial = self.load(seed)
-        # A setting that only one of them has comes from another version of tvjax.
-        shared = [name for name in settings if name in trial.settings]
-        changed = [name for name in shared if not _same(settings[name], trial.settings[name], 1e-6)]
-        if not _same(probe, trial.probe, 1e-11):
-            changed.insert(0, "data")
-        if changed:
+        """A stored seed. Raises `ValueError` if it was made by another study."""
+        trial = load_seed(self.path, seed)
+        if trial.settings is None:
+            raise ValueError(
+                f"{self.path} holds a study of format 1, whose settings cannot be checked; "
+                "Comparison.load opens it, and a new study needs another folder"
+            )
+        if changed := changes(trial.settings, self._settings_of(seed)):
             raise ValueError(
                 f"{self.path} holds a study made with other settings or data (changed: "
-                f"{', '.join(changed[:3])}); choose another folder, or delete this one"
+                f"{', '.join(changed)}); choose another folder, or delete this one"
             )
+        self._is_ours = True
         return trial
 
+    def check(self) -> None:
+        """Test the folder by one of its seeds, unless it is empty or one has passed already."""
+        if not self._is_ours and (seeds := stored_seeds(self.path)):
+            self.load(seeds[-1])
 
-def describe(problem: Problem, trackers: dict[str, Any], every: int) -> dict[str, Any]:
-    """The settings by name, each as text or as a few numbers."""
-    settings: dict[str, Any] = {"every": str(every), "trackers": repr(list(trackers))}
-
-    def add(name: str, value: Any) -> None:
-        if dataclasses.is_dataclass(value):
-            settings[name] = type(value).__name__
-            for field in dataclasses.fields(value):
-                if field.init:
-                    add(f"{name}.{field.name}", getattr(value, field.name))
-        elif isinstance(value, (np.ndarray, jax.Array, numbers.Real)):
-            flat = np.nan_to_num(np.asarray(value, float).ravel(), posinf=1e100, neginf=-1e100)
-            settings[name] = [flat.size, flat.sum(), flat @ _scatter(flat.size), abs(flat).sum()]
-        elif isinstance(value, (tuple, list, dict)):
-            for key in value if isinstance(value, dict) else range(len(value)):
-                add(f"{name}[{key}]", value[key])
-        elif getattr(value, "__closure__", None) and name.count("[") < 12:
-            # An optax optimizer keeps its settings in closures.
-            add(name, [cell.cell_contents for cell in value.__closure__])
-        else:
-            settings[name] = value if isinstance(value, str) else type(value).__name__
-
-    for name, value in {"x0": problem.x0, "g": problem.g, **trackers}.items():
-        add(name, value)
-    return settings
-
-
-@jax.jit
-def probe(problem: Problem) -> jax.Array:
-    """f at one fixed point in every round. It changes with the data and with the loss."""
-    x0, unflatten = ravel_pytree(as_point(problem.x0))
-    aside = (1 + norm(x0)) * _scatter(x0.size) / x0.size**0.5
-    x = jax.tree.map(jnp.add, *(problem.g.project(unflatten(x)) for x in (x0, x0 + aside)))
-    halfway = jax.tree.map(lambda leaf: leaf / 2, x)
-    return jax.lax.map(lambda k: problem.objective(k)(halfway), problem.rounds)
-
-
-def _scatter(size: int) -> np.ndarray:
-    """Fixed numbers in [-1, 1] with no pattern that data would share."""
-    return np.sin(np.arange(1.0, size + 1) ** 2)
-
-
-def _same(ours: Any, theirs: Any, tolerance: float) -> bool:
-    """Equality up to the round-off by which machines differ."""
-    if isinstance(ours, str) or isinstance(theirs, str):
-        return bool(ours == theirs)
-    ours, theirs = np.asarray(ours), np.asarray(theirs)
-    return ours.shape == theirs.shape and np.allclose(ours, theirs, tolerance, 0, equal_nan=True)
+    def save(self, trial: Trial) -> None:
+        """Store a seed. Raises `ValueError` if another study has begun to fill the folder."""
+        path = _file(self.path, trial.seed)
+        # Of two studies that both found the folder empty, the second to get here is refused.
+        with FileLock(self.path / ".lock"):
+            if path.exists():
+                self.load(trial.seed)
+                return
+            self.check()
+            with replacing(path) as file:
+                trial.write(file)
+            self._is_ours = True

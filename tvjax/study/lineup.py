@@ -18,10 +18,28 @@ LABELS = ("Adaptive", *PAPER_LABELS, "Safeguarded", "Prediction-correction")
 def standard_trackers(
     problem: Problem, labels: Iterable[str] | None = None, *, steps: int = 10
 ) -> dict[str, Tracker[Any]]:
-    """The trackers named in `labels`: by default Adaptive, and the paper's that accept g.
+    """Built-in trackers by label, set up for a problem, as the command `tvjax compare` uses them.
 
-    "Safeguarded" gives a fifth of `steps` to its values of f, a fifth to TV-APG, and the rest to
-    Adaptive.
+    Args:
+        problem: It gives the trackers their g, and the constants that they need.
+        labels: Any of "Adaptive", "TV-PG", "TV-APG", "TV-APGe", "TV-APGr", "TV-APGn", "ORPG",
+            "SWORD", "SWORD++", "Safeguarded" and "Prediction-correction". By default, all that
+            accept the problem's g but the last two.
+        steps: The gradients a round. "Safeguarded" gives a fifth of them to its values of f, a
+            fifth to TV-APG, and the rest to Adaptive.
+
+    Returns:
+        The trackers by label, as `compare` takes them.
+
+    Raises:
+        ValueError: A label is unknown, or the problem lacks a constant that its tracker needs.
+
+    Example:
+        >>> import tvjax as tv
+        >>> from tvjax.study import standard_trackers
+        >>> trackers = standard_trackers(tv.problems.box_qp(0), ["Adaptive", "TV-PG"], steps=5)
+        >>> [(label, tracker.steps) for label, tracker in trackers.items()]
+        [('Adaptive', 5), ('TV-PG', 5)]
     """
     g, L = problem.g, problem.smoothness
     if labels is None:

@@ -1,4 +1,8 @@
-"""Figures 1 to 4 and Table 2 of the paper, by the protocol of appendix G."""
+"""The figures and the table of the paper.
+
+The paper is "Accelerated Proximal Gradient Method for Non-Strongly Convex Time-Varying
+Optimization". This follows the protocol of its appendix G, and takes means over recorded rounds.
+"""
 
 import functools
 import hashlib
@@ -19,22 +23,38 @@ from tvjax.problems.problem import Problem
 from tvjax.problems.quartic import quartic
 from tvjax.study import plots
 from tvjax.study.comparison import Comparison
+from tvjax.study.processes import own_share
 from tvjax.study.runner import compare
 from tvjax.study.sampling import MOST_SERIES, SeriesSampler
 from tvjax.study.statistics import Estimate
 from tvjax.study.tables import write_csv
-from tvjax.study.workers import default_workers, in_parallel, own_share
+from tvjax.study.workers import default_workers, in_parallel
 
 PERIODS = (0.1, 0.05, 0.02, 0.01, 0.005, 0.002, 0.001)
+"""The paper's sampling periods for the quartic. A shorter one moves the optimum less a round."""
 ROWS = 17544
+"""The steps of each series that the paper uses."""
 _MAIN_LABELS = ("TV-PG", "TV-APG", "TV-APGe", "ORPG")
 
 
 def quartic_figures(out: Path, seeds: int, periods: tuple[float, ...] = PERIODS) -> dict[str, Any]:
-    """Write Figures 1 and 3, and return each period's comparison."""
+    """Compare the paper's trackers on its quartic, and write Figures 1 and 3.
+
+    Args:
+        out: The folder for the figures, the CSV files and the finished seeds.
+        seeds: How many random quartics to run at each period.
+        periods: The times between rounds.
+
+    Returns:
+        Each period's `Comparison`, by its title.
+    """
     results = {
         h: compare(
-            paper_trackers, functools.partial(quartic, period=h), seeds, folder=out / f"quartic-{h}"
+            paper_trackers,
+            functools.partial(quartic, period=h),
+            seeds,
+            references="recorded",
+            folder=out / f"quartic-{h}",
         )
         for h in periods
     }
@@ -55,9 +75,19 @@ def quartic_figures(out: Path, seeds: int, periods: tuple[float, ...] = PERIODS)
 
 
 class SharedProtocol:
-    """G.3's autoregressions on several tables, which share R and v for each seed.
+    """The paper's autoregressions on several tables, which share two constants for each seed.
 
-    The constants take hundreds of solves, so they are kept in `out` under a hash of their data.
+    These are the radius of the ball that holds the coefficients, and the speed of the minimizer,
+    which sets ORPG's step. Each is the largest that any table needs. They take hundreds of solves,
+    so they are kept in `out` under a hash of their data.
+
+    Args:
+        tables: The time series by name, as `read_series` gives them.
+        out: The folder for results.
+        options: The options of `SeriesSampler`.
+
+    Raises:
+        ValueError: A table is too short, or has too few series.
     """
 
     def __init__(self, tables: Mapping[str, pd.DataFrame], out: Path, **options: int) -> None:
@@ -72,10 +102,12 @@ class SharedProtocol:
             self.samplers[name] = sampler
 
     def problem(self, name: str, seed: int) -> Problem:
+        """The autoregression that `seed` draws from the table called `name`."""
         radius, speed = self.constants(seed)
         return self.samplers[name](seed, radius).replace(speed=speed)
 
     def constants(self, seed: int) -> tuple[float, float]:
+        """The radius and the speed that the tables share for `seed`."""
         samplers, digest = self.samplers.values(), hashlib.sha256()
         for sampler in samplers:
             digest.update(repr(sampler.options).encode())
@@ -93,7 +125,15 @@ class SharedProtocol:
 
 
 def autoregression_figures(protocol: SharedProtocol, seeds: int) -> dict[str, Any]:
-    """Write Figures 2 and 4, and return each table's comparison."""
+    """Compare the paper's trackers on each table, and write Figures 2 and 4.
+
+    Args:
+        protocol: The tables, and the folder for results.
+        seeds: How many random draws of series to run on each table.
+
+    Returns:
+        Each table's `Comparison`, by its name.
+    """
     if not any(sampler.is_random for sampler in protocol.samplers.values()):
         seeds = 1
     in_parallel(protocol.constants, own_share(list(range(seeds))), default_workers())
@@ -103,6 +143,7 @@ def autoregression_figures(protocol: SharedProtocol, seeds: int) -> dict[str, An
             functools.partial(protocol.problem, name),
             seeds if sampler.is_random else 1,
             every=168,
+            references="recorded",
             folder=protocol.out / f"autoregression-{i}",
         )
         for i, (name, sampler) in enumerate(protocol.samplers.items(), 1)
@@ -116,7 +157,15 @@ def autoregression_figures(protocol: SharedProtocol, seeds: int) -> dict[str, An
 
 
 def timing_table(problems: Mapping[str, Callable[[], Problem]], out: Path) -> pd.DataFrame:
-    """Write Table 2: milliseconds a round, over 240 rounds after 24, in five repeats."""
+    """Time the paper's trackers over 240 rounds after 24, in five repeats, and write Table 2.
+
+    Args:
+        problems: For each column, a function that builds its problem.
+        out: The folder for `table2.csv`.
+
+    Returns:
+        The milliseconds a round, as a mean and standard deviation, with a row for each tracker.
+    """
     columns = {}
     with jax.enable_x64(True):
         for name, build in problems.items():

@@ -1,41 +1,44 @@
-"""One seed of a study: every tracker's run, and the minima that they are measured against."""
+"""The results of one seed of a study, and their stored form."""
 
-import collections
 import dataclasses
-import functools
-import threading
-import time
 from typing import IO, Any
 
-import jax
 import numpy as np
 
 from tvjax._core.files import read_archive, write_archive
-from tvjax.drivers.run import Run
 from tvjax.problems.problem import Problem
-from tvjax.trackers.base import Tracker
-from tvjax.trackers.state import State
+from tvjax.study.means import Mean, Sample
 
-FORMAT_VERSION = 1
-_locks: dict[Any, threading.Lock] = collections.defaultdict(threading.Lock)
+FORMAT_VERSION = 2
 
 
 @dataclasses.dataclass(frozen=True)
 class Trial:
-    """The results of one seed. `losses` has a row for each label and a column for each round.
+    """The results of one seed. An array with two axes has a row for each label.
 
     Attributes:
-        settings: What identifies the study; see `folder.describe`.
-        probe: Values of f that identify the data, or nothing if the study has no folder.
+        seed: The seed.
+        labels: The trackers' labels.
+        settings: What identifies the study; see `identity.describe`. It is empty if the study has
+            no folder, and `None` in format 1, which cannot be checked.
+        rounds: The problem's k in the recorded rounds.
+        minimum: The reference minimum in each of them.
         error: A bound on how far `minimum` is above the true minimum.
+        losses: `F_k(x_k)` in each of them.
+        steps: Each tracker's mean count of gradients a round.
         seconds: Each tracker's time a round.
         failures: Each tracker's count of rounds whose status was not `OK`.
+        recorded_only: Whether the mean is over the recorded rounds, and not over all.
+        sample_drawn: Those of the mean's rounds that have a reference; see `Sample`.
+        sample_strata: The stratum of each.
+        sample_sizes: How many rounds each stratum holds.
+        sample_gaps: The gaps in the rounds drawn.
+        sample_error: The error of their references.
     """
 
     seed: int
     labels: list[str]
-    settings: dict[str, Any]
-    probe: np.ndarray
+    settings: dict[str, str] | None
     rounds: np.ndarray
     minimum: np.ndarray
     error: np.ndarray
@@ -43,8 +46,25 @@ class Trial:
     steps: np.ndarray
     seconds: np.ndarray
     failures: np.ndarray
+    recorded_only: bool
+    sample_drawn: np.ndarray
+    sample_strata: np.ndarray
+    sample_sizes: np.ndarray
+    sample_gaps: np.ndarray
+    sample_error: np.ndarray
+
+    @property
+    def sample(self) -> Sample:
+        """The rounds from which the mean is taken."""
+        return Sample(self.sample_drawn, self.sample_strata, self.sample_sizes)
+
+    def mean(self, label: str, warmup: float) -> Mean:
+        """One tracker's mean gap, without the first `warmup` share of the rounds."""
+        gaps = self.sample_gaps[self.labels.index(label)]
+        return self.sample.mean(gaps, self.sample_error, warmup)
 
     def write(self, file: IO[bytes]) -> None:
+        """Write the newest format."""
         arrays = {
             name: value for name, value in vars(self).items() if isinstance(value, np.ndarray)
         }
@@ -53,28 +73,32 @@ class Trial:
 
     @classmethod
     def read(cls, file: IO[bytes]) -> "Trial":
-        header, arrays, _ = read_archive(file, "study seed", FORMAT_VERSION)
-        return cls(**(header | arrays))
+        """Read any format."""
+        header, arrays, version = read_archive(file, "study seed", FORMAT_VERSION)
+        fields = header | arrays
+        return cls(**(_from_format_1(fields) if version == 1 else fields))
+
+
+def _from_format_1(fields: dict[str, Any]) -> dict[str, Any]:
+    """Format 1 has gaps in the recorded rounds alone, and a probe of f in place of hashes."""
+    sample = Sample.complete(len(fields["rounds"]))
+    return {name: value for name, value in fields.items() if name != "probe"} | {
+        "settings": None,
+        "recorded_only": True,
+        "sample_strata": sample.strata,
+        "sample_sizes": sample.sizes,
+        "sample_drawn": sample.drawn,
+        "sample_gaps": fields["losses"] - fields["minimum"],
+        "sample_error": fields["error"],
+    }
+
+
+def recorded_positions(problem: Problem, every: int) -> np.ndarray:
+    """The rounds 0, `every`, 2 `every`, ... and the last, numbered from 0."""
+    count = len(problem.rounds)
+    return np.union1d(np.arange(0, count, every), [count - 1])
 
 
 def recorded_rounds(problem: Problem, every: int) -> np.ndarray:
-    rounds = np.asarray(problem.rounds)
-    return rounds[np.union1d(np.arange(0, len(rounds), every), [len(rounds) - 1])]
-
-
-def timed_run(problem: Problem, tracker: Tracker[Any], every: int) -> tuple[np.ndarray, float, int]:
-    """The recorded losses, the seconds a round without compilation, and the failed rounds."""
-    state = tracker.init(problem.x0)
-    with _locks[type(tracker)]:  # So that two seeds do not both compile it.
-        compiled = _run.lower(problem, tracker, state, every).compile()
-    began = time.perf_counter()
-    losses, failures = jax.device_get(compiled(problem, tracker, state))
-    return losses, (time.perf_counter() - began) / len(problem.rounds), int(failures)
-
-
-@functools.partial(jax.jit, static_argnums=3)
-def _run(problem: Problem, tracker: Tracker[Any], state: State, every: int) -> Any:
-    run: Run = problem.track(tracker, start=state, every=every)
-    # The tracker's g may differ from the problem's, which is the one that it is judged by.
-    judged = jax.lax.map(lambda x: problem.g(x) - tracker.g.penalty(x), run.x)
-    return run.loss + judged, run.failures.count
+    """The problem's k in the recorded rounds."""
+    return np.asarray(problem.rounds)[recorded_positions(problem, every)]

@@ -52,6 +52,16 @@ def read_series(
     Raises:
         ValueError: The file is malformed, ambiguous or too large.
         OSError: The file cannot be opened.
+
+    Example:
+        >>> import tempfile
+        >>> from pathlib import Path
+        >>> from tvjax.study import read_series
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     path = Path(folder, "load.csv")
+        ...     _ = path.write_text("day;north\\n2024-03-02;2,25\\n2024-03-01;1,5\\n")
+        ...     read_series(path)["north"].tolist()
+        [1.5, 2.25]
     """
     options = Options(sep, decimal, header, index, dayfirst, date_format, timezone, missing, drop)
     try:

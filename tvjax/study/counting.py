@@ -1,0 +1,147 @@
+"""Count the gradients that a program really takes.
+
+The loss labels its value whenever it is differentiated, by `f.grad`, `jax.grad` or any other
+means, and a label costs nothing at run time. Most programs show their count in their shape, as a
+loop of fixed length does, and run as they are. Only a loop or branch whose count depends on the
+data gets a counter, which is one more integer in its state.
+"""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+import jax
+import jax.numpy as jnp
+from jax.ad_checkpoint import checkpoint_name
+from jax.extend.core import Literal, jaxprs_in_params
+
+from tvjax._core.points import Point, Tree
+from tvjax.objective import Loss
+
+_LABEL = "tvjax.study.gradient"
+_Counted: TypeAlias = tuple[Sequence[Any], Any]
+"""The results of a part of a program, and the gradients that it took."""
+
+
+def count_gradients(job: Callable[[Loss], Tree], loss: Loss) -> tuple[Tree, jax.Array]:
+    """`job(loss)`, and how many times it differentiated the loss. Call it under `jit`."""
+
+    def labelled(x: Point, data: Any) -> jax.Array:
+        return _label_if_differentiated(jnp.asarray(loss(x, data)))
+
+    program, shapes = jax.make_jaxpr(lambda: job(labelled), return_shape=True)()
+    results, count = _run(program, [])
+    return jax.tree.unflatten(jax.tree.structure(shapes), results), count
+
+
+@jax.custom_jvp
+def _label_if_differentiated(value: jax.Array) -> jax.Array:
+    return value
+
+
+_label_if_differentiated.defjvp(lambda value, dot: (checkpoint_name(value[0], _LABEL), dot[0]))
+
+
+def _fixed_count(equation: Any) -> int | None:
+    """The gradients that one equation of a program takes, or `None` if the data decide."""
+    kind = equation.primitive.name
+    if kind == "name" and equation.params["name"] == _LABEL:
+        return int(equation.outvars[0].aval.size)  # Under `vmap` one label stands for many.
+    parts = [list(map(_fixed_count, part.eqns)) for part in jaxprs_in_params(equation.params)]
+    counts = {None if None in part else sum(filter(None, part)) for part in parts}
+    if counts <= {0}:
+        return 0
+    if len(counts) > 1 or kind in ("while", "custom_linear_solve"):
+        return None
+    count = counts.pop()
+    return count and count * (equation.params["length"] if kind == "scan" else 1)
+
+
+def _run(program: Any, arguments: Sequence[Any]) -> _Counted:
+    """Evaluate a traced program."""
+    body, constants = getattr(program, "jaxpr", program), getattr(program, "consts", [])
+    values = dict(zip([*body.constvars, *body.invars], [*constants, *arguments], strict=True))
+
+    def read(variable: Any) -> Any:
+        return variable.val if isinstance(variable, Literal) else values[variable]
+
+    total = jnp.zeros((), int)
+    for equation in body.eqns:
+        primitive, inputs = equation.primitive, list(map(read, equation.invars))
+        if (count := _fixed_count(equation)) is None:
+            results, count = _WITH_A_COUNTER.get(primitive.name, _call)(equation, inputs)
+        else:
+            with equation.ctx.manager:
+                results = primitive.bind(*inputs, **primitive.get_bind_params(equation.params))
+            results = results if primitive.multiple_results else [results]
+        values.update(zip(equation.outvars, results, strict=True))
+        if not isinstance(count, int) or count > 0:
+            total += count
+    return list(map(read, body.outvars)), total
+
+
+def _call(equation: Any, inputs: list[Any]) -> _Counted:
+    """A call of `jit`, `checkpoint`, or a function with a custom derivative."""
+    return _run(equation.params.get("call_jaxpr") or equation.params["jaxpr"], inputs)
+
+
+def _cond(equation: Any, inputs: list[Any]) -> _Counted:
+    branches = [functools.partial(_run, branch) for branch in equation.params["branches"]]
+    return jax.lax.switch(inputs[0], branches, inputs[1:])
+
+
+def _scan(equation: Any, inputs: list[Any]) -> _Counted:
+    # The inputs are constants, the carry and the rows, and the results are the carry and rows.
+    # Rows alone have one axis more outside the loop than inside.
+    body = equation.params["jaxpr"]
+    first_row, carried = (
+        sum(a.aval.ndim == b.ndim for a, b in zip(outer, inner, strict=True))
+        for outer, inner in ((equation.invars, body.in_avals), (equation.outvars, body.out_avals))
+    )
+    constants, carry = inputs[: first_row - carried], inputs[first_row - carried : first_row]
+
+    def step(state: Any, row: list[Any]) -> Any:
+        results, count = _run(body, [*constants, *state[0], *row])
+        return (results[:carried], state[1] + count), results[carried:]
+
+    options = {name: equation.params[name] for name in ("length", "reverse", "unroll")}
+    (last, total), rows = jax.lax.scan(step, (carry, 0), inputs[first_row:], **options)
+    return [*last, *rows], total
+
+
+def _while(equation: Any, inputs: list[Any]) -> _Counted:
+    test, body = equation.params["cond_jaxpr"], equation.params["body_jaxpr"]
+    middle = equation.params["cond_nconsts"]
+    end = middle + equation.params["body_nconsts"]
+
+    def tested(carry: Sequence[Any], total: Any) -> Any:
+        (goes_on,), count = _run(test, [*inputs[:middle], *carry])
+        return goes_on, carry, total + count
+
+    def step(state: Any) -> Any:
+        goes_on, carry, total = state
+        results, count = _run(body, [*inputs[middle:end], *carry])
+        if goes_on.ndim:  # Under `vmap`, the lanes that have ended keep their values.
+            results = [
+                jnp.where(jnp.expand_dims(goes_on, range(goes_on.ndim, new.ndim)), new, old)
+                for new, old in zip(map(jnp.asarray, results), carry, strict=True)
+            ]
+        return tested(results, total + count)
+
+    _, last, total = jax.lax.while_loop(lambda s: jnp.any(s[0]), step, tested(inputs[end:], 0))
+    return last, total
+
+
+def _linear_solve(equation: Any, inputs: list[Any]) -> _Counted:
+    """An iterative solver, such as `cg`. Of its four programs, only `solve` runs."""
+    lengths = equation.params["const_lengths"]
+    constants = inputs[lengths.matvec + lengths.vecmat :][: lengths.solve]
+    return _run(equation.params["jaxprs"].solve, [*constants, *inputs[sum(lengths) :]])
+
+
+_WITH_A_COUNTER = {
+    "cond": _cond,
+    "scan": _scan,
+    "while": _while,
+    "custom_linear_solve": _linear_solve,
+}
