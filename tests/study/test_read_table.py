@@ -229,6 +229,8 @@ def test_clocks_going_back(read, order, offsets):
         (stamped("2024-02-28", "", "2024-03-01"), "line 3: '' in column 'time'"),
         (stamped("30.12.68", "31.12.68", "01.01.69"), "line 4: '01.01.69'.*century"),
         (stamped("2024-03-01 00:00", "2024-03-01 01:00Z"), "line 3: .*UTC offset"),
+        (stamped("2024-03-01 00:00", "2024-03-01 01:00+01:00"), "line 3: .*UTC offset"),
+        (stamped("2024-03-01 00:00", "2024-03-01 01:00-05:00"), "line 3: .*UTC offset"),
         (stamped("2024-10-27 02:00", "2024-10-27 02:00"), "line 3: .*twice.*timezone"),
         (HEADER, "no row of numbers"),
         ("2024-03-01\n2024-03-02\n", "no column holds a series"),

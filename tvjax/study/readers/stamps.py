@@ -22,7 +22,7 @@ def parse_stamps(column: pd.Series, options: Options) -> pd.Series:
         stamps = pd.to_datetime(column, format=options.date_format, errors="coerce", utc=utc)
         require(stamps.notna(), column, f"does not fit date_format={options.date_format!r}")
         return stamps
-    if re.fullmatch(r"\d{4}-\d\d-\d\d([T ][\d:.]+)?", column.iloc[0]):
+    if re.fullmatch(r"\d{4}-\d\d-\d\d([T ][\d:.]+)?", column.iloc[0]) and _is_local(column):
         with suppress(ValueError):  # The slower way below finds the cell to blame.
             if not (stamps := pd.to_datetime(column, format="ISO8601")).hasnans:
                 return stamps
@@ -66,6 +66,12 @@ def localize(stamps: pd.Series, options: Options) -> pd.Series:
     local = stamps.dt.tz_localize(options.timezone, ambiguous=summer.to_numpy(), nonexistent="NaT")
     require(local.notna(), stamps, f"does not exist in timezone={options.timezone!r}")
     return local
+
+
+def _is_local(column: pd.Series) -> bool:
+    """Whether no ISO stamp has an offset. pandas before version 3 accepts a mix of both kinds."""
+    text = column.str.cat()
+    return "Z" not in text and "+" not in text and text.count("-") <= 2 * len(column)
 
 
 def _split(column: pd.Series) -> pd.DataFrame:
