@@ -43,3 +43,10 @@ def test_wrong_labels_and_scales():
     assert np.isnan(jax.jit(losses.logistic)(np.zeros(2), labels)).tolist() == [False, True]
     with pytest.raises(ValueError, match="kappa"):
         losses.pseudo_huber(1.0, kappa=0)
+
+
+def test_logistic_at_infinite_scores():
+    scores, labels = np.repeat([np.inf, -np.inf], 3), np.tile([1, 0, 0.5], 2)
+    values, slopes = jax.vmap(jax.value_and_grad(losses.logistic))(scores, labels)
+    np.testing.assert_array_equal(values, [0, np.inf, np.inf, np.inf, 0, np.inf])
+    np.testing.assert_array_equal(slopes, [0, 1, 0.5, -1, 0, -0.5])

@@ -1,7 +1,7 @@
-"""Estimates of L and delta by sampling.
+"""Estimates by sampling of the smoothness L, and of delta, the drift between rounds.
 
 Both constants are maxima over the whole domain, so a sample can only fall short of them. These
-are lower estimates: right as TV-APGe's `delta0`, and no ground for a guarantee.
+are lower estimates: right as `TVAPGe`'s `delta0`, and no ground for a guarantee.
 """
 
 import functools
@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import optax
 
 from tvjax._core.compiled import compiled
+from tvjax._core.inputs import own_data, require_range
 from tvjax._core.parameters import require_count
 from tvjax._core.points import Point, as_point, cast, divide, norm
 from tvjax.convex.base import Convex, require_convex
@@ -18,6 +19,7 @@ from tvjax.objective import Objective, require_objective
 from tvjax.trackers.steps import reference_point
 
 _POWER_STEPS = 30
+"""Enough to bring an eigenvalue 10% below the largest down to 4% of its starting weight."""
 
 
 def estimate_smoothness(
@@ -26,6 +28,22 @@ def estimate_smoothness(
     """A lower estimate of L: the largest curvature of f at `x0` and at random points of g.
 
     It runs a power iteration at each point, so f must be twice differentiable by JAX.
+
+    Args:
+        f: A round's objective.
+        g: The set or penalty, from whose domain the points are drawn.
+        x0: The first point, which also gives the shape and dtype.
+        samples: How many random points to add.
+        seed: The seed of those points.
+
+    Returns:
+        The largest eigenvalue of the Hessian that was found. The `smoothness` of a tracker must
+        be at least that.
+
+    Example:
+        >>> f = tv.Objective(lambda x, weights: weights @ x**2, jnp.array([1.0, 4.0]))
+        >>> print(f"{tv.estimate_smoothness(f, tv.Box(-1, 1), jnp.zeros(2)):.2f}")
+        8.00
     """
     require_objective(f)
     x0 = as_point(x0, "x0")
@@ -42,21 +60,34 @@ def estimate_delta(
     samples: int = 10,
     seed: int = 0,
 ) -> jax.Array:
-    """A lower estimate of delta from two consecutive objectives, as in F.1.
+    """A lower estimate of delta, which bounds how much the objective changes in a round.
 
-    It is the largest change in `(f(x) - f(center)) / 2` over `x0` and random points x of g.
-    `center` is by default the point of g nearest to 0.
+    `tv.guarantees` and `TVAPGe` take delta. The estimate is that of "Accelerated Proximal Gradient
+    Method for Non-Strongly Convex Time-Varying Optimization", appendix F.1.
+
+    Args:
+        before: One round's objective.
+        after: The next round's.
+        g: The set or penalty, from whose domain the points are drawn.
+        x0: The first point, which also gives the shape and dtype.
+        center: The point that values are measured from, by default that of g nearest to 0.
+        samples: How many random points to add.
+        seed: The seed of those points.
+
+    Returns:
+        The largest change in `(f(x) - f(center)) / 2` over `x0` and the random points x.
     """
     require_objective(before)
     require_objective(after)
     x0 = as_point(x0, "x0")
     points = _points(g, x0, samples, seed)
-    return _delta(before.traced(x0), after.traced(x0), g, points, center)
+    return _delta(before.traced(x0), after.traced(x0), g, points, own_data(center, "center"))
 
 
 def _points(g: Convex, x0: Point, samples: int, seed: int) -> Point:
     require_convex(g)
     require_count(samples, "samples", 0)
+    require_range(seed, "seed")
     g.validate(x0)
     return _sample(g, x0, samples, seed)
 

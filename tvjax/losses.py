@@ -6,18 +6,40 @@ import numpy as np
 import optax
 from jax.typing import ArrayLike
 
-from tvjax._core.points import is_traced
+from tvjax._core.inputs import own, require_range
+from tvjax._core.points import is_traced, namespace
 
 
 def squared(predictions: ArrayLike, targets: ArrayLike | None = None) -> jax.Array:
-    """`r^2 / 2` of the residual `r = predictions - targets`."""
+    """`r^2 / 2` of the residual `r = predictions - targets`, entry by entry.
+
+    Args:
+        predictions: The model's outputs, or the residuals themselves if there are no `targets`.
+        targets: An array of the same shape.
+
+    Raises:
+        ValueError: If the shapes differ.
+
+    Example:
+        >>> print(tv.losses.squared(jnp.array([1.0, 3.0]), jnp.ones(2)))
+        [0. 2.]
+    """
     return optax.losses.l2_loss(_residual(predictions, targets))
 
 
 def huber(
     predictions: ArrayLike, targets: ArrayLike | None = None, *, kappa: ArrayLike = 1.0
 ) -> jax.Array:
-    """`r^2 / 2` up to `|r| = kappa`, and linear beyond."""
+    """`r^2 / 2` up to `|r| = kappa`, and linear beyond, so that outliers weigh less.
+
+    Args:
+        predictions: The model's outputs, or the residuals r themselves if there are no `targets`.
+        targets: An array of the same shape.
+        kappa: The size of residual at which the loss turns linear.
+
+    Raises:
+        ValueError: If the shapes differ, or `kappa` is not positive and finite.
+    """
     r = _residual(predictions, targets)
     return optax.losses.huber_loss(r, delta=_scale(kappa, r))
 
@@ -25,7 +47,18 @@ def huber(
 def pseudo_huber(
     predictions: ArrayLike, targets: ArrayLike | None = None, *, kappa: ArrayLike = 1.0
 ) -> jax.Array:
-    """`kappa^2 (sqrt(1 + (r / kappa)^2) - 1)`, accurate for the smallest and largest `r`."""
+    """`kappa^2 (sqrt(1 + (r / kappa)^2) - 1)`, accurate for the smallest and largest `r`.
+
+    It is a `huber` loss whose curvature has no jump.
+
+    Args:
+        predictions: The model's outputs, or the residuals r themselves if there are no `targets`.
+        targets: An array of the same shape.
+        kappa: The size of residual around which the loss turns linear.
+
+    Raises:
+        ValueError: If the shapes differ, or `kappa` is not positive and finite.
+    """
     r = _residual(predictions, targets)
     scale = _scale(kappa, r)
     return scale * (scale * _unit_pseudo_huber(r / scale))
@@ -34,18 +67,27 @@ def pseudo_huber(
 def logistic(logits: ArrayLike, labels: ArrayLike) -> jax.Array:
     """The cross-entropy of `sigmoid(logits)` against labels in [0, 1].
 
-    Other labels, such as -1, raise `ValueError`. Traced ones give NaN, which flags the round.
+    Args:
+        logits: The model's scores. An infinite one costs 0 if its label agrees, and else infinity.
+        labels: An array of the same shape.
+
+    Raises:
+        ValueError: If the shapes differ, or a label such as -1 is outside [0, 1]. A traced one
+            gives NaN instead, which flags the round.
     """
     scores, truth = _pair(logits, labels)
     if not is_traced(labels):
-        known = np.asarray(labels)
+        known = own(labels)
         wrong = known[(known < 0) | (known > 1)]
         if wrong.size:
             raise ValueError(
                 f"labels must be in [0, 1], not {wrong[0]}; for -1 and 1 pass (labels + 1) / 2"
             )
     truth = jnp.where((truth >= 0) & (truth <= 1), truth, jnp.nan)
-    return optax.losses.sigmoid_binary_cross_entropy(scores, truth)
+    # The formula multiplies each label's loss by its share, which at an infinite score is 0 * inf.
+    certain = jnp.isinf(scores) & (truth == (scores > 0))
+    loss = optax.losses.sigmoid_binary_cross_entropy(jnp.where(certain, 0, scores), truth)
+    return jnp.where(certain, 0, loss)
 
 
 @jax.custom_jvp
@@ -70,13 +112,20 @@ def _value_and_slope(r: jax.Array) -> tuple[jax.Array, jax.Array]:
     return r * slope / (1 + inverse), slope
 
 
+def _array(values: ArrayLike, name: str) -> jax.Array:
+    if namespace(values) is np and not isinstance(values, (int, float)):
+        values = own(values)
+    require_range(values, name)
+    return jnp.asarray(values)
+
+
 def _floating(values: ArrayLike) -> jax.Array:
-    array = jnp.asarray(values)
+    array = _array(values, "predictions")
     return array if jnp.issubdtype(array.dtype, jnp.floating) else array.astype(float)
 
 
 def _pair(predictions: ArrayLike, targets: ArrayLike) -> tuple[jax.Array, jax.Array]:
-    first, second = _floating(predictions), jnp.asarray(targets)
+    first, second = _floating(predictions), _array(targets, "targets")
     if first.shape != second.shape:
         raise ValueError(
             f"predictions have shape {first.shape} and targets {second.shape}; make them equal, "
@@ -94,5 +143,5 @@ def _residual(predictions: ArrayLike, targets: ArrayLike | None) -> jax.Array:
 def _scale(kappa: ArrayLike, r: jax.Array) -> jax.Array:
     if not is_traced(kappa) and not np.all(np.isfinite(kappa) & np.greater(kappa, 0)):
         raise ValueError(f"kappa must be positive and finite, not {kappa}")
-    scale = jnp.asarray(kappa, r.dtype)
+    scale = _array(kappa, "kappa").astype(r.dtype)
     return jnp.where(scale > 0, scale, jnp.nan)

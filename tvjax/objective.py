@@ -6,6 +6,7 @@ from typing import Any, Self, TypeAlias
 import jax
 import jax.numpy as jnp
 
+from tvjax._core.inputs import own_data
 from tvjax._core.module import Module, function
 from tvjax._core.points import Point, cast
 from tvjax._core.programs import trace
@@ -14,10 +15,23 @@ Loss: TypeAlias = Callable[[Point, Any], jax.Array]
 
 
 class Objective(Module):
-    """The function `f(x) = loss(x, data)`.
+    """One round's smooth convex function, `f(x) = loss(x, data)`.
 
-    `loss` is compiled in and `data` is traced, so new data costs no compilation. Define `loss`
-    once: a new function each round is compiled each round.
+    A jitted function that takes an objective, such as a tracker's `update`, compiles the loss in
+    and traces the data. So define `loss` once, and put all that changes in `data`.
+
+    Args:
+        loss: A JAX function `(x, data) -> scalar`.
+        data: Any pytree. NumPy and pandas arrays in it are copied, with NaN for masked entries.
+
+    Raises:
+        TypeError: If `loss` is not callable, or `data` holds dates or arrays of text.
+        ValueError: If a number in `data` is beyond the range of JAX's present precision.
+
+    Example:
+        >>> f = tv.Objective(lambda x, target: (x - target) ** 2, 3.0)
+        >>> print(f(1.0), f.grad(1.0))
+        4.0 -4.0
     """
 
     loss: Loss = function()
@@ -25,26 +39,35 @@ class Objective(Module):
 
     def __post_init__(self) -> None:
         require_loss(self.loss)
+        self.__dict__["data"] = own_data(self.data, "data")
 
     def __call__(self, x: Point) -> jax.Array:
-        value = jnp.asarray(self.loss(x, self.data))
+        """The value at x."""
+        value = jnp.asarray(self.loss(own_data(x), self.data))
         if value.ndim:
             raise ValueError(f"loss must return a scalar, not shape {value.shape}; sum it")
         return value if jnp.issubdtype(value.dtype, jnp.inexact) else value.astype(float)
 
-    def traced(self, x: Point) -> Self:
-        """This objective with its loss fixed as it is now, for points shaped as `x`."""
-        return self.replace(loss=trace(self.loss, x, self.data))
-
     def value_and_grad(self, x: Point) -> tuple[jax.Array, Point]:
-        """The value and gradient in the dtype of x. See `grad` for infinite entries."""
-        value, gradient = jax.value_and_grad(self)(x)
+        """The value and the gradient at x, in the dtype of x. See `grad` for infinite entries."""
+        value, gradient = jax.value_and_grad(self)(own_data(x))
         marked = jax.tree.map(lambda leaf: jnp.where(jnp.isinf(leaf), jnp.nan, leaf), gradient)
         return cast(value, x), marked
 
     def grad(self, x: Point) -> Point:
-        """The gradient. Infinite entries come back as NaN, which a projection cannot clip away."""
+        """The gradient at x. Infinite entries become NaN, which a projection cannot clip away."""
         return self.value_and_grad(x)[1]
+
+    def traced(self, x: Point) -> Self:
+        """This objective with its loss fixed as it is now.
+
+        A jitted function then knows the loss by what it computes, and no longer by its identity.
+        The arrays that the loss closes over become data.
+
+        Args:
+            x: A point with the shapes and dtype that the objective will be given.
+        """
+        return self.replace(loss=trace(self.loss, x, self.data))
 
 
 def require_loss(loss: Any) -> None:

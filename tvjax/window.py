@@ -1,26 +1,36 @@
 """A moving window of samples, of fixed shape."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
+from tvjax._core.inputs import require_fit
 from tvjax._core.module import Module
 from tvjax._core.parameters import require_count
-from tvjax._core.points import as_arrays, is_floating, map_floats
+from tvjax._core.points import as_arrays, is_floating, map_floats, require_real
 
 
 class Window(Module):
     """The last samples of a stream, where a sample is any pytree of arrays.
 
-    Its shape never changes, so nothing is compiled again while it fills. A sample with a NaN or
-    an infinity in it is missing: it takes its turn in the window, and `mean` leaves it out.
+    Its shape never changes, so nothing is compiled again while it fills. A sample with a NaN, an
+    infinity or a masked entry is missing: it takes its turn, and `mean` leaves it out.
 
     Attributes:
         rows: The samples in the order of their slots, with zeros for the missing ones.
         present: Whether each slot holds a sample.
         oldest: The slot that the next sample takes.
+
+    Example:
+        >>> window = tv.Window.empty(3, like=0.0)
+        >>> for sample in [1.0, 2.0, jnp.nan, 4.0]:
+        ...     window = window.push(sample)
+        >>> print(window.count, window.mean(lambda sample: sample))
+        2 3.0
     """
 
     rows: Any
@@ -29,7 +39,12 @@ class Window(Module):
 
     @classmethod
     def empty(cls, size: int, like: Any) -> Self:
-        """A window for `size` samples with the shapes and dtypes of `like`."""
+        """A window with no samples yet.
+
+        Args:
+            size: How many of the last samples it holds.
+            like: A sample, for its shapes and dtypes.
+        """
         require_count(size, "size")
         rows = jax.tree.map(lambda x: jnp.zeros_like(x, shape=(size, *x.shape)), as_arrays(like))
         return cls(rows, jnp.zeros(size, bool), jnp.int32(0))
@@ -46,11 +61,32 @@ class Window(Module):
         return jax.tree.map(lambda rows: jnp.roll(rows, -self.oldest, axis=0), marked)
 
     def push(self, sample: Any) -> "Window":
-        """The window with `sample` in place of its oldest."""
-        return _push(self, as_arrays(sample))
+        """The window with `sample` in place of its oldest.
+
+        Args:
+            sample: A pytree shaped as `like` was. It is copied, and cast to the window's dtypes.
+
+        Raises:
+            TypeError: If it has floats where the window has integers, or does not hold numbers.
+            ValueError: If it has another shape, or a number that those dtypes cannot hold.
+        """
+        leaves, structure = jax.tree.flatten(as_arrays(sample))
+        columns, whole = jax.tree.leaves(self.rows), True
+        if len(leaves) == len(columns):  # Otherwise `_push` names the shapes.
+            for i, rows in enumerate(columns):
+                leaves[i], present = _fitted(leaves[i], rows)
+                whole &= present
+        return _push(self, jax.tree.unflatten(structure, leaves), whole)
 
     def mean(self, loss: Callable[[Any], jax.Array]) -> jax.Array:
-        """The mean of `loss(sample)` over the samples present, or 0 if there are none."""
+        """The mean loss of the samples present, or 0 if there are none.
+
+        Args:
+            loss: A JAX function from one sample to a scalar.
+
+        Raises:
+            ValueError: If `loss` does not return a scalar.
+        """
         # A zero weight would not keep a NaN out of the gradient, so a real sample fills each gap.
         first = jnp.argmax(self.present)
         filled = jax.tree.map(lambda rows: _by_row(self.present, rows, rows[first]), self.rows)
@@ -72,8 +108,21 @@ def _by_row(condition: jax.Array, rows: jax.Array, other: Any) -> jax.Array:
     return jnp.where(jnp.expand_dims(condition, tuple(range(1, rows.ndim))), rows, other)
 
 
-@jax.jit
-def _push(window: Window, sample: Any) -> Window:
+def _fitted(leaf: Any, rows: jax.Array) -> tuple[Any, bool]:
+    """A leaf that JAX will not narrow, and false if that hides a gap, as integers have no NaN."""
+    if isinstance(leaf, jax.Array):
+        return leaf, True
+    if leaf.dtype.kind != "c":
+        require_real(leaf, "sample")
+    if is_floating(leaf) and not is_floating(rows):
+        gap = bool(np.isnan(leaf).any())
+        return (np.zeros(leaf.shape, rows.dtype) if gap else leaf), not gap
+    require_fit(leaf, rows.dtype, "sample")
+    return leaf.astype(rows.dtype, copy=False), True
+
+
+@functools.partial(jax.jit, static_argnums=2)
+def _push(window: Window, sample: Any, whole: bool) -> Window:
     wanted = jax.tree.map(lambda rows: rows.shape[1:], window.rows)
     if (shapes := jax.tree.map(jnp.shape, sample)) != wanted:
         raise ValueError(f"sample has shape {shapes}, but the window holds samples of {wanted}")
@@ -84,7 +133,9 @@ def _push(window: Window, sample: Any) -> Window:
         return leaf.astype(rows.dtype)
 
     sample = jax.tree.map(convert, window.rows, sample)
-    present = jnp.all(jnp.array([jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(sample)]))
+    present = whole & jnp.all(
+        jnp.array([jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(sample)])
+    )
 
     def write(rows: jax.Array, leaf: jax.Array) -> jax.Array:
         return rows.at[window.oldest].set(jnp.where(present, leaf, jnp.zeros_like(leaf)))

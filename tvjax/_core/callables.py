@@ -1,10 +1,13 @@
-"""When one Python callable can stand in for another, and what to call it in a message."""
+"""When one Python callable can stand in for another, and where a message should point."""
 
 import dataclasses
 import dis
 import functools
+import inspect
+import os
 import types
 from collections.abc import Hashable
+from pathlib import Path
 from typing import Any
 
 _DEPTH = 8
@@ -40,9 +43,19 @@ def origin(function: Any) -> str:
     """The name and place of a callable's source, which all closures made from it share."""
     if isinstance(function, functools.partial):
         return origin(function.func)
+    if hasattr(function, "__wrapped__"):
+        return origin(function.__wrapped__)
     if code := getattr(function, "__code__", None):
         return f"{code.co_qualname} ({code.co_filename}:{code.co_firstlineno})"
     return type(function).__qualname__
+
+
+def users_stacklevel() -> int:
+    """The `stacklevel` of the user's own line, for a warning from this function's caller."""
+    package, frame, level = str(Path(__file__).parents[1]), inspect.currentframe(), 0
+    while frame is not None and frame.f_code.co_filename.startswith(package + os.sep):
+        frame, level = frame.f_back, level + 1
+    return level
 
 
 def _parts(value: Any) -> tuple[Any, ...] | None:

@@ -8,18 +8,17 @@ it when it is dropped.
 import collections
 import dataclasses
 import functools
-import inspect
 import itertools
-import os
 import threading
 import warnings
 from collections.abc import Callable, Iterator
-from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 import jax
+import numpy as np
 
-from tvjax._core.callables import equal, origin
+from tvjax._core.callables import equal, origin, users_stacklevel
+from tvjax._core.inputs import is_owned, own_data
 from tvjax._core.programs import Code
 
 MOST_PROGRAMS = 32
@@ -46,7 +45,8 @@ class compiled(Generic[R]):
 
     Those may be `Program`s, or static fields of modules. Only the `MOST_PROGRAMS` sets of them
     that were used last stay compiled. Arguments are positional pytrees of arrays, so anything
-    else that is static goes in a module's static field.
+    else that is static goes in a module's static field. No NumPy array in them is read after the
+    call has returned.
     """
 
     def __init__(self, function: Callable[..., R]) -> None:
@@ -55,12 +55,12 @@ class compiled(Generic[R]):
         self._jits: dict[Any, tuple[Any, _Group]] = {}
 
     def __call__(self, *args: Any) -> R:
-        leaves, structure = jax.tree_util.tree_flatten(args)
+        leaves, structure = _flatten(args)
         return self._jit(structure)(*leaves)
 
     def ahead_of_time(self, *args: Any) -> Callable[[], R]:
         """Compile the call with these arguments, and return it unmade, so that it can be timed."""
-        leaves, structure = jax.tree_util.tree_flatten(args)
+        leaves, structure = _flatten(args)
         return functools.partial(self._jit(structure).lower(*leaves).compile(), *leaves)
 
     def _jit(self, structure: Any) -> Any:
@@ -93,6 +93,15 @@ class compiled(Generic[R]):
         return self._groups[-1]
 
 
+def _flatten(args: tuple[Any, ...]) -> tuple[list[Any], Any]:
+    """The leaves and structure, with copies of the arrays that no constructor has copied."""
+    leaves, structure = jax.tree_util.tree_flatten(args)
+    for i, leaf in enumerate(leaves):
+        if isinstance(leaf, np.ndarray) and not is_owned(leaf):
+            leaves[i] = own_data(leaf, "an argument")
+    return leaves, structure
+
+
 def _static_functions(structure: Any) -> Iterator[Any]:
     if node := structure.node_data():
         values = jax.tree.leaves(node[1], is_leaf=callable)
@@ -118,13 +127,5 @@ def _count(functions: list[Any]) -> None:
         f"{names} has been compiled {MOST_PROGRAMS + 1} times, which is slow; only the last "
         f"{MOST_PROGRAMS} are kept. {cause}.",
         RuntimeWarning,
-        stacklevel=_first_caller_outside(),
+        stacklevel=users_stacklevel(),
     )
-
-
-def _first_caller_outside() -> int:
-    """The `stacklevel` of the user's own line, for a warning from this function's caller."""
-    package, frame, level = str(Path(__file__).parents[1]), inspect.currentframe(), 0
-    while frame is not None and frame.f_code.co_filename.startswith(package + os.sep):
-        frame, level = frame.f_back, level + 1
-    return level

@@ -7,9 +7,22 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self, dataclass_transform
 
 import jax
 
+from tvjax._core.serialization import register_module
+
 
 def static(default: Any = MISSING, *, kw_only: bool = False, init: bool = True) -> Any:
-    """Declare a field that is compiled in, such as a size or a function. It must be hashable."""
+    """Declare a field of a tracker or set that is compiled in, such as a size or a function.
+
+    Its value must be hashable, and each new value is compiled again. Other fields are traced.
+
+    Args:
+        default: The value if the constructor is given none.
+        kw_only: Whether the constructor takes the field by name only.
+        init: Whether the constructor takes the field at all.
+
+    Returns:
+        A dataclass field.
+    """
     return dataclasses.field(
         default=default, kw_only=kw_only, init=init, repr=init, metadata={"static": True}
     )
@@ -76,9 +89,14 @@ class Module:
             return module
 
         jax.tree_util.register_pytree_with_keys(cls, flatten_with_keys, unflatten, flatten)
+        register_module(cls, unflatten)
 
     def replace(self, **changes: Any) -> Self:
-        """A copy with some fields changed, made without calling the constructor."""
+        """A copy with some fields changed, made without calling the constructor.
+
+        Raises:
+            TypeError: If a keyword is not the name of a field.
+        """
         unknown = changes.keys() - self.__dataclass_fields__.keys()
         if unknown:
             raise TypeError(f"{type(self).__name__} has no field {', '.join(sorted(unknown))}")

@@ -11,8 +11,17 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from tvjax._core.inputs import own, own_data
 from tvjax._core.module import Module, static
-from tvjax._core.points import Point, as_arrays, is_floating, is_traced, require_real, spread
+from tvjax._core.points import (
+    Point,
+    as_arrays,
+    dtype_of,
+    is_floating,
+    is_traced,
+    require_real,
+    spread,
+)
 from tvjax.status import Status
 
 Conditions: TypeAlias = Iterable[tuple[Any, str]]
@@ -35,13 +44,23 @@ def parameter(
     shape: Literal["scalar", "point", "any"] = "scalar",
     kw_only: bool = False,
 ) -> Any:
-    """Declare a floating field that is checked, traced, and cast to the dtype of x.
+    """Declare a floating field of a tracker or set: checked, traced, and cast to the dtype of x.
 
     Args:
         rule: What each entry must be. "positive" and "non-negative" also mean finite.
         default: With `None`, the field may be left out.
         shape: "point" for a value that broadcasts over x.
         kw_only: Whether the constructor takes the field by name only.
+
+    Returns:
+        A dataclass field.
+
+    Example:
+        >>> class Descent(tv.Tracker):
+        ...     rate: float = tv.parameter("positive", default=0.1)
+        >>> Descent(tv.Reals(), rate=-1)
+        Traceback (most recent call last):
+        ValueError: Descent: rate must be positive, not -1.0
     """
     metadata = {"rule": rule, "shape": shape}
     return dataclasses.field(default=default, kw_only=kw_only, metadata=metadata)
@@ -59,8 +78,16 @@ def _as_parameter(leaf: Any, name: str) -> Any:
     """Known scalars become float64 in NumPy, so that 1, 1.0 and `jnp.ones(())` compile alike."""
     require_real(leaf, name)
     if leaf.ndim == 0 and not is_traced(leaf):
-        return np.asarray(leaf, float)
-    return leaf.astype(leaf.dtype if is_floating(leaf) else float)  # NumPy copies, JAX need not.
+        return own(np.asarray(leaf, float))
+    return leaf if is_floating(leaf) else as_arrays(leaf.astype(float))
+
+
+def _as_plain_field(value: Any, name: str) -> Any:
+    return value if _is_checked(value) else own_data(value, name)
+
+
+def _is_checked(value: Any) -> bool:
+    return isinstance(value, Parametrized)
 
 
 def _offender(leaf: np.ndarray, rule: Rule) -> Any:
@@ -81,6 +108,10 @@ class Parametrized(Module):
                 raise TypeError(f"{type(self).__name__}: {name} must be given, not None")
             convert = functools.partial(_as_parameter, name=f"{type(self).__name__}: {name}")
             self.__dict__[name] = jax.tree.map(convert, as_arrays(value))
+        for name, field in self.__dataclass_fields__.items():
+            if not field.metadata and name in self.__dict__:
+                take = functools.partial(_as_plain_field, name=f"{type(self).__name__}: {name}")
+                self.__dict__[name] = jax.tree.map(take, self.__dict__[name], is_leaf=_is_checked)
         self._known()._enforce(None)
 
     def conditions(self) -> Conditions:
@@ -129,6 +160,13 @@ class Parametrized(Module):
             for leaf in jax.tree.leaves(value):
                 shown = "" if is_traced(leaf) else f", not {_offender(leaf, rule)}"
                 yield _RULES[rule](leaf), f"{name} must be {rule}{shown}"
+                if like is not None and not is_traced(leaf):
+                    dtype = jax.dtypes.canonicalize_dtype(dtype_of(like))
+                    yield (
+                        _RULES[rule](leaf.astype(dtype)),
+                        f"{name} is beyond the range of {dtype}, in which it is not {rule}; "
+                        "change its units, or use float64",
+                    )
             # Shapes wait for x: until then a leading axis may be meant for `vmap`.
             if like is not None and value is not None:
                 if shape == "point":

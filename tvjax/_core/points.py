@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.flatten_util import ravel_pytree
 
+from tvjax._core.inputs import is_missing, own, require_fit
 from tvjax._core.reductions import norms
 
 Point: TypeAlias = Any
@@ -44,14 +45,20 @@ def _is_number_list(node: Any) -> bool:
     return (
         isinstance(node, list)
         and len(node) > 0
-        and all(isinstance(item, numbers.Number) or _is_number_list(item) for item in node)
+        and all(
+            isinstance(item, numbers.Number) or is_missing(item) or _is_number_list(item)
+            for item in node
+        )
     )
 
 
 def as_arrays(tree: Any) -> Any:
-    """Make every leaf an array. A list of numbers is one array, as is a pandas object."""
+    """Make every leaf an array that the caller cannot change any more, with NaN for its gaps.
+
+    A list of numbers is one array, as is a pandas object.
+    """
     return jax.tree.map(
-        lambda leaf: leaf if isinstance(leaf, jax.Array) else np.asarray(leaf),
+        lambda leaf: leaf if isinstance(leaf, jax.Array) else own(leaf),
         tree,
         is_leaf=_is_number_list,
     )
@@ -78,6 +85,9 @@ def as_point(x: Any, name: str = "x") -> Point:
     dtype = jax.dtypes.canonicalize_dtype(
         max(floats, key=lambda kind: kind.itemsize, default=np.dtype(float))
     )
+    for leaf in leaves:
+        if isinstance(leaf, np.ndarray):
+            require_fit(leaf, dtype, name)
     return jax.tree.map(lambda leaf: leaf.astype(dtype), x)
 
 

@@ -73,7 +73,7 @@ class Code:
         self.function, self.signature = function, _signature(args)
         self.digest, self.opaque = digest.hex(), tuple(digest.opaque)
         self.structure = jax.tree.structure(self.result)
-        self.constants = [c.copy() if isinstance(c, np.ndarray) else c for c in traced.consts]
+        self.constants = list(map(_frozen, traced.consts))
         jaxpr = traced.jaxpr
         self.jaxpr = jaxpr.replace(constvars=[], invars=[*jaxpr.constvars, *jaxpr.invars])
 
@@ -139,6 +139,14 @@ def _trace(function: Callable[..., Any], args: tuple[Any, ...]) -> tuple[Any, An
     digest = Digest()
     digest.add_jaxpr(traced.jaxpr)
     return traced, result, digest
+
+
+def _frozen(constant: Any) -> Any:
+    """A read-only copy of a NumPy constant, in the subclass by which JAX remembers its type."""
+    if isinstance(constant, np.ndarray):
+        constant = constant.copy()
+        constant.flags.writeable = False
+    return constant
 
 
 def _forget_copies(constants: list[Any]) -> bool:

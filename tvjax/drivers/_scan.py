@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 
 from tvjax._core.compiled import compiled
+from tvjax._core.inputs import require_range
 from tvjax._core.module import Module, function, static
 from tvjax._core.parameters import require_count
 from tvjax._core.points import Point, as_arrays, cast
@@ -58,8 +59,6 @@ def drive(
     record: Record | None,
 ) -> tuple[Run, Any, Any]:
     """Run over the rows of `data`. Returns the run, and the world's last and recorded states."""
-    if not isinstance(tracker, Tracker):
-        raise TypeError(f"tracker must be one such as tv.Adaptive(), not {tracker!r}")
     if isinstance(world.loss, Objective):
         raise TypeError("loss must be the function (x, data_k) -> scalar, not an Objective")
     require_loss(world.loss)
@@ -67,12 +66,11 @@ def drive(
         raise TypeError(
             "g must be a function (solution, data_k) -> g; give a fixed g to the tracker"
         )
-    if isinstance(start, Run):
-        raise TypeError("start must be a point or a state; to go on from a run, pass run.state")
     require_count(every, "every")
     data = as_arrays(data)
+    require_range(data, "data")
     count_rounds(data)
-    state = start if isinstance(start, State) else tracker.init(start)
+    state = first_state(tracker, start)
     world, round_data = world.traced(state.x, row_type(data))
     f = Objective(world.loss, round_data)
     options = _Options(
@@ -81,6 +79,15 @@ def drive(
         every,
     )
     return _scan(tracker, world, state, data, options)
+
+
+def first_state(tracker: Tracker[Any], start: Point | State) -> State:
+    """The state that a run starts from."""
+    if not isinstance(tracker, Tracker):
+        raise TypeError(f"tracker must be one such as tv.Adaptive(), not {tracker!r}")
+    if isinstance(start, Run):
+        raise TypeError("start must be a point or a state; to go on from a run, pass run.state")
+    return start if isinstance(start, State) else tracker.init(start)
 
 
 def row_type(data: Any) -> Any:
@@ -138,7 +145,11 @@ def _scan(
         columns = (state.round, state.x, loss, after.solution, after.status, extra)
         failures = failures.including(state.round, after.status)
         next_world, state = world.react(after, row)
-        return (jax.tree.leaves(next_world), state, failures), (columns, world.observe())
+        return (jax.tree.leaves(next_world), state, failures), (
+            columns,
+            after.info,
+            world.observe(),
+        )
 
     # JAX would keep the world's functions for good if it were shown them; see `compiled`.
     leaves, structure = jax.tree.flatten(world)
@@ -147,9 +158,10 @@ def _scan(
         carry, records = jax.lax.scan(functools.partial(play, recorded=True), carry, data)
     else:
         carry, records = _thinned_scan(play, carry, data, rounds, min(every, rounds))
-    (leaves, state, failures), (columns, observed) = carry, records
+    (leaves, state, failures), (columns, info, observed) = carry, records
     world = jax.tree.unflatten(structure, leaves)
-    return Run(state, *columns, failures=failures), world.observe(), observed  # type: ignore[misc]
+    run = Run(state, *columns, failures=failures, info=info)  # type: ignore[misc]
+    return run, world.observe(), observed
 
 
 def _thinned_scan(play: Any, carry: Any, data: Any, rounds: int, every: int) -> tuple[Any, Any]:

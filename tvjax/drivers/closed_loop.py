@@ -6,6 +6,7 @@ from typing import Any, Self
 import jax
 import jax.numpy as jnp
 
+from tvjax._core.inputs import own_data, require_range
 from tvjax._core.module import function
 from tvjax._core.points import Point, as_arrays
 from tvjax._core.programs import trace
@@ -49,19 +50,56 @@ def closed_loop(
     last solution, shifted, is the one applied.
 
     Args:
+        tracker: The method.
+        loss: `loss(x, (plant, data_k))` is round k's smooth convex function.
+        start: A point, or a state to go on from.
+        data: A pytree of arrays whose leading axis is the round.
         plant: The first state of the system, as any pytree.
         dynamics: `dynamics(plant, solution, data_k)` returns the next plant.
         shift: Applied to every stored point after each round; see `recede`.
+        g: `g(solution, (plant, data_k))` gives the round's set or penalty.
+        every: As in `track`.
+        record: As in `track`.
+
+    Returns:
+        A `Run` that also has the plant before each recorded round, and after the last.
+
+    Raises:
+        TypeError: As for `track`.
+        ValueError: As for `track`, or if `dynamics` changes the shape of the plant.
+
+    Example:
+        >>> def cost(flow, data):
+        ...     level, inflow = data
+        ...     return (level + inflow + flow) ** 2
+        >>> def tank(level, flow, inflow):
+        ...     return level + inflow + flow
+        >>> valve = tv.TVPG(tv.Box(-1, 1), 2.0)
+        >>> print(tv.closed_loop(valve, cost, 0.0, jnp.zeros(4), plant=2.5, dynamics=tank).plants)
+        [2.5 1.5 0.5 0. ]
     """
-    world = _Plant(loss, as_arrays(plant), dynamics, shift)
+    plant = as_arrays(plant)
+    require_range(plant, "plant")
+    world = _Plant(loss, plant, dynamics, shift)
     run, plant, plants = drive(tracker, world, start, data, g, every, record)
-    warn_of(run.failures)
+    warn_of(run)
     return ClosedLoopRun(**vars(run), plants=plants, plant=plant)
 
 
 def recede(plan: Point) -> Point:
-    """Move a plan on by one stage: drop the first row of each leaf, and repeat the last."""
-    return jax.tree.map(lambda leaf: jnp.concatenate([leaf[1:], leaf[-1:]]), plan)
+    """Move a plan on by one stage: drop the first row of each leaf, and repeat the last.
+
+    Args:
+        plan: A point whose leaves have a leading axis for the stages of the horizon.
+
+    Returns:
+        A plan of the same shape, from which the next round can start.
+
+    Example:
+        >>> print(tv.recede(jnp.array([1, 2, 3])))
+        [2 3 3]
+    """
+    return jax.tree.map(lambda leaf: jnp.concatenate([leaf[1:], leaf[-1:]]), own_data(plan))
 
 
 class _Plant(World):

@@ -1,5 +1,6 @@
 """The result of a run, and the tally of its failures."""
 
+import dataclasses
 import warnings
 from typing import Any, Self
 
@@ -7,17 +8,18 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from tvjax._core.callables import users_stacklevel
 from tvjax._core.module import Module
 from tvjax._core.points import Point, is_traced
-from tvjax.status import Status
+from tvjax.status import Info, Status
 
 
 class TrackingError(RuntimeError):
-    """A run had rounds whose status was not `OK`."""
+    """Raised by `Run.check` for a run with rounds whose status was not `OK`."""
 
 
 class TrackingWarning(RuntimeWarning):
-    """A run had rounds whose status was not `OK`."""
+    """Given once by a driver, outside `jit`, for a run with rounds whose status was not `OK`."""
 
 
 class Failures(Module):
@@ -35,9 +37,11 @@ class Failures(Module):
 
     @classmethod
     def none(cls) -> Self:
+        """The tally before the first round."""
         return cls(jnp.int32(0), jnp.int32(-1), jnp.int32(0))
 
     def including(self, round: jax.Array, status: jax.Array) -> "Failures":
+        """The tally after one more round."""
         first = (self.count == 0) & (status != 0)
         return Failures(
             self.count + (status != 0).astype(jnp.int32),
@@ -70,7 +74,15 @@ class Run(Module):
         solution: The solution after the update with f_k.
         status: The status of that update.
         extra: What `record(state, f)` returned before that update.
-        failures: The tally of failed rounds.
+        failures: The tally of failed rounds, recorded or not.
+        info: How good that update's answer is; see `Info`.
+
+    Example:
+        >>> def loss(x, target):
+        ...     return (x - target) ** 2
+        >>> run = tv.track(tv.TVPG(tv.Reals(), 2.0, steps=3), loss, 0.0, [1.0, 2.0]).check()
+        >>> print(run.status_names, run.status_counts, run.info.steps)
+        ['OK' 'OK'] {'OK': 2} [3 3]
     """
 
     state: Any
@@ -81,19 +93,44 @@ class Run(Module):
     status: jax.Array
     extra: Any
     failures: Failures
+    info: Info = dataclasses.field(default=None, kw_only=True)  # type: ignore[assignment]
+
+    @property
+    def status_names(self) -> np.ndarray:
+        """`status` in words, as a NumPy array of strings. Read it outside `jit`."""
+        return np.array([status.name for status in Status])[np.asarray(self.status)]
+
+    @property
+    def status_counts(self) -> dict[str, int]:
+        """How many recorded rounds have each status that occurs, by its name."""
+        codes, counts = np.unique(np.asarray(self.status), return_counts=True)
+        return {Status(code).name: int(count) for code, count in zip(codes, counts, strict=True)}
 
     def check(self) -> Self:
-        """Return this run, or raise `TrackingError` if any round failed. Call it outside `jit`."""
+        """This run, if no round failed.
+
+        Raises:
+            TrackingError: If any round's status, recorded or not, was not `OK`. The message has
+                the first such round with its cause, and the count of each status.
+            TypeError: If it is called under `jit` or `vmap`.
+        """
         if is_traced(self.failures):
             raise TypeError("check needs concrete values; call it outside jit and vmap")
-        if message := self.failures.describe():
+        if message := _describe(self):
             raise TrackingError(message)
         return self
 
 
-def warn_of(failures: Failures) -> bool:
+def _describe(run: Run) -> str | None:
+    if not (first := run.failures.describe()):
+        return None
+    counts = ", ".join(f"{count} {name}" for name, count in run.status_counts.items())
+    return f"{first}. The recorded rounds: {counts}"
+
+
+def warn_of(run: Run) -> bool:
     """Warn the driver's caller of any failures, unless they are traced. Returns whether it did."""
-    if is_traced(failures) or not (message := failures.describe()):
+    if is_traced((run.failures, run.status)) or not (message := _describe(run)):
         return False
-    warnings.warn(message, TrackingWarning, stacklevel=3)
+    warnings.warn(message, TrackingWarning, stacklevel=users_stacklevel())
     return True

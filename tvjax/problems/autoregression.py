@@ -7,6 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from tvjax._core.inputs import own
 from tvjax._core.parameters import require_count
 from tvjax.convex.balls import Ball
 from tvjax.convex.boxes import Reals
@@ -67,7 +68,7 @@ def autoregression(
 def as_table(table: Any) -> np.ndarray:
     """Floats of shape (time, series), with rows of NaN for the stamps that the index skips."""
     try:
-        values = np.asarray(table, float)
+        values = np.asarray(own(table), float)
     except (TypeError, ValueError) as error:
         raise TypeError(
             f"table must hold numbers alone, with any time stamps as its index: {error}"

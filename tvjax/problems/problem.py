@@ -5,9 +5,11 @@ from collections.abc import Callable, Sequence
 from typing import Any, Self, TypeVar
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from tvjax._core.compiled import compiled
+from tvjax._core.inputs import own, own_data, require_range
 from tvjax._core.module import Module, function
 from tvjax._core.points import Point, Scalar, Tree, as_arrays, as_point, is_traced, namespace
 from tvjax._core.programs import trace
@@ -27,7 +29,9 @@ def row_of(data: Any, k: Any) -> Any:
 
 
 class Problem(Module):
-    """The objectives `loss(x, prepare(data, k)) + g(x)` for k in `rounds`.
+    """A sequence of rounds, to run trackers on and to compare them by.
+
+    Round k has the objective `loss(x, prepare(data, k)) + g(x)`, for each k in `rounds`.
 
     A problem is a pytree, so problems that share their functions and shapes share compilations.
 
@@ -36,7 +40,7 @@ class Problem(Module):
         x0: The start.
         data: By default, a pytree of arrays with a row for each round.
         g: The set or penalty.
-        smoothness: L, for the trackers that need it.
+        smoothness: A bound L on the curvature of the loss, for the trackers that need it.
         minimum: `minimum(data_k)` gives `min F_k`, if that is known.
         prepare: `prepare(data, k)` gives `data_k`, such as a window on a table. It runs once a
             round. A problem that sets it also sets `rounds`.
@@ -45,6 +49,17 @@ class Problem(Module):
         speed: v, how far the minimizer may move in a round, for ORPG.
         history: Values of k before the first round at which the objective is defined.
         calibration: The values of k over which `paper_trackers` measures v, without `speed`.
+
+    Raises:
+        TypeError: If `prepare` comes without `rounds`, or `loss` or `g` is of the wrong kind.
+        ValueError: If `rounds` are not integers, or not rows of `data`.
+
+    Example:
+        >>> def loss(x, target):
+        ...     return (x - target) ** 2
+        >>> problem = tv.problems.Problem(loss, 0.0, [1.0, 2.0, 3.0], tv.Box(0, 2))
+        >>> print(problem.track(tv.TVPG(problem.g, 2.0)).solution)
+        [1. 2. 2.]
     """
 
     loss: Loss = function()
@@ -68,7 +83,7 @@ class Problem(Module):
         if self.rounds is None and self.prepare is not row_of:
             raise TypeError("Problem: with prepare=, also pass rounds=, the values of k")
         rounds = np.arange(count_rounds(data)) if self.rounds is None else self.rounds
-        rounds = namespace(rounds).asarray(rounds)
+        rounds = own(rounds) if namespace(rounds) is np else jnp.asarray(rounds)
         if rounds.ndim != 1 or rounds.size == 0 or rounds.dtype.kind not in "iu":
             raise ValueError("Problem: rounds must be a sequence of one or more integers")
         known_rows = self.prepare is row_of and not is_traced(rounds)
@@ -78,21 +93,36 @@ class Problem(Module):
             x0=as_arrays(self.x0),
             data=data,
             rounds=rounds,
-            history=np.asarray(self.history, int),
-            calibration=np.asarray(self.calibration, int),
+            history=own(np.asarray(self.history, int)),
+            calibration=own(np.asarray(self.calibration, int)),
+            smoothness=own_data(self.smoothness),
+            gradient_bound=own_data(self.gradient_bound),
+            speed=own_data(self.speed),
         )
 
     def objective(self, k: Any) -> Objective:
-        """The function f_k."""
+        """The smooth function of one round.
+
+        Args:
+            k: One of `rounds` or `history`.
+
+        Raises:
+            ValueError: If k is neither.
+        """
         if not is_traced((k, self.rounds)) and k not in self.rounds and k not in self.history:
             first, last = self.rounds[0], self.rounds[-1]
             raise ValueError(f"k must be one of the problem's rounds, {first} to {last}, not {k}")
         k = namespace(k).asarray(k, self.rounds.dtype)
+        require_range(self.data, "the problem's data")
         prepare = self.prepare if self.prepare is row_of else trace(self.prepare, self.data, k)
         return Objective(self.loss, _round_data(_Rows(prepare, self.data), k))
 
     def traced(self) -> Self:
-        """This problem with its functions fixed as they are now, at the present precision."""
+        """This problem with its functions fixed as they are now, at the present precision.
+
+        A jitted function then knows them by what they compute, and no longer by their identity.
+        """
+        require_range(self.rounds, "the problem's rounds")
         lookup = _Lookup(self.loss, self.prepare, self.data)
         lookup, data = lookup.traced(as_point(self.x0), row_type(self.rounds))
         minimum = None if self.minimum is None else trace(self.minimum, data)
@@ -107,11 +137,14 @@ class Problem(Module):
         every: int = 1,
         record: Record | None = None,
     ) -> Run:
-        """`tv.track` over the problem's rounds, from `x0` unless `start` is given."""
+        """`tv.track` over the problem's rounds, from `x0` unless `start` is given.
+
+        The arguments, the result and the errors are those of `tv.track`.
+        """
         world = _Lookup(self.loss, self.prepare, self.data)
         start = self.x0 if start is None else start
         run, _, _ = drive(tracker, world, start, self.rounds, g, every, record)
-        warn_of(run.failures)
+        warn_of(run)
         return run
 
     def __getitem__(self: P, rounds: slice) -> P:
@@ -123,7 +156,14 @@ class Problem(Module):
 
 
 def stack(problems: Sequence[Tree]) -> Tree:
-    """Put problems, or trackers, of one shape on a leading axis, for `vmap` or `lax.map`."""
+    """Put problems, or trackers, of one shape on a leading axis, for `vmap` or `lax.map`.
+
+    Args:
+        problems: Pytrees of one structure, whose leaves agree in shape.
+
+    Returns:
+        One such pytree, with a row in each leaf for each of them.
+    """
     return jax.tree.map(lambda *leaves: namespace(leaves).stack(leaves), *problems)
 
 
@@ -135,6 +175,7 @@ class _Lookup(World):
         return Objective(self.loss, self.prepare(self.data, row))
 
     def traced(self, x: Point, row: Any) -> tuple[Self, Any]:
+        require_range(self.data, "the problem's data")
         prepare = trace(self.prepare, self.data, row)
         loss = trace(self.loss, x, prepare.result)
         return self.replace(loss=loss, prepare=prepare), prepare.result

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from tvjax._core.compiled import compiled
+from tvjax._core.inputs import own_data
 from tvjax._core.module import static
 from tvjax._core.parameters import Parametrized, require_count
 from tvjax._core.points import (
@@ -100,7 +101,7 @@ class Tracker(Parametrized, Generic[S]):
 
         The next round projects the moved points onto its g.
         """
-        return state.shifted(lambda x: cast(move(x), x))
+        return own_data(state).shifted(lambda x: cast(own_data(move(x)), x))
 
     def with_g(self, g: Convex) -> Self:
         """This tracker with another set or penalty."""
