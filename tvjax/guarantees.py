@@ -1,8 +1,9 @@
-"""The paper's upper bounds on the gap `F_k(x_k) - min F_k`, and the steps that they ask for.
+"""Upper bounds on a tracker's gap `F_k(x_k) - min F_k`, and the steps that they ask for.
 
-All hold under Assumption 2.1, with a fixed g: `smoothness` is L, `diameter` is D, and `delta`
-bounds half the change in `f(x) - f(y)` from one round to the next. `round` is k, and may be an
-array. Its default, infinity, gives the level at which a bound settles.
+The theorems, whose numbers are given below, are those of the paper
+"Accelerated Proximal Gradient Method for Non-Strongly Convex Time-Varying Optimization".
+They hold for convex losses with a fixed g of bounded domain, and rest on three constants:
+`smoothness`, `diameter` and `delta`.
 """
 
 import bisect
@@ -20,7 +21,21 @@ _MOST_STEPS = 2**62
 def tvpg(
     *, smoothness: float, diameter: float, delta: float, steps: int = 10, round: ArrayLike = np.inf
 ) -> Any:
-    """Theorem 3.2, for `TVPG`. It is infinite in round 0."""
+    """The worst gap of `TVPG`, by the paper's Theorem 3.2. It is infinite in round 0.
+
+    Args:
+        smoothness: L, a bound on the curvature of every round's loss.
+        diameter: D, the largest distance between two points of the domain of g.
+        delta: A bound on half the change in `f(x) - f(y)` from one round to the next.
+        steps: The gradients a round.
+        round: The round k, or an array of them. Infinity gives the level where the bound settles.
+
+    Returns:
+        The bound on the gap, with the shape of `round`.
+
+    Raises:
+        ValueError: If a constant is negative or not finite.
+    """
     scale, n, k = _read(smoothness, diameter, steps, delta=delta, round=round)
     return _over(scale, 2 * n * k) + np.sqrt(2 * scale * delta / n) + 2 * delta
 
@@ -28,20 +43,66 @@ def tvpg(
 def tvapg(
     *, smoothness: float, diameter: float, delta: float, steps: int = 10, round: ArrayLike = np.inf
 ) -> Any:
-    """Theorem 3.7, for `TVAPG`. It is infinite in round 0."""
+    """The worst gap of `TVAPG`, by the paper's Theorem 3.7. It is infinite in round 0.
+
+    Args:
+        smoothness: L, a bound on the curvature of every round's loss.
+        diameter: D, the largest distance between two points of the domain of g.
+        delta: A bound on half the change in `f(x) - f(y)` from one round to the next.
+        steps: The gradients a round.
+        round: The round k, or an array of them. Infinity gives the level where the bound settles.
+
+    Returns:
+        The bound on the gap, with the shape of `round`.
+
+    Raises:
+        ValueError: If a constant is negative or not finite.
+
+    Example:
+        >>> print(f"{tv.guarantees.tvapg(smoothness=1, diameter=1, delta=0.01):.3f}")
+        0.090
+    """
     scale, n, k = _read(smoothness, diameter, steps, delta=delta, round=round)
     return _over(30 * scale, (n * k) ** 2) + 4 * _level(scale, n, delta) + 5 * delta
 
 
 def apg2(*, smoothness: float, diameter: float, steps: int) -> Any:
-    """Corollary 3.8: the gap on a fixed f after one PG step and `steps - 1` of Algorithm 2."""
+    """The worst gap on a fixed f after one `pg_step` and `steps - 1` of `apg2_step`.
+
+    It is the paper's Corollary 3.8.
+
+    Args:
+        smoothness: L, a bound on the curvature of every round's loss.
+        diameter: D, the largest distance between two points of the domain of g.
+        steps: The gradients in all.
+
+    Returns:
+        The bound on the gap.
+
+    Raises:
+        ValueError: If a constant is negative or not finite.
+    """
     return tvapg(smoothness=smoothness, diameter=diameter, delta=0.0, steps=steps, round=1)
 
 
 def safeguarded(
     *, smoothness: float, diameter: float, delta: float, steps: int = 10, round: ArrayLike = np.inf
 ) -> Any:
-    """For `Safeguarded(fast, TVAPG(steps=steps))`: Theorem 3.7 plus `4 delta`."""
+    """The worst gap of `Safeguarded(fast, TVAPG(steps=steps))`: that of `tvapg` plus `4 delta`.
+
+    Args:
+        smoothness: L, a bound on the curvature of every round's loss.
+        diameter: D, the largest distance between two points of the domain of g.
+        delta: A bound on half the change in `f(x) - f(y)` from one round to the next.
+        steps: The gradients a round of the safe tracker.
+        round: The round k, or an array of them. Infinity gives the level where the bound settles.
+
+    Returns:
+        The bound on the gap, with the shape of `round`.
+
+    Raises:
+        ValueError: If a constant is negative or not finite.
+    """
     safe = tvapg(smoothness=smoothness, diameter=diameter, delta=delta, steps=steps, round=round)
     return safe + 4 * delta
 
@@ -49,7 +110,21 @@ def safeguarded(
 def tvapge_limit(
     *, smoothness: float, diameter: float, delta: float, estimate: float, steps: int = 10
 ) -> Any:
-    """Theorem 3.9: where the gap of `TVAPGe` settles, if its estimates rise to `estimate`."""
+    """The level at which the gap of `TVAPGe` settles, by the paper's Theorem 3.9.
+
+    Args:
+        smoothness: L, a bound on the curvature of every round's loss.
+        diameter: D, the largest distance between two points of the domain of g.
+        delta: A bound on half the change in `f(x) - f(y)` from one round to the next.
+        estimate: The value to which the tracker's estimates of delta rise.
+        steps: The gradients a round.
+
+    Returns:
+        The bound on the gap in the long run.
+
+    Raises:
+        ValueError: If a constant is out of range, or `estimate` is not in (0, delta].
+    """
     scale, n, _ = _read(smoothness, diameter, steps, delta=delta)
     _require_estimates(np.array([estimate]), delta)
     return (0.5 + 2 * np.cbrt(delta / estimate)) * _level(scale, n, delta) + 2 * delta
@@ -64,9 +139,21 @@ def tvapge(
     first_gap: float,
     steps: int = 10,
 ) -> Any:
-    """Theorem F.3, for `TVAPGe`: a bound for each round k, given each round's estimate.
+    """The worst gap of `TVAPGe` in each round, given its estimates; the paper's Theorem F.3.
 
-    The estimate of round k is `state.delta` after that round. `first_gap` is the gap at `x0`.
+    Args:
+        smoothness: L, a bound on the curvature of every round's loss.
+        diameter: D, the largest distance between two points of the domain of g.
+        delta: A bound on half the change in `f(x) - f(y)` from one round to the next.
+        estimates: `state.delta` after each round.
+        first_gap: The gap at `x0`.
+        steps: The gradients a round.
+
+    Returns:
+        A bound for each of `estimates`.
+
+    Raises:
+        ValueError: If a constant is out of range, or the estimates fall or leave (0, delta].
     """
     scale, n, _ = _read(smoothness, diameter, steps, delta=delta, first_gap=first_gap)
     deltas = np.atleast_1d(np.asarray(estimates, float))
@@ -86,7 +173,22 @@ def tvapge_known(
     steps: int = 10,
     round: ArrayLike = np.inf,
 ) -> Any:
-    """Corollary F.4, for `TVAPGe` with `delta0=delta`. `first_gap` is the gap at `x0`."""
+    """The worst gap of `TVAPGe` with `delta0=delta`, by the paper's Corollary F.4.
+
+    Args:
+        smoothness: L, a bound on the curvature of every round's loss.
+        diameter: D, the largest distance between two points of the domain of g.
+        delta: A bound on half the change in `f(x) - f(y)` from one round to the next.
+        first_gap: The gap at `x0`.
+        steps: The gradients a round.
+        round: The round k, or an array of them. Infinity gives the level where the bound settles.
+
+    Returns:
+        The bound on the gap, with the shape of `round`.
+
+    Raises:
+        ValueError: If a constant is out of range, or `delta` is 0.
+    """
     scale, n, k = _read(smoothness, diameter, steps, delta=delta, first_gap=first_gap, round=round)
     _require_estimates(np.array([delta]), delta)
     return 2.5 * _level(scale, n, delta) + 2 * delta + _decay(scale, n, delta) ** k * first_gap
@@ -95,10 +197,18 @@ def tvapge_known(
 def steps_needed(bound: Callable[..., Any], gap: float, **constants: Any) -> int:
     """The fewest steps a round for which `bound(steps=steps, **constants)` is at most `gap`.
 
-    For a bound on several rounds, the last one counts.
+    Args:
+        bound: One of this module's bounds. If it covers several rounds, the last one counts.
+        gap: The gap to guarantee.
+        **constants: The bound's other arguments.
 
     Raises:
         ValueError: If no number of steps will do, because delta alone accounts for more.
+
+    Example:
+        >>> constants = {"smoothness": 1, "diameter": 1, "delta": 0.01}
+        >>> tv.guarantees.steps_needed(tv.guarantees.tvapg, 0.1, **constants)
+        8
     """
 
     def at(steps: int) -> float:

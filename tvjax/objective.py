@@ -52,7 +52,7 @@ class Objective(Module):
         """The value and the gradient at x, in the dtype of x. See `grad` for infinite entries."""
         value, gradient = jax.value_and_grad(self)(own_data(x))
         marked = jax.tree.map(lambda leaf: jnp.where(jnp.isinf(leaf), jnp.nan, leaf), gradient)
-        return cast(value, x), marked
+        return cast(value, gradient), marked
 
     def grad(self, x: Point) -> Point:
         """The gradient at x. Infinite entries become NaN, which a projection cannot clip away."""

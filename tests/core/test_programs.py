@@ -15,6 +15,7 @@ from support import distance, output_of, python
 import tvjax as tv
 from tvjax._core.compiled import MOST_PROGRAMS, compiled
 from tvjax._core.programs import fingerprint, trace
+from tvjax.trackers.base import _update
 
 # One step of length 1 takes this tracker to the minimizer of `distance`.
 EXACT, X0, ONES = tv.TVPG(tv.Reals(), 1.0, steps=1), np.zeros(2), np.ones((3, 2))
@@ -226,6 +227,28 @@ def test_old_programs_are_freed_with_one_warning(compilations):
     assert compilations.count("jit(<lambda>)") == len(functions) + 1
     assert [warning.filename for warning in caught] == [__file__]
     assert "Pass such a number in the data" in str(caught[0].message)
+
+
+def test_update_frees_the_functions_of_old_ticks(monkeypatch):
+    monkeypatch.setattr("tvjax._core.compiled.MOST_PROGRAMS", 2)
+    update = compiled(_update.__wrapped__)
+    monkeypatch.setattr("tvjax.trackers.base._update", update)
+    state, losses = EXACT.init(X0), []
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        for k in range(5):
+            f = tv.Objective(lambda x, _, k=k: distance(x, k))
+            losses.append(weakref.ref(f.loss))
+            state = EXACT.update(state, f)
+            np.testing.assert_allclose(state.x, k)
+    gc.collect()
+    assert [loss() is not None for loss in losses] == [False, False, False, True, True]
+    assert ["Define it once" in str(warning.message) for warning in caught] == [True]
+
+
+def test_a_changed_tracker_does_not_keep_the_old_parameters():
+    state, f = EXACT.init(X0), tv.Objective(distance, 1.0)
+    np.testing.assert_allclose(EXACT.update(state, f).x, 1)
+    np.testing.assert_allclose(EXACT.replace(smoothness=2.0).update(state, f).x, 0.5)
 
 
 FINGERPRINT = """

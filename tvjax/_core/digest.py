@@ -136,8 +136,8 @@ def _derivatives(equation: JaxprEqn) -> list[ClosedJaxpr]:
 
         return jax.make_jaxpr(differentiate)(*types)
 
-    # A rule with symbolic zeros is told which inputs vary, and may take another branch for each.
-    alone = [[i] for i in floats] if params["symbolic_zeros"] and len(floats) > 1 else []
+    # A rule with symbolic zeros is told which inputs vary, and may have a branch for x alone.
+    alone = [floats[:1]] if params["symbolic_zeros"] and len(floats) > 1 else []
     programs = []
     for varied in [floats, *alone]:
         # A rule may refuse a derivative that nobody takes. One that is taken raises there.

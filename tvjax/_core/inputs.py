@@ -47,13 +47,14 @@ def own_data(tree: Any, name: str | None = None) -> Any:
     def take(leaf: Any) -> Any:
         if isinstance(leaf, jax.Array):
             return leaf
-        if hasattr(leaf, "__array__") or is_missing(leaf):
-            leaf = leaf if isinstance(leaf, np.generic) else own(leaf)
+        if (hasattr(leaf, "__array__") and not isinstance(leaf, np.generic)) or is_missing(leaf):
+            leaf = own(leaf)
         if name is not None:
             _check(leaf, name)
         return leaf
 
-    return jax.tree.map(take, tree)
+    leaves, structure = jax.tree_util.tree_flatten(tree)
+    return jax.tree_util.tree_unflatten(structure, map(take, leaves))
 
 
 def require_range(tree: Any, name: str) -> None:

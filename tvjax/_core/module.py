@@ -1,12 +1,15 @@
 """Immutable pytrees declared like dataclasses."""
 
 import dataclasses
-from collections.abc import Hashable, Iterable
+import operator
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import MISSING
 from typing import TYPE_CHECKING, Any, ClassVar, Self, dataclass_transform
 
 import jax
+import jax.numpy as jnp
 
+from tvjax._core.inputs import own_data
 from tvjax._core.serialization import register_module
 
 
@@ -58,38 +61,7 @@ class Module:
                 "such as `radius: float`"
             )
         dataclasses.dataclass(frozen=True, eq=False)(cls)
-        fields = dataclasses.fields(cls)
-        fixed = [field.name for field in fields if field.metadata.get("static")]
-        traced = [field.name for field in fields if field.name not in fixed]
-        functions = [traced.index(field.name) for field in fields if "function" in field.metadata]
-        keys = [jax.tree_util.GetAttrKey(name) for name in traced]
-
-        def flatten(module: Any) -> tuple[list[Any], Hashable]:
-            children = [getattr(module, name) for name in traced]
-            constants = [getattr(module, name) for name in fixed]
-            for i in functions:
-                if isinstance(children[i], PytreeFunction):
-                    constants.append(None)
-                else:
-                    constants.append(children[i])
-                    children[i] = None
-            return children, tuple(constants)
-
-        def flatten_with_keys(module: Any) -> tuple[list[Any], Hashable]:
-            children, constants = flatten(module)
-            return list(zip(keys, children, strict=True)), constants
-
-        def unflatten(constants: Any, children: Iterable[Any]) -> Any:
-            module = object.__new__(cls)
-            module.__dict__.update(zip(traced, children, strict=True))
-            module.__dict__.update(zip(fixed, constants, strict=False))
-            for i, constant in zip(functions, constants[len(fixed) :], strict=True):
-                if constant is not None:
-                    module.__dict__[traced[i]] = constant
-            return module
-
-        jax.tree_util.register_pytree_with_keys(cls, flatten_with_keys, unflatten, flatten)
-        register_module(cls, unflatten)
+        _register(cls)
 
     def replace(self, **changes: Any) -> Self:
         """A copy with some fields changed, made without calling the constructor.
@@ -102,4 +74,56 @@ class Module:
             raise TypeError(f"{type(self).__name__} has no field {', '.join(sorted(unknown))}")
         module = object.__new__(type(self))
         module.__dict__.update(self.__dict__, **changes)
+        module.__dict__.pop("_device_copies", None)
         return module
+
+    def _on_device(self) -> Self:
+        """A lasting copy whose arrays need no transfer, which can cost more than a small round.
+
+        The module itself stays in NumPy, so that it loses no digits before its precision is known.
+        """
+        copies = self.__dict__.setdefault("_device_copies", {})
+        if (x64 := jax.enable_x64.value) not in copies:
+            with jax.ensure_compile_time_eval():
+                copies[x64] = jax.tree.map(jnp.asarray, own_data(self))
+        return copies[x64]
+
+
+def _register(cls: Any) -> None:
+    """Make a module's class a pytree. A live tick calls these for each module, so they are lean."""
+    fields = dataclasses.fields(cls)
+    fixed = [field.name for field in fields if field.metadata.get("static")]
+    traced = [field.name for field in fields if field.name not in fixed]
+    functions = [traced.index(field.name) for field in fields if "function" in field.metadata]
+    keys = [jax.tree_util.GetAttrKey(name) for name in traced]
+    get_traced, get_fixed = _getter(traced), _getter(fixed)
+
+    def flatten(module: Any) -> tuple[Sequence[Any], Hashable]:
+        children, constants = get_traced(module), get_fixed(module)
+        for i in functions:
+            if not isinstance(children[i], PytreeFunction):
+                constants += ((traced[i], children[i]),)
+                children = (*children[:i], None, *children[i + 1 :])
+        return children, constants
+
+    def flatten_with_keys(module: Any) -> tuple[list[Any], Hashable]:
+        children, constants = flatten(module)
+        return list(zip(keys, children, strict=True)), constants
+
+    def unflatten(constants: Any, children: Iterable[Any]) -> Any:
+        module = object.__new__(cls)
+        module.__dict__.update(zip(traced, children, strict=True))
+        if constants:
+            module.__dict__.update(zip(fixed, constants, strict=False))
+            module.__dict__.update(constants[len(fixed) :])
+        return module
+
+    jax.tree_util.register_pytree_with_keys(cls, flatten_with_keys, unflatten, flatten)
+    register_module(cls, unflatten)
+
+
+def _getter(names: list[str]) -> Callable[[Any], tuple[Any, ...]]:
+    """`attrgetter`, but giving a tuple for fewer than two names too."""
+    if len(names) > 1:
+        return operator.attrgetter(*names)
+    return (lambda module: (getattr(module, names[0]),)) if names else (lambda module: ())

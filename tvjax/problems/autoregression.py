@@ -1,4 +1,4 @@
-"""The robust autoregression of section 4.2 and G.3."""
+"""A robust autoregression on a table of real series."""
 
 import math
 import warnings
@@ -30,13 +30,25 @@ def autoregression(
 
     x is the intercept and then lags 1 to `lags`, in a ball. Each series is standardized by its
     first `calibration` rows, and dropped if it is constant there. A sample that touches a missing
-    value is left out. The rounds run from row `calibration + window - 1` to the last.
+    value is left out. The rounds run from row `calibration + window - 1` to the last. It is the
+    experiment in section 4.2 and appendix G.3 of
+    "Accelerated Proximal Gradient Method for Non-Strongly Convex Time-Varying Optimization".
 
     Args:
         table: An array or DataFrame with one column a series, and NaN for missing values. Where
             a DataFrame's regular index skips a stamp, a row of missing values is put in.
-        radius: By default twice the norm of the unconstrained fit to the calibration rows, and at
-            least 1.
+        lags: The past values that a forecast uses.
+        window: The rows in each round's mean.
+        calibration: The first rows, which set each series' scale and the radius.
+        radius: That of the ball. By default twice the norm of the unconstrained fit to the
+            calibration rows, and at least 1.
+
+    Returns:
+        The problem, with the constants that the paper's trackers need.
+
+    Raises:
+        TypeError: If the table does not hold numbers alone.
+        ValueError: If it is too short, is infinite somewhere, or has no usable series.
     """
     values = as_table(table)
     require_rows(values, lags, window, calibration)
@@ -124,7 +136,7 @@ def _trailing_sums(rows: np.ndarray, count: int) -> np.ndarray:
 def _smoothness(
     values: np.ndarray, usable: np.ndarray, lags: int, window: int, first: int
 ) -> float:
-    """(G.2): the largest mean of `|a|^2` over a round's samples."""
+    """A bound on the curvature: the largest mean squared norm of a round's regressors."""
     squares = 1 + np.roll(_trailing_sums(values**2, lags), 1, axis=0)
     totals = _trailing_sums(np.sum(squares, axis=1, where=usable), window)[first:]
     counts = _trailing_sums(np.sum(usable, axis=1), window)[first:]

@@ -16,6 +16,14 @@ def box_qp(seed: int, *, dim: int = 60, rounds: int = 1200) -> Problem:
     """`(x - c_k)^T H (x - c_k) / 2` on [-1, 1], with `c_k = 1.5 sin(0.01 k w + phase)`.
 
     H has random eigenvectors and eigenvalues from 1 to 1e-4, and w is uniform on [0, 1].
+
+    Args:
+        seed: The seed of the random instance.
+        dim: The entries of x.
+        rounds: How many rounds there are.
+
+    Returns:
+        The problem, with the constants that the paper's trackers need.
     """
     require_count(dim, "dim")
     require_count(rounds, "rounds")

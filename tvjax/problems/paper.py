@@ -1,4 +1,4 @@
-"""The paper's eight trackers, set up for a problem as in appendix G."""
+"""The paper's eight trackers, set up for a problem as in its experiments."""
 
 import math
 from collections.abc import Callable, Iterable
@@ -22,15 +22,29 @@ from tvjax.trackers.paper.tvapge import TVAPGe
 from tvjax.trackers.paper.tvpg import TVPG
 
 LABELS = ("TV-PG", "TV-APG", "TV-APGe", "TV-APGr", "TV-APGn", "ORPG", "SWORD", "SWORD++")
+"""The names by which `paper_trackers` knows its trackers."""
 
 
 def paper_trackers(
     problem: Problem, labels: Iterable[str] | None = None, *, steps: int = 10
 ) -> dict[str, Tracker[Any]]:
-    """The trackers named in `labels`, by default all that accept the problem's g.
+    """Trackers with their constants set for a problem, as in the experiments of the paper.
 
-    A constant is worked out only for a tracker that is wanted. That matters for ORPG, whose v
-    can take hundreds of solves.
+    The rules are those of appendix G of
+    "Accelerated Proximal Gradient Method for Non-Strongly Convex Time-Varying Optimization".
+    A constant is worked out only for a tracker that is wanted. That matters for ORPG, whose
+    `minimizer_speed` can take hundreds of solves.
+
+    Args:
+        problem: A problem with a `smoothness`.
+        labels: Some of `LABELS`, by default all whose trackers accept the problem's g.
+        steps: The gradients a round.
+
+    Returns:
+        The trackers by label, as `compare` takes them.
+
+    Raises:
+        ValueError: If a label is unknown, or the problem lacks a constant that its tracker needs.
     """
     if labels is None:
         labels = [label for label in LABELS if problem.g.is_set or "SWORD" not in label]
@@ -59,7 +73,17 @@ def paper_trackers(
 
 
 def minimizer_speed(problem: Problem) -> float:
-    """v: the problem's `speed`, or the longest move of the minimizer over its calibration."""
+    """How far the minimizer may move in a round, which sets ORPG's regularization.
+
+    Args:
+        problem: A problem with a `speed`, or with two or more rounds of `calibration`.
+
+    Returns:
+        Its `speed`, or else the longest move of the minimizer over its calibration.
+
+    Raises:
+        ValueError: If it has neither, or the minimizer never moves.
+    """
     if problem.speed is not None or len(problem.calibration) < 2:
         return float(_needed(problem, "speed", "ORPG"))
     with jax.enable_x64(True):
@@ -73,7 +97,7 @@ def minimizer_speed(problem: Problem) -> float:
 
 
 def _root_speed(problem: Problem) -> float:
-    """A.3's `sqrt(v / (2 D))`."""
+    """ORPG's `mu / L`: the square root of the minimizer's speed over twice the diameter."""
     diameter = float(problem.g.diameter(problem.x0))
     if not 0 < diameter < math.inf:
         raise ValueError("ORPG's rule for mu needs a bounded g; leave ORPG out of labels")
@@ -81,7 +105,7 @@ def _root_speed(problem: Problem) -> float:
 
 
 def _first_delta(problem: Problem) -> Any:
-    """F.1's estimate from the round before the first, or 0 without one."""
+    """`estimate_delta` from the round before the first, or 0 without one."""
     first = problem.rounds[0]
     if first - 1 not in problem.history:
         return 0.0

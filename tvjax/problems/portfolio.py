@@ -15,6 +15,15 @@ def portfolio(seed: int, *, assets: int = 50, window: int = 250, rounds: int = 1
     """The variance of a long-only portfolio over the last `window` days, on the simplex.
 
     Returns are in percent, and follow three factors, of which the first is the market.
+
+    Args:
+        seed: The seed of the random instance.
+        assets: The entries of x, which are the portfolio's weights.
+        window: The days that each round looks back on.
+        rounds: How many rounds there are, one a day.
+
+    Returns:
+        The problem, with the constants that the paper's trackers need.
     """
     require_count(assets, "assets")
     days, fields = schedule(window, rounds)

@@ -1,4 +1,4 @@
-"""The quartic of G.2."""
+"""A quartic that is flat at its minimum, and so not strongly convex."""
 
 import math
 from typing import Any
@@ -21,7 +21,21 @@ def quartic(
 
     With `t = k * period`, the matrix is `exp(tS) diag(lambda) exp(-tS)` for a random
     skew-symmetric S of norm 1, and `y_k = sin(omega t)`. The rounds are all k with t in
-    `[0, duration]`, and each minimum is 0.
+    `[0, duration]`, and each minimum is 0. It is the experiment in appendix G.2 of
+    "Accelerated Proximal Gradient Method for Non-Strongly Convex Time-Varying Optimization".
+
+    Args:
+        seed: The seed of the random instance.
+        period: The time between rounds. The objective drifts in proportion to it.
+        dim: The entries of x.
+        rank: The rank of the matrix.
+        duration: The time of the last round.
+
+    Returns:
+        The problem, with its known minima and the constants that the paper's trackers need.
+
+    Raises:
+        ValueError: If `rank` exceeds `dim`, or `period` or `duration` is out of range.
     """
     require_count(dim, "dim", 2)
     require_count(rank, "rank")

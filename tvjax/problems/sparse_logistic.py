@@ -22,6 +22,16 @@ def sparse_logistic(
 
     Neighbouring features have correlation 0.9, and a fifth of them matter. The box [-5, 5] gives
     the paper's methods their diameter.
+
+    Args:
+        seed: The seed of the random instance.
+        features: The entries of x.
+        window: The samples in each round's mean.
+        weight: The weight of the L1 penalty.
+        rounds: How many rounds there are, each with one new sample.
+
+    Returns:
+        The problem, with its `smoothness`.
     """
     require_count(features, "features")
     count, fields = schedule(window, rounds)

@@ -1,4 +1,4 @@
-"""The problem that proves Theorem 3.3."""
+"""A problem which shows that the bound on TV-PG's gap cannot be much improved."""
 
 import math
 from typing import Any
@@ -20,9 +20,23 @@ def worst_case(
     steps: int = 10,
     periods: int = 1,
 ) -> Problem:
-    """(C.21), on which TV-PG with `steps` steps has a gap of `D sqrt(L delta / steps) / 8` or more.
+    """A problem on which the gap of `TVPG` reaches `D sqrt(L delta / steps) / 8` or more.
 
-    It satisfies Assumption 2.1 with exactly these constants, and repeats `periods` times.
+    It is a half parabola on an interval, tilted to and fro: equation (C.21) of
+    "Accelerated Proximal Gradient Method for Non-Strongly Convex Time-Varying Optimization".
+
+    Args:
+        delta: Half the largest change in `f(x) - f(y)` from one round to the next.
+        smoothness: L, the curvature of the parabola.
+        diameter: D, the length of the interval.
+        steps: The gradients a round of the tracker that it is built against.
+        periods: How many times the tilt goes round.
+
+    Returns:
+        The problem, with exactly these constants and its known minima.
+
+    Raises:
+        ValueError: Unless `0 < delta < smoothness * diameter**2 / (16 * steps)`.
     """
     require_count(steps, "steps")
     require_count(periods, "periods")

@@ -1,8 +1,7 @@
 """What all trackers share: checking, projecting, skipping a bad round and counting."""
 
 import dataclasses
-import weakref
-from collections.abc import Callable, MutableMapping
+from collections.abc import Callable
 from typing import Any, ClassVar, Generic, Self, TypeVar
 
 import jax
@@ -84,7 +83,14 @@ class Tracker(Parametrized, Generic[S]):
         raise NotImplementedError(f"{type(self).__name__} must define advance(state, f)")
 
     def init(self, x0: Point) -> S:
-        """The state before the first round, with `x0` projected onto the domain of g."""
+        """The state before the first round, with `x0` projected onto the domain of g.
+
+        Args:
+            x0: An array, a list of numbers or a pytree of arrays. Its dtype is that of the run.
+
+        Raises:
+            ValueError: If `x0` is not finite, or a parameter does not suit its shape or dtype.
+        """
         x0 = as_point(x0, "x0")
         if not is_traced(x0) and not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(x0)):
             raise ValueError("x0 must be finite, but holds NaN or infinity")
@@ -92,14 +98,33 @@ class Tracker(Parametrized, Generic[S]):
         return _init(self._sized(x0), x0, fault)
 
     def update(self, state: S, f: Objective, g: Convex | None = None) -> S:
-        """The state after seeing `f`. If given, `g` replaces the tracker's own for this round."""
+        """Play one round. A bad round raises nothing: it is skipped, and `status` says why.
+
+        This is a jitted function. It compiles once for each loss function, and does not see later
+        changes to what that function closes over, so put all that changes in the objective's data.
+
+        Args:
+            state: What `init` or the last `update` returned.
+            f: The round's objective.
+            g: The round's set or penalty, in place of the tracker's own.
+
+        Returns:
+            The next state, whose `solution` answers `f`.
+
+        Raises:
+            TypeError: If `f` is not an `Objective`, or `state` is another kind of tracker's.
+        """
         require_objective(f)
-        return _update(_on_device(self), state, f, g)
+        return _update(self._on_device(), state, f, g)
 
     def shift(self, state: S, move: Callable[[Point], Point]) -> S:
         """Apply `move` to every stored point, as a receding horizon needs between rounds.
 
         The next round projects the moved points onto its g.
+
+        Args:
+            state: The state after a round.
+            move: A function from a point to a point, such as `tv.recede`.
         """
         return own_data(state).shifted(lambda x: cast(own_data(move(x)), x))
 
@@ -206,19 +231,7 @@ def _ready(tracker: Tracker[S], like: Point) -> Tracker[S]:
     return trusted(cast(tracker, like))
 
 
-def _on_device(tracker: Tracker[S]) -> Tracker[S]:
-    """A lasting copy whose parameters need no transfer, which costs more than a small round."""
-    copies = _copies.get(tracker) or _copies.setdefault(tracker, {})
-    if (x64 := jax.enable_x64.value) not in copies:
-        with jax.ensure_compile_time_eval():
-            copies[x64] = jax.tree.map(jnp.asarray, tracker)
-    return copies[x64]
-
-
-_copies: MutableMapping[Any, dict[bool, Any]] = weakref.WeakKeyDictionary()
-
-
-@jax.jit
+@compiled
 def _init(tracker: Tracker[S], x0: Point, fault: Any) -> S:
     tracker = _ready(tracker, x0)
     state = tracker.first_state(tracker.g.restore(cast(x0, x0)))
