@@ -154,6 +154,11 @@ def test_points_parameters_and_samples_must_fit_their_dtype(job):
         job()
 
 
+def test_text_in_the_data_of_a_tick_is_named():
+    with pytest.raises(TypeError, match="arrays and numbers, not 'north'"):
+        updated(EXACT.init(X0), {"site": "north"})
+
+
 GAPS = {
     "masked floats": np.ma.masked_equal([1.0, -9.0], -9),
     "masked integers": np.ma.masked_equal([1, -9], -9),

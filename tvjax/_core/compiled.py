@@ -16,6 +16,7 @@ from typing import Any, Generic, TypeVar
 
 import jax
 import numpy as np
+from jax.extend.core import valid_jaxtype
 
 from tvjax._core.callables import equal, origin, users_stacklevel
 from tvjax._core.inputs import is_owned, own_data
@@ -50,13 +51,22 @@ class compiled(Generic[R]):
     """
 
     def __init__(self, function: Callable[..., R]) -> None:
-        self._function = function
+        self.__wrapped__ = function
         self._groups: list[_Group] = []
         self._jits: dict[Any, tuple[Any, _Group]] = {}
 
     def __call__(self, *args: Any) -> R:
         leaves, structure = _flatten(args)
-        return self._jit(structure)(*leaves)
+        try:
+            return self._jit(structure)(*leaves)
+        except TypeError:
+            # JAX's own message would name a position among the leaves, which no user has seen.
+            for leaf in itertools.filterfalse(valid_jaxtype, leaves):
+                raise TypeError(
+                    f"data and states must hold arrays and numbers, not {leaf!r}; "
+                    "let the loss close over anything else"
+                ) from None
+            raise
 
     def ahead_of_time(self, *args: Any) -> Callable[[], R]:
         """Compile the call with these arguments, and return it unmade, so that it can be timed."""
@@ -73,9 +83,9 @@ class compiled(Generic[R]):
         # JAX remembers the structures of thousands of calls, with the functions in them and all
         # that they close over. So it is shown leaves alone.
         def flat(*leaves: Any) -> R:
-            return self._function(*jax.tree.unflatten(structure, leaves))
+            return self.__wrapped__(*jax.tree.unflatten(structure, leaves))
 
-        flat.__name__ = self._function.__name__
+        flat.__name__ = self.__wrapped__.__name__
         group = self._group(list(_static_functions(structure)))
         entry = self._jits[structure] = jax.jit(flat), group
         return entry
