@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from convex.instances import quick_jit
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
@@ -78,10 +79,16 @@ vectors = arrays(
 )
 
 
-@jax.jit
-def everything(g, v, step, slope):
+@quick_jit
+def everything(g, v, step, gradient):
     x = g.prox(v, step)
-    return x, g(x), g.project(v), g.linear_gap(x, slope)
+    return x, g(x), g.project(v), g.linear_gap(x, gradient)
+
+
+@quick_jit
+def prox_and_value(g, v):
+    x = g.prox(v, 0.7)
+    return x, g(x)
 
 
 @functools.cache
@@ -127,7 +134,7 @@ def test_pytrees_in_float32_and_derivatives(name):
         return {"a": vector[:2], "b": vector[2:].reshape(2, 2)}
 
     nested = g if name == "Affine" else jax.tree.map(lambda p: split(p) if p.size == N else p, g)
-    x, value, *_ = everything(nested, split(v.astype("float32")), 0.7, split(v.astype("float32")))
+    x, value = prox_and_value(nested, split(v.astype("float32")))
     assert {leaf.dtype for leaf in jax.tree.leaves((x, value))} == {np.dtype("float32")}
     assert np.isfinite(value)
     np.testing.assert_allclose(np.append(x["a"], x["b"]), everything(g, v, 0.7, v)[0], atol=1e-5)
@@ -136,7 +143,8 @@ def test_pytrees_in_float32_and_derivatives(name):
         return everything(g, u, 0.7, u)[0]
 
     differences = [(prox(v + h) - prox(v - h)) / 2e-6 for h in 1e-6 * np.eye(N)]
-    np.testing.assert_allclose(jax.jit(jax.jacrev(prox))(v), np.transpose(differences), atol=1e-7)
+    jacobian = quick_jit(jax.jacrev(lambda u: g.prox(u, 0.7)))(v)
+    np.testing.assert_allclose(jacobian, np.transpose(differences), atol=1e-7)
 
 
 @each
@@ -167,7 +175,7 @@ def test_gap_bound_is_above_the_gap_and_zero_at_the_answer():
     assert np.isnan(tv.gap_bound(tv.Objective(f.loss, CENTER * np.nan), g, best))
 
 
-def test_unbounded_sets_certify_a_slope_that_they_block():
+def test_unbounded_sets_certify_a_gradient_that_they_block():
     x = np.array([1.0, 0.0])
     assert tv.HalfSpace([1, 1], 3).linear_gap(x, np.array([-2.0, -2.0])) == pytest.approx(4)
     assert tv.Affine([[1, 1]], [1]).linear_gap(x, np.array([5.0, 5.0])) == 0
@@ -179,7 +187,7 @@ def test_long_projections_match_sorting(size, dtype):
     v = np.random.default_rng(size).standard_cauchy(size).clip(-50, 50).astype(dtype)
     ordered = np.sort(v.astype(float))[::-1]
     level = np.max((np.cumsum(ordered) - 900) / np.arange(1, size + 1))
-    x, value, *_ = everything(tv.Simplex(900), v, 1.0, v)
+    x, value = prox_and_value(tv.Simplex(900), v)
     np.testing.assert_allclose(x, np.maximum(v - level, 0), atol=200 * np.finfo(dtype).eps)
     assert value == 0
 
@@ -187,7 +195,7 @@ def test_long_projections_match_sorting(size, dtype):
 def test_entries_that_do_not_trade_keep_every_bit():
     rng = np.random.default_rng(0)
     for _ in range(50):
-        held = np.asarray(tv.Simplex().project(rng.uniform(size=N) / 3))
-        g = tv.L1(0.1, held, tv.Simplex())
+        held = np.asarray(everything(tv.Simplex(), rng.uniform(size=N) / 3, 1.0, LOW)[0])
+        g = tv.L1(np.full(N, 0.1), held, tv.Simplex())
         quiet = held + rng.uniform(-0.09, 0.09, N)
         np.testing.assert_array_equal(everything(g, quiet, 1.0, quiet)[0], held)

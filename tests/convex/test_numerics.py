@@ -3,12 +3,19 @@
 import jax
 import numpy as np
 import pytest
+from convex.instances import quick_jit
 
 import tvjax as tv
 
 precisions = pytest.mark.parametrize("dtype", ["float32", "float64"])
 THIRD, INF = 1 / 3, np.inf
-prox = jax.jit(lambda g, v: g.prox(v, 1.0))
+
+
+def unit_prox(g, v):
+    return g.prox(v, 1.0)
+
+
+prox = quick_jit(unit_prox)
 
 
 def capped(cap, total=1):
@@ -114,7 +121,7 @@ def test_integers_become_floats():
 
 @precisions
 def test_jacobians_at_kinks(dtype):
-    jacobian = jax.jit(jax.jacrev(prox, 1))
+    jacobian = quick_jit(jax.jacrev(unit_prox, 1))
     for g, v, expected in [
         (tv.Ball(1), [0, 0, 0], np.eye(3)),
         (tv.L1Ball(1), [0, 0, 0], np.eye(3)),
@@ -137,9 +144,11 @@ def test_jacobians_at_kinks(dtype):
 def test_a_projected_point_counts_as_feasible(dtype):
     points = (np.random.default_rng(0).normal(size=(1000, 169)) * 3).astype(dtype)
     points[:100] = points[:100, :1]  # Equal entries round the same way in a sum.
+    points[0] = 2
     for g in (tv.Ball(1), tv.Ball(1, 1e3), tv.L1Ball(1), tv.Simplex(), tv.HalfSpace(1, -1)):
-        assert not jax.jit(jax.vmap(lambda v, g=g: g(g.project(v))))(points).any()
-        assert g(np.full(169, 2, dtype)) == INF
+        projected, raw = jax.jit(jax.vmap(lambda v, g=g: (g(g.project(v)), g(v))))(points)
+        assert not projected.any()
+        assert raw[0] == INF
 
 
 def test_a_float64_parameter_keeps_float32():

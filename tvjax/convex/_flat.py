@@ -72,7 +72,8 @@ class Flat(Convex):
         return self._bind(like)._diameter(size_of(like))
 
     def linear_gap(self, x: Point, slope: Point) -> jax.Array:
-        return self._call(lambda g, x: g._linear_gap(x, flatten(slope)), x)
+        gradient = flatten(as_point(slope, "slope"))
+        return self._call(lambda g, x: _compiled_gap(g, x, cast(gradient, x)), x)
 
     def _penalty(self, x: jax.Array) -> jax.Array:
         raise NotImplementedError
@@ -92,7 +93,7 @@ class Flat(Convex):
     def _diameter(self, size: int) -> Scalar:
         return np.inf
 
-    def _linear_gap(self, x: jax.Array, slope: jax.Array) -> jax.Array:
+    def _linear_gap(self, x: jax.Array, gradient: jax.Array) -> jax.Array:
         raise NotImplementedError
 
     def _has_own_prox(self) -> bool:
@@ -127,6 +128,12 @@ class FlatSet(Flat, ConvexSet):
 
     def _prox(self, v: jax.Array, steps: Scalar) -> jax.Array:
         return self._project(v, steps)
+
+
+@jax.jit
+def _compiled_gap(g: Flat, x: jax.Array, gradient: jax.Array) -> jax.Array:
+    """Rounding up takes many small operations, which are slow when they run one at a time."""
+    return g._linear_gap(x, gradient)
 
 
 def _flat_steps(steps: Point, v: Point) -> jax.Array:

@@ -15,6 +15,7 @@ from jax.lax import stop_gradient
 
 from tvjax._core.points import divide, epsilon, nan_unless, select
 from tvjax._core.reductions import compensated_sum, reduce_together, sums
+from tvjax.convex._upward import add_up, multiply_up, sum_up
 from tvjax.convex.base import round_off
 from tvjax.convex.boxes import best_corner, box_gap, clip
 
@@ -104,19 +105,28 @@ def _project_jvp(primals: Any, tangents: Any) -> tuple[Any, Any]:
 
 
 @jax.jit
-def gap_on_sum(x: jax.Array, slope: jax.Array, lower: Any, upper: Any) -> jax.Array:
-    """`<slope, x>` less its minimum over the points of the box that have the sum of x."""
-    u, tilt, low, high = stop_gradient((x, slope, lower, upper))
+def gap_on_sum(x: jax.Array, gradient: jax.Array, lower: Any, upper: Any, total: Any) -> jax.Array:
+    """`<gradient, x>` less its minimum over the points of the box that sum to `total`, rounded up.
 
-    # Adding a constant to the slope changes nothing on the set, so each gives a valid bound.
+    `total` may be a vector, and then stands for its exact sum.
+    """
+    u, costs, low, high = stop_gradient((x, gradient, lower, upper))
+
     def excess(tau: jax.Array, kinds: Any, vectors: Any) -> list[jax.Array]:
-        return reduce_together(
-            ["sum", *kinds], [best_corner(u, tilt + tau, low, high) - u, *vectors]
-        )
+        moves = best_corner(u, costs + tau, low, high) - u
+        return reduce_together(["sum", *kinds], [moves, *vectors])
 
-    ends = _narrow(excess, [-tilt])
-    bounds = [box_gap(x, slope + jnp.where(jnp.isinf(tau), 0, tau), lower, upper) for tau in ends]
-    return jnp.minimum(*bounds)
+    def bound(tau: jax.Array) -> jax.Array:
+        """Each multiplier gives a bound, by weak duality."""
+        return add_up(box_gap(x, gradient, lower, upper, tau), shortfall(x, total, tau))
+
+    ends = jnp.stack(_narrow(excess, [-costs]))
+    return jnp.min(jax.vmap(bound)(jnp.where(jnp.isinf(ends), 0, ends)))
+
+
+def shortfall(x: jax.Array, total: Any, tau: jax.Array) -> jax.Array:
+    """`tau * (total - sum(x))` rounded up, which is what x gains by missing the total."""
+    return multiply_up(jnp.abs(tau), sum_up(jnp.sign(tau) * jnp.append(-x, total)))
 
 
 def _narrow(

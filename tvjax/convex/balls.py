@@ -4,10 +4,11 @@ import jax
 import jax.numpy as jnp
 
 from tvjax._core.parameters import parameter
-from tvjax._core.points import Point, Scalar, epsilon, inner, norm, select
+from tvjax._core.points import Point, Scalar, epsilon, nan_unless, norm, select
 from tvjax.convex._flat import FlatSet, relative
 from tvjax.convex._knapsack import project_on_sum
 from tvjax.convex._secular import secular_root
+from tvjax.convex._upward import dot_up, exact_sum, norm_up
 from tvjax.convex.base import round_off
 
 _CENTER_ROUNDINGS = 4
@@ -15,7 +16,16 @@ _CENTER_ROUNDINGS = 4
 
 
 class Ball(FlatSet):
-    """`|x - center| <= radius`, in the Euclidean norm over all of x's entries."""
+    """The Euclidean ball `|x - center| <= radius`, with the norm over all entries of x.
+
+    Args:
+        radius: The largest distance from the centre. It may be `inf`.
+        center: The centre. It broadcasts over x.
+
+    Example:
+        >>> tv.Ball(5.0).project([6.0, 8.0]).round(3).tolist()
+        [3.0, 4.0]
+    """
 
     radius: Scalar = parameter("non-negative or inf")
     center: Point = parameter(default=0.0, shape="point")
@@ -32,7 +42,8 @@ class Ball(FlatSet):
         offset = v - self.center
         distance = norm(offset)
         inside = distance <= self.radius
-        radius, distance = jnp.where(inside, 0, self.radius), jnp.where(inside, 1, distance)
+        radius = jnp.where(inside, 0, self.radius)
+        distance = jnp.where(inside, 1, nan_unless(jnp.isfinite(v).all(), distance))
         if jnp.ndim(steps) == 0:
             return jnp.where(inside, v, self.center + radius * (offset / distance))
         # The answer shrinks each offset by `ratio / (ratio + steps * mu)`. Any constant unit of
@@ -53,12 +64,25 @@ class Ball(FlatSet):
     def _diameter(self, size: int) -> Scalar:
         return 2 * self.radius
 
-    def _linear_gap(self, x: jax.Array, slope: jax.Array) -> jax.Array:
-        return inner(slope, x - self.center) + reach(self.radius, norm(slope))
+    def _linear_gap(self, x: jax.Array, gradient: jax.Array) -> jax.Array:
+        return dot_up((gradient, jnp.stack(exact_sum(x, -self.center))), self._support(gradient))
+
+    def _support(self, direction: jax.Array) -> tuple[Scalar, jax.Array]:
+        """`radius * |direction|` as a pair for `dot_up`. The radius may be infinite."""
+        length = norm_up(direction)
+        return self.radius, jnp.where(self.radius < jnp.inf, length, jnp.abs(length))
 
 
 class L1Ball(FlatSet):
-    """`sum(|x|) <= radius`."""
+    """A budget for the absolute values: `sum(|x|) <= radius`. Its projection is sparse.
+
+    Args:
+        radius: The budget. It may be `inf`.
+
+    Example:
+        >>> tv.L1Ball(2.0).project([3.0, -4.0, 1.0]).tolist()
+        [0.5, -1.5, 0.0]
+    """
 
     radius: Scalar = parameter("non-negative or inf")
 
@@ -74,10 +98,5 @@ class L1Ball(FlatSet):
     def _diameter(self, size: int) -> Scalar:
         return 2 * self.radius
 
-    def _linear_gap(self, x: jax.Array, slope: jax.Array) -> jax.Array:
-        return inner(slope, x) + reach(self.radius, jnp.max(jnp.abs(slope)))
-
-
-def reach(radius: Scalar, steepness: jax.Array) -> jax.Array:
-    """How far a linear function falls from the centre of a ball, whose radius may be infinite."""
-    return jnp.where(steepness == 0, 0, radius) * steepness
+    def _linear_gap(self, x: jax.Array, gradient: jax.Array) -> jax.Array:
+        return dot_up((gradient, x), (self.radius, jnp.max(jnp.abs(gradient))))

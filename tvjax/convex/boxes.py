@@ -9,10 +9,11 @@ import numpy as np
 from tvjax._core.parameters import Conditions, parameter
 from tvjax._core.points import Point, Scalar, norm, select
 from tvjax.convex._flat import FlatSet
+from tvjax.convex._upward import add_up, dot_up
 
 
 class Reals(FlatSet):
-    """No constraint: `g = 0`."""
+    """No constraint and no penalty: `g = 0`. Its prox returns v unchanged."""
 
     def restore(self, x: Point) -> Point:
         return x
@@ -20,12 +21,21 @@ class Reals(FlatSet):
     def _restore(self, v: jax.Array, steps: Scalar) -> jax.Array:
         return v
 
-    def _linear_gap(self, x: jax.Array, slope: jax.Array) -> jax.Array:
-        return box_gap(x, slope, -jnp.inf, jnp.inf)
+    def _linear_gap(self, x: jax.Array, gradient: jax.Array) -> jax.Array:
+        return box_gap(x, gradient, -jnp.inf, jnp.inf)
 
 
 class Box(FlatSet):
-    """`lower <= x <= upper`. The bounds broadcast over x and may be infinite."""
+    """Bounds on each entry: `lower <= x <= upper`.
+
+    Args:
+        lower: The lower bounds. They broadcast over x and may be `-inf`.
+        upper: The upper bounds. They broadcast over x and may be `inf`.
+
+    Example:
+        >>> tv.Box(0.0, [1.0, 2.0]).project([-3.0, 3.0]).tolist()
+        [0.0, 2.0]
+    """
 
     lower: Point = parameter("a number", shape="point")
     upper: Point = parameter("a number", shape="point")
@@ -57,8 +67,8 @@ class Box(FlatSet):
     def _diameter(self, size: int) -> Scalar:
         return box_diameter(self.lower, self.upper, size)
 
-    def _linear_gap(self, x: jax.Array, slope: jax.Array) -> jax.Array:
-        return box_gap(x, slope, self.lower, self.upper)
+    def _linear_gap(self, x: jax.Array, gradient: jax.Array) -> jax.Array:
+        return box_gap(x, gradient, self.lower, self.upper)
 
 
 def clip(v: jax.Array, lower: Any, upper: Any) -> jax.Array:
@@ -92,11 +102,14 @@ def box_diameter(lower: Any, upper: Any, size: int) -> Scalar:
     return width * size**0.5 if width.ndim == 0 else norm(width)
 
 
-def box_gap(x: jax.Array, slope: jax.Array, lower: Any, upper: Any) -> jax.Array:
-    """`<slope, x>` less its minimum over the box, as a sum of non-negative terms."""
-    return jnp.sum(slope * (x - best_corner(x, slope, lower, upper)))
+@jax.jit
+def box_gap(x: jax.Array, gradient: jax.Array, lower: Any, upper: Any, shift: Any = 0) -> jax.Array:
+    """`<gradient + shift, x>` less its minimum over the box, rounded up. No term is negative."""
+    costs = gradient + shift
+    sign, corner = jnp.sign(costs), best_corner(x, costs, lower, upper)
+    return dot_up((add_up(sign * gradient, sign * shift), add_up(sign * x, -sign * corner)))
 
 
-def best_corner(x: jax.Array, slope: jax.Array, lower: Any, upper: Any) -> jax.Array:
-    """The minimizer of `<slope, x>` over the box, keeping x where the slope is 0."""
-    return jnp.where(slope > 0, lower, jnp.where(slope < 0, upper, x))
+def best_corner(x: jax.Array, costs: jax.Array, lower: Any, upper: Any) -> jax.Array:
+    """The minimizer of `<costs, x>` over the box, keeping x where the cost is 0."""
+    return jnp.where(costs > 0, lower, jnp.where(costs < 0, upper, x))

@@ -7,18 +7,26 @@ import jax.numpy as jnp
 import numpy as np
 
 from tvjax._core.parameters import Conditions, parameter
-from tvjax._core.points import Point, Scalar, as_arrays, divide, inner, size_of, spread, sqrt
+from tvjax._core.points import Point, Scalar, as_arrays, divide, epsilon, size_of, spread, sqrt
 from tvjax.convex._flat import Flat
 from tvjax.convex._secular import secular_root
+from tvjax.convex._upward import dot_up
 
 
 class GroupLasso(Flat):
     """The sum over groups of `weight * |x_group|`, in the Euclidean norm.
 
+    It sets whole groups of entries to zero together.
+
     Args:
         weight: A scalar, or one weight for each group.
         groups: The number of each entry's group, from 0, broadcast over x. By default each leaf
             of x is a group.
+
+    Example:
+        >>> g = tv.GroupLasso(5.0, groups=[0, 0, 1])
+        >>> g.prox([6.0, 8.0, 2.0], step=1.0).round(3).tolist()
+        [3.0, 4.0, 0.0]
     """
 
     weight: Any = parameter("non-negative", shape="any")
@@ -67,9 +75,21 @@ class GroupLasso(Flat):
     def _restore(self, v: jax.Array, steps: Scalar) -> jax.Array:
         return v
 
-    def _linear_gap(self, x: jax.Array, slope: jax.Array) -> jax.Array:
-        bounded = jnp.all(self._norms(slope) <= self._weights())
-        return jnp.where(bounded, inner(slope, x) + self._penalty(x), jnp.inf)
+    def _linear_gap(self, x: jax.Array, gradient: jax.Array) -> jax.Array:
+        bounded = jnp.all(self._norms_up(gradient) <= self._weights())
+        # One entry of each group carries its norm.
+        entries, groups = jnp.arange(x.size), jnp.broadcast_to(self.groups, x.shape)
+        first = jax.ops.segment_min(entries, groups, x.size)[groups] == entries
+        gap = dot_up((gradient, x), (self._weights(), jnp.where(first, self._norms_up(x), 0)))
+        return jnp.where(bounded, gap, jnp.inf)
+
+    def _norms_up(self, x: jax.Array) -> jax.Array:
+        """`_norms`, raised by all that it can have lost. A norm of one term is exact."""
+        groups = jnp.broadcast_to(self.groups, x.shape)
+        terms = jax.ops.segment_sum((x != 0).astype(x.dtype), groups, x.size)[groups]
+        # A sum loses half a unit for each term, and the root halves that. Six more operations
+        # lose half a unit each.
+        return self._norms(x) * (1 + jnp.where(terms > 1, terms / 4 + 4, 0) * epsilon(x))
 
     def _weights(self) -> jax.Array:
         """Each entry's weight."""

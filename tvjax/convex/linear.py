@@ -1,29 +1,50 @@
 """A half-space and an affine set."""
 
+import contextlib
 import dataclasses
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+from jax.lax import stop_gradient
 
 from tvjax._core.parameters import Conditions, parameter
 from tvjax._core.points import (
     Point,
     Scalar,
+    cast,
     divide,
+    dtype_of,
     epsilon,
     inner,
-    matmul,
+    is_traced,
     namespace,
+    nan_unless,
     norm,
     size_of,
 )
-from tvjax.convex._flat import FlatSet, relative
+from tvjax.convex._equalities import (
+    correct,
+    project_on_equalities,
+    pseudo_inverse,
+    satisfied_rows,
+)
+from tvjax.convex._flat import EQUAL, FlatSet, relative
+from tvjax.convex._upward import divide_up, dot_up, exact_product, exact_sum, multiply_up
 from tvjax.convex.base import round_off
 
 
 class HalfSpace(FlatSet):
-    """`<normal, x> <= offset`. The normal broadcasts over x."""
+    """The points on one side of a hyperplane: `<normal, x> <= offset`.
+
+    Args:
+        normal: The direction that points out of the set. It broadcasts over x.
+        offset: The largest value that the inner product may have.
+
+    Example:
+        >>> tv.HalfSpace([0.0, 1.0], 2.0).project([5.0, 3.0]).tolist()
+        [5.0, 2.0]
+    """
 
     normal: Point = parameter(shape="point")
     offset: Scalar = parameter()
@@ -35,22 +56,27 @@ class HalfSpace(FlatSet):
     def _project(self, v: jax.Array, steps: Scalar) -> jax.Array:
         unit, level = self._unit(v)
         weighted = relative(steps, v) * unit
-        direction = divide(weighted, inner(unit, weighted))
-        outside = ~(inner(unit, v) <= level)
+        # The ratio is the same in any constant unit, and this one keeps its derivative in range.
+        weighted = divide(weighted, stop_gradient(inner(unit, weighted)))
+        direction, height = divide(weighted, inner(unit, weighted)), inner(unit, v)
         x = v
         for _ in range(3):  # Later passes remove the round-off left by a distant v.
             x = x - (inner(unit, x) - level) * direction
-        return jnp.where(outside, x, v)
+        return jnp.where(height <= level, v, nan_unless(jnp.isfinite(height), x))
 
     def _contains(self, x: jax.Array) -> jax.Array:
         unit, level = self._unit(x)
-        return inner(unit, x) <= level + round_off(x) * inner(jnp.abs(unit), jnp.abs(x))
+        return inner(unit, x) - round_off(x) * inner(jnp.abs(unit), jnp.abs(x)) <= level
 
-    def _linear_gap(self, x: jax.Array, slope: jax.Array) -> jax.Array:
-        unit, level = self._unit(x)
-        pull = jnp.maximum(-inner(unit, slope), 0)
-        bounded = norm(slope + pull * unit) <= round_off(x) * norm(slope)
-        return jnp.where(bounded, pull * (level - inner(unit, x)), jnp.inf)
+    def _linear_gap(self, x: jax.Array, gradient: jax.Array) -> jax.Array:
+        # The tangent is bounded below only if the gradient is exactly opposite to the normal.
+        normal = jnp.broadcast_to(self.normal, x.shape)
+        k = jnp.argmax(jnp.abs(normal))
+        parallel = _same_product(gradient, normal[k], normal, gradient[k]).all()
+        opposite = parallel & (jnp.sign(gradient[k]) * jnp.sign(normal[k]) < 0)
+        slack = dot_up((self.offset, jnp.ones_like(self.offset)), (-normal, x))
+        gap = divide_up(multiply_up(jnp.abs(gradient[k]), slack), jnp.abs(normal[k]))
+        return jnp.where(opposite | jnp.all(gradient == 0), gap, jnp.inf)
 
     def _unit(self, x: jax.Array) -> tuple[jax.Array, jax.Array]:
         normal = jnp.broadcast_to(self.normal, x.shape)
@@ -59,7 +85,19 @@ class HalfSpace(FlatSet):
 
 
 class Affine(FlatSet):
-    """`matrix @ x == vector`, with x flattened. Rows may repeat or depend on each other."""
+    """The solutions of linear equations: `matrix @ x == vector`.
+
+    Each row holds to the precision of its own terms, however large the other entries of x are.
+
+    Args:
+        matrix: One row for each equation, and one column for each entry of x in the order of
+            `ravel_pytree`. Rows may repeat or depend on each other.
+        vector: The right side, with one entry for each row.
+
+    Example:
+        >>> tv.Affine([[1.0, 1.0]], [2.0]).project([4.0, 0.0]).round(3).tolist()
+        [3.0, -1.0]
+    """
 
     matrix: Any = parameter(shape="any")
     vector: Any = parameter(shape="any")
@@ -67,12 +105,8 @@ class Affine(FlatSet):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        # Rows of unit size keep a constraint in small units from being taken for round-off.
-        xp = namespace(self.matrix)
-        size = abs(self.matrix).max(axis=-1, keepdims=True)
-        size = xp.where(size > 0, size, 1)
-        cutoff = max(self.matrix.shape[-2:]) * epsilon(self.matrix)
-        self.__dict__["_inverse"] = xp.linalg.pinv(self.matrix / size, rtol=cutoff) / size.mT
+        matrix = stop_gradient(self.matrix) if is_traced(self.matrix) else self.matrix
+        self.__dict__["_inverse"] = pseudo_inverse(matrix)
 
     def conditions(self) -> Conditions:
         shapes = [getattr(part, "shape", ()) for part in (self.matrix, self.vector)]
@@ -84,35 +118,46 @@ class Affine(FlatSet):
     def conditions_on(self, like: Point) -> Conditions:
         size = size_of(like)
         yield self.matrix.shape[1:] == (size,), f"matrix must have {size} columns, as x has entries"
-        precision = max(epsilon(like), epsilon(self.matrix), epsilon(self.vector))
-        x = self._solve(namespace(self).zeros(size, self.matrix.dtype))
         yield (
-            self._satisfies(x, 32 * precision),
+            self._has_solution(like),
             "no x solves matrix @ x == vector, so the set is empty; remove a conflicting row",
         )
 
-    def _has_own_prox(self) -> bool:
-        return True  # The projection is Euclidean, so all entries share the smallest step.
+    def _has_solution(self, like: Point) -> Any:
+        """Whether some x holds every row, to the coarsest precision among x and the data."""
+        coarsest = max(like, self.matrix, self.vector, key=epsilon)
+        tolerance = round_off(like) * epsilon(coarsest) / epsilon(like)
+        origin = namespace(self).zeros(size_of(like), self.matrix.dtype)
+        if not is_traced(self):  # NumPy settles the usual case without a compilation.
+            x = correct(origin, self.matrix, self.vector, self._inverse)
+            if satisfied_rows(self.matrix, self.vector, x, tolerance).all():
+                return True
+        # Known values are checked now, even under `jit`.
+        with contextlib.nullcontext() if is_traced(self) else jax.ensure_compile_time_eval():
+            zero = jnp.zeros((), jax.dtypes.canonicalize_dtype(dtype_of(coarsest)))
+            g = stop_gradient(cast(self, zero))
+            x = g._project(cast(origin, zero), EQUAL)
+            holds = satisfied_rows(g.matrix, g.vector, x, tolerance).all()
+            return holds if is_traced(holds) else bool(holds)
 
     def _project(self, v: jax.Array, steps: Scalar) -> jax.Array:
-        return self._solve(v)
+        return project_on_equalities(v, relative(steps, v), self.matrix, self.vector, self._inverse)
 
     def _contains(self, x: jax.Array) -> jax.Array:
-        return self._satisfies(x, round_off(x))
+        return satisfied_rows(self.matrix, self.vector, x, round_off(x)).all()
 
-    def _linear_gap(self, x: jax.Array, slope: jax.Array) -> jax.Array:
-        along = slope - matmul(self._inverse, matmul(self.matrix, slope))
-        return jnp.where(norm(along) <= round_off(x) * norm(slope), jnp.zeros_like(x[0]), jnp.inf)
-
-    def _solve(self, x: Any) -> Any:
-        for _ in range(3):  # Later passes remove the round-off of distance and of conditioning.
-            x = x - _times(self._inverse, _times(self.matrix, x) - self.vector)
-        return x
-
-    def _satisfies(self, x: Any, tolerance: float) -> Any:
-        magnitude = abs(self.matrix).sum(axis=1) * abs(x).max()
-        return (abs(_times(self.matrix, x) - self.vector) <= tolerance * magnitude).all()
+    def _linear_gap(self, x: jax.Array, gradient: jax.Array) -> jax.Array:
+        # The tangent is bounded below only if the gradient is exactly a combination of the rows.
+        dual = correct(jnp.zeros_like(self.vector), self.matrix.T, gradient, self._inverse.T)
+        products, lost = exact_product(dual[:, None], self.matrix)
+        left, rounded = jax.lax.scan(exact_sum, -gradient, products)
+        exact = jnp.all(left == 0) & jnp.all((lost == 0) & (rounded == 0))
+        return jnp.where(exact, dot_up((gradient, x), (-dual, self.vector)), jnp.inf)
 
 
-def _times(matrix: Any, x: Any) -> Any:
-    return matmul(matrix, x) if namespace(matrix, x) is jnp else matrix @ x
+def _same_product(a: Any, b: Any, c: Any, d: Any) -> jax.Array:
+    """Whether `a * b == c * d` exactly. The exponents are kept apart, so nothing underflows."""
+    digits, exponents = zip(*map(jnp.frexp, stop_gradient((a, b, c, d))), strict=True)
+    shift = jnp.clip(exponents[0] + exponents[1] - exponents[2] - exponents[3], -3, 3)
+    left, right = exact_product(jnp.ldexp(digits[0], shift), digits[1]), exact_product(*digits[2:])
+    return (left[0] == right[0]) & (left[1] == right[1])

@@ -8,14 +8,21 @@ import jax
 import jax.numpy as jnp
 
 from tvjax._core.points import Point, Scalar, as_point, namespace, norm
+from tvjax.convex._upward import add_up
 from tvjax.convex.base import Convex, overrides, require_convex
 
 
 class Product(Convex):
-    """The sum of a set or penalty for each part of x.
+    """A different set or penalty for each part of x. Its value is the sum of theirs.
 
-    `parts` is a pytree of them that is a prefix of x, such as
-    `Product({"weights": L1(0.1), "bias": Reals()})`.
+    Args:
+        parts: A pytree of sets and penalties that is a prefix of x. Give `Reals()` to a part that
+            is free.
+
+    Example:
+        >>> g = tv.Product({"weights": tv.Simplex(), "bias": tv.Reals()})
+        >>> g.project({"weights": [2.0, 0.0], "bias": 3.0})["weights"].tolist()
+        [1.0, 0.0]
     """
 
     parts: Any
@@ -64,7 +71,7 @@ class Product(Convex):
 
     def linear_gap(self, x: Point, slope: Point) -> jax.Array:
         gaps = [g.linear_gap(*pair) for g, *pair in self._pairs(x, slope)]
-        return functools.reduce(jnp.add, gaps)
+        return functools.reduce(add_up, gaps)
 
     def _flatten(self) -> tuple[list[Convex], Any]:
         return jax.tree.flatten(self.parts, is_leaf=lambda node: isinstance(node, Convex))

@@ -37,12 +37,20 @@ class FixedSum(FlatSet):
         room = xp.minimum(total - _sum(lower, size), _sum(upper, size) - total)
         return xp.minimum(box_diameter(lower, upper, size), 2**0.5 * xp.maximum(room, 0))
 
-    def _linear_gap(self, x: jax.Array, slope: jax.Array) -> jax.Array:
-        return gap_on_sum(x, slope, *self._limits()[:2])
+    def _linear_gap(self, x: jax.Array, gradient: jax.Array) -> jax.Array:
+        return gap_on_sum(x, gradient, *self._limits())
 
 
 class Simplex(FixedSum):
-    """`x >= 0` with `sum(x) == total`."""
+    """Shares of a total, such as probabilities: `x >= 0` with `sum(x) == total`.
+
+    Args:
+        total: What all entries of x add up to.
+
+    Example:
+        >>> tv.Simplex().project([1.0, 0.5, -1.0]).tolist()
+        [0.75, 0.25, 0.0]
+    """
 
     total: Scalar = parameter("non-negative", default=1.0)
 
@@ -52,7 +60,17 @@ class Simplex(FixedSum):
 
 
 class BoxSum(FixedSum):
-    """`lower <= x <= upper` with `sum(x) == total`. The bounds broadcast and may be infinite."""
+    """Bounded shares of a total: `lower <= x <= upper` with `sum(x) == total`.
+
+    Args:
+        lower: The lower bounds. They broadcast over x and may be `-inf`.
+        upper: The upper bounds. They broadcast over x and may be `inf`.
+        total: What all entries of x add up to.
+
+    Example:
+        >>> tv.BoxSum(0.0, 2.0, total=3.0).project([9.0, 1.0, 1.0]).tolist()
+        [2.0, 0.5, 0.5]
+    """
 
     lower: Point = parameter("a number", shape="point")
     upper: Point = parameter("a number", shape="point")
