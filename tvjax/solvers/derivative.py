@@ -1,72 +1,251 @@
 """The derivative of a minimizer, from its optimality condition.
 
 A quasi-Newton search divides by moves that shrink to round-off, so the derivative of the search
-itself explodes. This one does not depend on how the point was found.
+itself explodes. This one does not depend on how the point was found. It differentiates the fixed
+point `x = prox(x - steps * gradient(x))`, as in Blondel et al., "Efficient and Modular Implicit
+Differentiation". Any steps give the same derivative but for round-off, so they are chosen to make
+the curvature of every entry about 1.
 """
 
+import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeAlias
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.core import eval_jaxpr
 from jax.flatten_util import ravel_pytree
-from jax.scipy.sparse.linalg import cg
+from jax.lax import stop_gradient
 
-from tvjax._core.points import Point, divide, epsilon, flatten, norm
+from tvjax._core.points import Point, divide, epsilon, flatten, inner, matmul, norm
+from tvjax.convex._flat import built_in, trusted
 from tvjax.convex.base import Convex
 from tvjax.objective import Objective
+
+Map: TypeAlias = Callable[[jax.Array], jax.Array]
+Prox: TypeAlias = Callable[[jax.Array, jax.Array], tuple[jax.Array, jax.Array]]
+"""Takes v and steps, and returns the prox and the steps that it really took."""
+
+DENSE = 200
+"""Up to this many entries a matrix is formed. Its eigenvalues then take a few milliseconds."""
+_BATCH = 25
+"""The Hessian products made at once for that matrix. Each holds the loss's temporaries."""
+_PROBES = 16
+"""The random vectors that estimate the norm of each row, to about a fifth."""
+_PASSES = 8
+"""Each pass of scaling halves the logarithm of the error, so these take 1e40 to under 2."""
+_ALIKE = 10
+"""Curvatures within this factor of each other are not worth a scale each."""
+_MAX_PRODUCTS = 100
+"""For each entry of x. Round-off makes an ill-conditioned Krylov solve need far more than one."""
 
 
 def as_minimizer(x: jax.Array, f: Objective, g: Convex, like: Point) -> jax.Array:
     """The flat point x, with the derivative that it has if it minimizes `f + g`.
 
-    Nothing is evaluated unless a derivative is taken.
+    Nothing is evaluated unless a derivative is taken. Where the Hessian is singular the minimizer
+    is not unique, and the derivative is the one of least norm. That norm is the Euclidean one if
+    the entries have like curvatures, and otherwise weighs each entry by its curvature.
+
+    Args:
+        x: The minimizer, flattened.
+        f: The smooth part. It must be twice differentiable.
+        g: The set or penalty.
+        like: A point with the structure that f and g take.
     """
-    unflatten = ravel_pytree(like)[1]
-    # Tracing gathers all that f and g depend on, including what the loss closes over.
-    gradient = jax.make_jaxpr(lambda x: flatten(f.grad(unflatten(x))))(x)
-    operator = jax.make_jaxpr(lambda v, step: flatten(g.prox(unflatten(v), step)))(x, x[0])
+    x, unflatten = stop_gradient(x), ravel_pytree(like)[1]
+
+    def prox_of(g: Convex, v: jax.Array, steps: jax.Array) -> tuple[jax.Array, jax.Array]:
+        taken = g.admissible_steps(unflatten(steps))
+        return flatten(g.diagonal_prox(unflatten(v), taken)), flatten(taken)
+
+    gradient, of_f = _hoist(lambda x: [flatten(f.grad(unflatten(x)))], x)
+    # A built-in g closes over nothing, so its prox need not be traced yet.
+    operator, of_g = (
+        (prox_of, trusted(g)) if built_in(g) else _hoist(functools.partial(prox_of, g), x, x)
+    )
 
     @jax.custom_jvp
-    def minimizer(x: jax.Array, of_f: list[Any], of_g: list[Any]) -> jax.Array:
+    def minimizer(x: jax.Array, of_f: Any, of_g: Any) -> jax.Array:
         return x
 
     @minimizer.defjvp
     def derivative(primals: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
-        x, of_f, of_g = primals
-        slope, hessian = jax.linearize(lambda x: eval_jaxpr(gradient.jaxpr, of_f, x)[0], x)
-        step = _step(hessian, x)
+        x, (_, of_f, of_g) = minimizer(*primals), primals
+        at_x, hessian = jax.linearize(lambda x: gradient(of_f, x)[0], x)
+        prox = functools.partial(operator, of_g)
+        wanted = _steps(hessian, functools.partial(operator, stop_gradient(of_g)), x, at_x)
+        v = x - prox(x, wanted)[1] * at_x
+        _, jacobian, taken = jax.linearize(lambda v: tuple(prox(v, wanted)), v, has_aux=True)
+        # Where a user's prox took a shorter step but is only a shift, the full step will do.
+        probe = _probes(x)[0] * jnp.sqrt(taken)
+        steps = jnp.where(jacobian(probe) == probe, wanted, taken)
+        _, by_f = jax.jvp(lambda of_f: gradient(of_f, x)[0], (of_f,), (tangents[1],))
+        _, by_g = jax.jvp(lambda of_g: operator(of_g, v, wanted)[0], (of_g,), (tangents[2],))
+        return x, _response(hessian, jacobian, steps, by_f, by_g * (steps / taken))
 
-        def pg_step(of_f: list[Any], of_g: list[Any]) -> jax.Array:
-            v = x - step * eval_jaxpr(gradient.jaxpr, of_f, x)[0]
-            return eval_jaxpr(operator.jaxpr, of_g, v, step)[0]
+    return minimizer(x, of_f, of_g)
 
-        # With P the prox's derivative, dx = P (I - step * Hessian) dx + direct. Writing
-        # dx = direct + P w makes that a symmetric system in w.
-        _, direct = jax.jvp(pg_step, (of_f, of_g), tangents[1:])
-        _, face = jax.linearize(
-            lambda v: eval_jaxpr(operator.jaxpr, of_g, v, step)[0], x - step * slope
+
+def _hoist(function: Callable[..., Any], *examples: jax.Array) -> tuple[Callable[..., Any], Any]:
+    """The function with all that it closes over as a first argument, and that argument."""
+    traced = jax.make_jaxpr(function)(*examples)
+    return functools.partial(eval_jaxpr, traced.jaxpr), list(map(jnp.asarray, traced.consts))
+
+
+def _response(
+    hessian: Map, jacobian: Map, steps: jax.Array, by_f: jax.Array, by_g: jax.Array
+) -> jax.Array:
+    """How the fixed point moves when the gradient moves by `by_f` and the prox by `by_g`.
+
+    In units of `sqrt(steps)` the Jacobian P of the prox is symmetric, and the move solves
+    `dx = P (dx - H dx - by_f) + by_g`. Writing `dx = (I - P) by_g + P w` makes that a symmetric
+    system in w, and keeps dx out of the directions in which `f + g` is flat.
+    """
+    unit = jnp.sqrt(steps)
+
+    def P(w: jax.Array) -> jax.Array:
+        return jacobian(unit * w) / unit
+
+    def H(w: jax.Array) -> jax.Array:
+        return unit * hessian(unit * w)
+
+    def system(w: jax.Array) -> jax.Array:
+        along = P(w)
+        return P((w - along) + H(along))
+
+    direct = by_g / unit
+    across = direct - P(direct)
+    right = P(direct + across - H(across) - unit * by_f)
+    solve = _solve_dense if steps.size <= DENSE else _solve_matrix_free
+    return unit * (across + P(jax.lax.custom_linear_solve(system, right, solve, symmetric=True)))
+
+
+def _steps(hessian: Map, prox: Prox, x: jax.Array, gradient: jax.Array) -> jax.Array:
+    """About the reciprocal of each entry's curvature in `f + g`."""
+    x, gradient, curvature = stop_gradient((x, gradient, _curvature(hessian, x)))
+    info, curved = jnp.finfo(x.dtype), curvature > 0
+    alike = curvature.max() <= _ALIKE * curvature.min()
+    steps = divide(1, jnp.where(alike, curvature.max(), curvature))
+    # Where f is linear only g can give a scale. Start from a step that is surely too long.
+    crossing = divide(jnp.abs(x).max(), jnp.abs(gradient)) / info.eps
+    long = jnp.maximum(crossing, steps.max() / info.eps**2)
+    long = jnp.where(long > 0, long, jnp.where(long.max() > 0, long.max(), 1))
+    # An entry that constraints fix looks infinitely curved, and must not shrink without end.
+    floor = jnp.maximum(info.eps**3 * jnp.where(curved, steps, steps.max()), info.tiny)
+    steps = jnp.clip(jnp.where(curved, steps, long), info.tiny, info.max * info.eps)
+    # A step that moves x by less than its own size would lose digits of the gradient.
+    shortest = jnp.minimum(jnp.fmax(jnp.abs(x / gradient), floor), steps)
+
+    def shorten(_: jax.Array, steps: jax.Array) -> jax.Array:
+        """A prox that nearly flattens an entry shows that g is far more curved there than f."""
+        taken = prox(x, steps)[1]
+        unit, (_, jacobian) = (
+            jnp.sqrt(taken),
+            jax.linearize(lambda v: prox(v, steps)[0], x - taken * gradient),
         )
+        kept = _ALIKE * _row_norms(lambda w: jacobian(unit * w) / unit, x)
+        return jnp.where((kept > 0) & (kept < 1), jnp.maximum(steps * kept, shortest), steps)
 
-        def system(w: jax.Array) -> jax.Array:
-            return face(w - face(w) + step * hessian(face(w)))
-
-        right = face(direct - step * hessian(direct))
-        return x, direct + face(jax.lax.custom_linear_solve(system, right, _solve, symmetric=True))
-
-    inputs = ([jnp.asarray(const) for const in traced.consts] for traced in (gradient, operator))
-    return minimizer(jax.lax.stop_gradient(x), *inputs)
+    return jax.lax.fori_loop(0, _PASSES, shorten, steps)
 
 
-def _step(hessian: Callable[[jax.Array], jax.Array], x: jax.Array) -> jax.Array:
-    """About `1 / L`, by power iteration. Any step gives the same derivative, but for round-off."""
-    start = jnp.sin(jnp.arange(1, x.size + 1, dtype=x.dtype) ** 2)
-    grown = jax.lax.fori_loop(0, 4, lambda _, v: hessian(divide(v, norm(v))), start)
-    return jax.lax.stop_gradient(divide(1, norm(grown), 1))
+def _curvature(hessian: Map, x: jax.Array) -> jax.Array:
+    """The diagonal of the Hessian, or for a large x an estimate from a few products.
+
+    See Bradley and Murray, "Matrix-Free Approximate Equilibration".
+    """
+    if x.size <= DENSE:
+        return jnp.abs(jnp.diag(_matrix(hessian, x)))
+
+    def rescale(_: jax.Array, curvature: jax.Array) -> jax.Array:
+        unit = divide(1, jnp.sqrt(curvature))
+        return curvature * _row_norms(lambda w: unit * hessian(unit * w), x)
+
+    return jax.lax.fori_loop(0, _PASSES, rescale, jnp.ones_like(x))
 
 
-def _solve(system: Callable[[jax.Array], jax.Array], b: jax.Array) -> jax.Array:
-    """Conjugate gradients, kept clear of underflow and of directions in which f is flat."""
-    eps, length = epsilon(b), norm(b)
-    return length * cg(lambda w: system(w) + eps**0.75 * w, divide(b, length), tol=eps**0.75)[0]
+def _probes(like: jax.Array) -> jax.Array:
+    """Fixed vectors that look random. Unlike signs, they do not cancel exactly in a short row."""
+    return jnp.sin(jnp.arange(1, _PROBES * like.size + 1, dtype=like.dtype) ** 2).reshape(
+        _PROBES, -1
+    )
+
+
+def _row_norms(operator: Map, like: jax.Array) -> jax.Array:
+    """An estimate of the norm of each row."""
+    return jnp.abs(jax.vmap(operator)(_probes(like))).mean(axis=0)
+
+
+def _matrix(operator: Map, like: jax.Array) -> jax.Array:
+    """The matrix of a symmetric operator. Whole batches need the operator compiled only once."""
+    batch = min(_BATCH, like.size)
+    basis = jnp.eye(-(-like.size // batch) * batch, like.size, dtype=like.dtype)
+    rows = jax.lax.map(jax.vmap(operator), basis.reshape(-1, batch, like.size))
+    return rows.reshape(basis.shape)[: like.size]
+
+
+def _noise(largest: jax.Array) -> jax.Array:
+    """The eigenvalue that round-off may give to a flat direction, if the others reach `largest`.
+
+    The Jacobian of the prox has eigenvalues up to 1, and brings its own round-off.
+    """
+    return 8 * epsilon(largest) * jnp.maximum(largest, 1)
+
+
+def _solve_dense(system: Map, right: jax.Array) -> jax.Array:
+    """The least-norm solution in the least-squares sense, from the eigenvalues."""
+    values, vectors = jnp.linalg.eigh(_matrix(system, right))
+    flat = jnp.abs(values) <= _noise(values[-1])
+    return matmul(vectors, divide(matmul(right, vectors), jnp.where(flat, 0, values)))
+
+
+def _solve_matrix_free(system: Map, right: jax.Array) -> jax.Array:
+    """The same from products alone.
+
+    A first solve finds the part of `right` that no solution reaches. That part leaks into the
+    solution, so if there is one a second solve goes without it.
+    """
+    length = norm(right)
+
+    def solve(carry: Any) -> Any:
+        _, target, residual, count = carry
+        target = target - residual
+        w, residual = _conjugate_residuals(system, target)
+        return w, target, residual, count + 1
+
+    def unfinished(carry: Any) -> jax.Array:
+        *_, residual, count = carry
+        return (count == 0) | ((count == 1) & (norm(residual) > epsilon(right) ** 0.75))
+
+    zeros = jnp.zeros_like(right)
+    return (
+        length * jax.lax.while_loop(unfinished, solve, (zeros, divide(right, length), zeros, 0))[0]
+    )
+
+
+def _conjugate_residuals(system: Map, right: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """Stiefel's method, until the residual is round-off or lies in the flat directions.
+
+    Unlike conjugate gradients it stays bounded when the system has no solution. `right` has a
+    norm of at most 1. Returns the solution and the residual.
+    """
+
+    def step(carry: Any) -> Any:
+        w, residual, direction, image, last, largest, _, count = carry
+        product = system(residual)
+        energy, square = inner(residual, product), inner(residual, residual)
+        largest = jnp.maximum(largest, divide(inner(product, product), energy))
+        going = (square > epsilon(w) ** 2) & ~(energy <= _noise(largest) * square)
+        beta = divide(energy, last)
+        direction, image = residual + beta * direction, product + beta * image
+        alpha = jnp.where(going, divide(energy, inner(image, image)), 0)
+        w, residual = w + alpha * direction, residual - alpha * image
+        return w, residual, direction, image, energy, largest, going, count + 1
+
+    zeros, zero = jnp.zeros_like(right), jnp.zeros((), right.dtype)
+    limit = min(_MAX_PRODUCTS * right.size, np.iinfo(np.int32).max)
+    start = zeros, right, zeros, zeros, zero, zero, jnp.asarray(True), 0
+    w, residual, *_ = jax.lax.while_loop(lambda carry: carry[-2] & (carry[-1] < limit), step, start)
+    return w, residual
