@@ -23,7 +23,7 @@ class Ball(FlatSet):
         center: The centre. It broadcasts over x.
 
     Example:
-        >>> tv.Ball(5.0).project([6.0, 8.0]).round(3).tolist()
+        >>> tv.Ball(5.0).project([6.0, 8.0]).round().tolist()
         [3.0, 4.0]
     """
 

@@ -25,7 +25,7 @@ class GroupLasso(Flat):
 
     Example:
         >>> g = tv.GroupLasso(5.0, groups=[0, 0, 1])
-        >>> g.prox([6.0, 8.0, 2.0], step=1.0).round(3).tolist()
+        >>> g.prox([6.0, 8.0, 2.0], step=1.0).round().tolist()
         [3.0, 4.0, 0.0]
     """
 

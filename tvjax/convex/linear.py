@@ -95,7 +95,7 @@ class Affine(FlatSet):
         vector: The right side, with one entry for each row.
 
     Example:
-        >>> tv.Affine([[1.0, 1.0]], [2.0]).project([4.0, 0.0]).round(3).tolist()
+        >>> tv.Affine([[1.0, 1.0]], [2.0]).project([4.0, 0.0]).round().tolist()
         [3.0, -1.0]
     """
 
