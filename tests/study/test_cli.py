@@ -3,8 +3,9 @@ import pandas as pd
 import pytest
 from support import python
 
+import tvjax as tv
 from tvjax.__main__ import main
-from tvjax.study import SeriesSampler
+from tvjax.study import SeriesSampler, reproduce
 from tvjax.study.reproduce import SharedProtocol
 
 SIZES = {"lags": 3, "window": 5, "calibration": 12}
@@ -35,11 +36,25 @@ def test_compare_on_a_file(folder, capsys):
 
     assert main([*command, "--out", "out", "--steps", "3"]) == 1
     assert "other settings" in capsys.readouterr().err.splitlines()[-1]
-    assert main([*command, "--series", "4"]) == 0
+    series(0)[["a", "b"]].to_csv("load $x^.csv", index=False)
+    assert main([*command, "--series", "2"]) == 0
     assert "One run, so no intervals" in capsys.readouterr().out
 
 
-def test_reproduce_makes_every_figure_and_the_table(folder, capsys):
+def one_method_under_every_label(problem):
+    """It compiles once, where the paper's eight take minutes."""
+    return dict.fromkeys(tv.problems.LABELS, tv.TVPG(problem.g, problem.smoothness))
+
+
+@pytest.mark.parametrize(
+    "trackers",
+    [
+        one_method_under_every_label,
+        pytest.param(tv.problems.paper_trackers, marks=pytest.mark.slow),
+    ],
+)
+def test_reproduce_makes_every_figure_and_the_table(folder, capsys, monkeypatch, trackers):
+    monkeypatch.setattr(reproduce, "paper_trackers", trackers)
     command = [
         "reproduce",
         "load $x^.csv",

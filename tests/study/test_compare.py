@@ -14,6 +14,7 @@ from scipy import stats
 from support import ROOT, assert_same, distance, waves
 
 import tvjax as tv
+from tvjax._core import files
 from tvjax.study import Comparison, compare, measure
 
 RECORDED = [0, 6, 12, 18, 20]
@@ -124,6 +125,15 @@ def test_an_interrupted_study_goes_on(tmp_path, monkeypatch):
     monkeypatch.setattr(measure.Bench, "measure", lambda *a: runs.append(a) or run(*a))
     np.testing.assert_array_equal(study(3, folder=tmp_path).gaps["slow"], expected.gaps["slow"])
     assert len(runs) == 2
+
+
+def test_a_killed_writers_draft_is_cleared_even_if_no_seed_is_left_to_run(tmp_path):
+    study(1, folder=tmp_path)
+    with files.replacing(tmp_path / "other"):
+        (draft,) = tmp_path.glob(".other*")
+    draft.write_bytes(b"half")  # The name of a real draft, with no writer to hold its lock.
+    study(1, folder=tmp_path)
+    assert not draft.exists()
 
 
 def steeper_near_the_edge(x, y):
@@ -262,7 +272,7 @@ def test_the_losses_are_those_of_track():
 def test_a_seed_gives_the_same_problem_inside_and_outside():
     def drawn(seed):
         targets = jax.random.uniform(jax.random.key(seed), (21, 3))
-        return problem(0).replace(data=targets)
+        return problem(0).replace(data=targets, minimum=zero)
 
     with jax.enable_x64(False):
         gaps = study(2, problem=drawn).gaps["slow"]

@@ -10,6 +10,7 @@ from tvjax.study.means import Sample
 from tvjax.study.statistics import Estimate
 
 ROUNDS = 1200
+SAMPLE = 60
 FOLLOW = {"follow": tv.TVPG(tv.Box(-1, 1), 1.0, steps=1)}
 """It jumps to the last target, so it has a gap only in a round whose target is new."""
 
@@ -40,7 +41,7 @@ def test_known_minima_need_no_sample():
 
 def test_a_sample_finds_rare_jumps_and_is_announced():
     problem, expected = stairs(300, 7)
-    result = compare(FOLLOW, problem, references=60, progress=False)
+    result = compare(FOLLOW, problem, references=SAMPLE, progress=False)
     assert result.mean_gap("follow").mean == pytest.approx(expected, rel=0.01)
     assert "random sample" in str(result)
 
@@ -48,7 +49,7 @@ def test_a_sample_finds_rare_jumps_and_is_announced():
 @pytest.mark.parametrize("seeds", [1, 5])
 def test_the_interval_holds_the_sampling_error(seeds):
     problem, expected = stairs(1, 0)
-    result = compare(FOLLOW, lambda _: problem, seeds, references=60, progress=False)
+    result = compare(FOLLOW, lambda _: problem, seeds, references=SAMPLE, progress=False)
     row = result.summary().loc["follow"]
     assert expected / 2 < row["mean_low"] < expected < row["mean_high"] < 2 * expected
     assert "includes the sampling error" in str(result)

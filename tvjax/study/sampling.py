@@ -37,8 +37,8 @@ class SeriesSampler:
         >>> from tvjax.study import SeriesSampler
         >>> table = np.random.default_rng(0).normal(size=(60, 6)).cumsum(axis=0)
         >>> problem = SeriesSampler(table, lags=3, window=5, calibration=12)
-        >>> len(problem.columns(seed=0)), problem(0).x0.shape
-        (3, (3,))
+        >>> len(problem.columns(seed=0)), len(problem(0, radius=5.0).rounds)
+        (3, 44)
     """
 
     def __init__(
