@@ -22,7 +22,8 @@ class Judge:
         self.minimum, self.previous, self.error = 0.0, np.nan, 0.0
         if problem.minimum is None:
             wanted = np.union1d(self.rounds - 1, self.rounds)
-            found, at = tv.problems.optima(problem, wanted), np.searchsorted(wanted, self.rounds)
+            found = tv.problems.optima(problem, wanted, tolerance=1e-9)
+            at = np.searchsorted(wanted, self.rounds)
             self.minimum, self.error = found.value[at], float(found.gap[at].mean())
             self.previous = float(
                 np.mean(_values(problem, self.rounds, found.x[at - 1]) - self.minimum)

@@ -57,9 +57,9 @@ def test_a_mismatch_is_named(path, change, message):
 
 def test_a_newer_format_is_refused(path, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(checkpoint, "FORMAT_VERSION", 2)
+        patch.setattr(checkpoint, "FORMAT_VERSION", 3)
         tv.save(path, TREE)
-    with pytest.raises(ValueError, match="format version 2"):
+    with pytest.raises(ValueError, match="format version 3"):
         tv.load(path, like=TREE)
 
 

@@ -120,9 +120,9 @@ def test_linear_and_constant_objectives(dtype):
 
 
 def test_an_objective_with_no_minimum_leaves_a_finite_state(dtype):
-    x, solution, _ = play(line, [0], [row(0, slope=1)] * 200, dtype)
-    assert np.isfinite([x, solution]).all()
-    assert solution[-1] < -1e15
+    x, solution, status = play(line, [0], [row(0, slope=1)] * 200, dtype)
+    np.testing.assert_array_equal([x, solution], 0)
+    assert set(status[1:]) == {tv.Status.UNBOUNDED}
 
 
 def test_a_constant_objective_ends_the_extrapolation(dtype):

@@ -87,9 +87,18 @@ def test_live_updates_match_track_and_checkpoints(name, tracker, tmp_path, compi
 
     tv.save(tmp_path / "state", halfway)
     assert_same(play(tv.load(tmp_path / "state", like=fresh), DATA[3:]), whole)
-    stored = tv.load(ROOT / f"tests/stored/v1/{name}.npz", like=fresh)
-    assert stored.round == 3
-    assert_same(play(stored, DATA[3:]).x, whole.x, 1e-6)
+
+    for folder in sorted((ROOT / "tests/stored").iterdir()):
+        stored = tv.load(folder / f"{name}.npz", like=fresh)
+        assert stored.round == 3
+        resumed = play(stored, DATA[3:])
+        if name in ("Adaptive", "Safeguarded"):  # Its algorithm may change between releases.
+            rested = play(resumed, [DATA[-1]] * 6)
+            assert resumed.status == tv.Status.OK
+            assert loss(resumed.solution, DATA[-1]) < loss(stored.x, DATA[-1]) / 10
+            np.testing.assert_allclose(rested.solution, DATA[-1], atol=1e-6)
+        else:
+            assert_same(resumed.x, whole.x, 1e-6)
 
 
 def test_vmap_and_the_count_of_gradients(name):

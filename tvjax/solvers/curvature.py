@@ -1,20 +1,21 @@
 """A limited-memory BFGS model of the inverse Hessian, in compact form."""
 
-from typing import Any, Self
+from typing import Self
 
 import jax
 import jax.numpy as jnp
 
 from tvjax._core.module import Module
-from tvjax._core.points import Scalar, divide, epsilon, inner, matmul, norm, select
+from tvjax._core.points import divide, epsilon, inner, matmul, norm, select
 
 
-class Memory(Module):
+class Curvature(Module):
     """A ring of secant pairs.
 
     The two-loop recursion is two triangular solves ("Representations of quasi-Newton matrices and
     their use in limited memory methods"). Keeping the triangle's inverse makes them products.
-    Pairs are stored at unit length, so that no product depends on the units of f or x.
+    Pairs are stored at unit length, so that no product depends on the units of f or x. They are
+    given and used in scaled coordinates, but stored in those of x, so they outlast a new scale.
 
     Attributes:
         moves: The steps, one a row.
@@ -38,17 +39,21 @@ class Memory(Module):
         square = jnp.zeros((slots, slots), like.dtype)
         return cls(rows, rows, square, square[0], jnp.int32(0))
 
-    def forget(self, condition: Any) -> "Memory":
+    def forget(self, condition: jax.Array) -> "Curvature":
         """Empty every slot if `condition` holds."""
         inverse, lengths = select(condition, (0, 0), (self.inverse, self.lengths))
         return self.replace(inverse=inverse, lengths=lengths)
 
-    def learn(self, move: jax.Array, change: jax.Array, condition: Any) -> "Memory":
+    def learn(
+        self, move: jax.Array, change: jax.Array, scale: jax.Array, condition: jax.Array
+    ) -> "Curvature":
         """Add a move of unit length and its change, if `condition` holds and they agree."""
         curvature, bend = norm(change), inner(move, change)
         cosine = divide(bend, curvature)
         use = condition & (cosine > epsilon(move) ** 0.5)
-        change = jnp.where(use, divide(change, curvature), 0)
+        use &= curvature < jnp.inf
+        move = jnp.where(use, move * scale, 0)
+        change = jnp.where(use, divide(change, curvature) / scale, 0)
         slots = jnp.arange(len(self.lengths))
         slot = (self.newest + 1) % len(slots)
         written, dropped = use & (slots == slot), use & (slots == (slot + 1) % len(slots))
@@ -58,12 +63,12 @@ class Memory(Module):
         # Dropping the oldest pair, which has a row but no column, leaves the rest as it is.
         inverse = jnp.where(dropped[:, None], 0, jnp.where(written, column[:, None], self.inverse))
         lengths = jnp.where(written, divide(cosine, curvature), self.lengths)
-        return Memory(moves, changes, inverse, lengths, jnp.where(use, slot, self.newest))
+        return Curvature(moves, changes, inverse, lengths, jnp.where(use, slot, self.newest))
 
-    def solve(self, v: jax.Array, default: Scalar) -> jax.Array:
+    def solve(self, v: jax.Array, scale: jax.Array, default: jax.Array) -> jax.Array:
         """The inverse Hessian times v, or `default * v` when there are no pairs."""
-        length = self.lengths[self.newest]
-        first = matmul(self.inverse, matmul(self.moves, v))
-        rest = jnp.where(length > 0, length, default) * (v - matmul(first, self.changes))
-        second = matmul(self.lengths * first - matmul(self.changes, rest), self.inverse)
-        return rest + matmul(second, self.moves)
+        length = jnp.where(self.lengths[self.newest] > 0, self.lengths[self.newest], default)
+        first = matmul(self.inverse, matmul(self.moves, v / scale))
+        rest = length * (v - matmul(first, self.changes) * scale)
+        second = matmul(self.lengths * first - matmul(self.changes, rest * scale), self.inverse)
+        return rest + matmul(second, self.moves) / scale

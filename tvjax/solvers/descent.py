@@ -1,169 +1,220 @@
-"""Proximal quasi-Newton descent that needs no constants, one evaluation at a time."""
+"""Proximal quasi-Newton descent that needs no constants, one evaluation at a time.
 
-from typing import Any, Self
+`descend` composes the parts beside this file. It compares a trial with the best point (`secant`),
+revises the scale or the step (`scaling`, `step_control`), finds a direction (`curvature`), judges
+how much of a move is left (`stop_rule`), and proposes the next trial.
+"""
+
+import functools
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax.flatten_util import ravel_pytree
 
-from tvjax._core.module import Module
-from tvjax._core.points import Point, Scalar, divide, epsilon, flatten, select
-from tvjax._core.reductions import norms, sums
+from tvjax._core.points import Point, Scalar, epsilon, flatten, select
+from tvjax._core.reductions import norms, reduce_together, sums
 from tvjax.convex.base import Convex
 from tvjax.objective import Objective
-from tvjax.solvers.curvature import Memory
+from tvjax.solvers.proximal import Proximal, admissible_steps
+from tvjax.solvers.scaling import Probe, Scaling
+from tvjax.solvers.search import JUMP, PROBE, STEP, Model, Proposal, Search
 from tvjax.solvers.secant import RESOLUTION, Evaluation, Secant
+from tvjax.solvers.step_control import StepControl
 
-STRIDE = 4
-"""How many times longer than a move that was kept the next may be, where f is no parabola."""
-_SURPRISE = 100
-"""A curvature that is off by this factor shows the model to be out of date."""
-_LAST_RESORT = 3
-"""The failures in a row after which the pairs are dropped and the step is cut."""
+_ILL_CONDITIONED = 3e3
+"""Past this condition number, the first step on a new objective is a plain one.
+
+The steepest directions have turned a little since the pairs were taken, and the pairs would answer
+the gradient along them with a long move along the flattest. A plain step learns them anew.
+"""
+_CLEAR_AHEAD = 10
+"""A routine probe waits until the trust radius is this many plain moves long."""
 
 
-class Model(Module):
-    """What has been learned about the curvature. It carries over from one objective to the next.
+def evaluate(search: Search, f: Objective, g: Convex, like: Point) -> Evaluation:
+    """The value and gradient at the proposed point. `like` gives its pytree."""
+    point = ravel_pytree(like)[1](search.proposal.trial)
+    (value, gradient), penalty = f.value_and_grad(point), g.penalty(point)
+    return Evaluation(search.proposal.trial, value + penalty, penalty, flatten(gradient))
+
+
+def descend(
+    search: Search,
+    new: Evaluation,
+    g: Convex,
+    like: Point,
+    tolerance: Scalar,
+    may_probe: jax.Array | bool = True,
+    may_confirm: jax.Array | bool = True,
+) -> Search:
+    """Keep the evaluated trial if it is better, and propose the next.
+
+    Args:
+        like: A point that gives the pytree.
+        tolerance: The residual within which the search counts as converged.
+        may_probe: Whether the next point may be a probe.
+        may_confirm: Whether it may be one whose only purpose is to confirm convergence.
+    """
+    stepped = search.proposal.kind != PROBE
+    search, secant = _compare(search, new, g, like)
+    operators = search.proximal(g, like, search.best.x)
+    search, direction = _find_direction(search, secant, operators)
+
+    stop_rule = search.model.stop_rule.after_point(search.residual <= tolerance, stepped)
+    # Near a wall or a corner, the curvature at one point says little about the way ahead.
+    control = search.model.control
+    clear = (_CLEAR_AHEAD * direction.stride < control.radius) | (control.edge > 0)
+    due = search.model.scaling.due & clear
+    # A stall is either the answer or a scale that is far off. A probe tells which.
+    in_question = direction.invisible | search.stalled | (stop_rule.holds & may_confirm)
+    probing = due | (in_question & ~search.confirmed)
+    probing &= may_probe & search.defined & (stepped | stop_rule.holds)
+    search = _propose(search, direction, probing, operators)
+    return search.replace(model=search.model.replace(stop_rule=stop_rule), steps=search.steps + 1)
+
+
+def _compare(search: Search, new: Evaluation, g: Convex, like: Point) -> tuple[Search, Secant]:
+    """Keep the better point, and revise the scale or the step by the two."""
+    model, proposal, scale, old = search.model, search.proposal, search.scale, search.best
+    first, second = old.scaled(scale), new.scaled(scale)
+    secant = Secant.between(first, second, proposal.mapping * scale, proposal.subgradient * scale)
+    jumped, stepped = proposal.kind == JUMP, (proposal.kind == STEP) & search.defined
+    accepted = secant.accepted & ((proposal.kind == STEP) | ~secant.tied)
+
+    def after_step() -> tuple[Scaling, StepControl, jax.Array, jax.Array]:
+        on_edge = ~search.defined | jnp.any(proposal.subgradient != 0)
+        control, verdict = model.control.after_trial(secant, proposal.step, search.gained, on_edge)
+        # A jump that fails is no fault of the step.
+        ignored = jumped & ~accepted
+        control = select(ignored, model.control, control)
+        surprised, outdated = (flag & ~ignored for flag in verdict)
+        scaling = model.scaling.after_step(stepped)
+        return scaling, control, outdated, search.confirmed & ~surprised
+
+    def after_probe() -> tuple[Scaling, StepControl, jax.Array, jax.Array]:
+        move = jnp.where(secant.finite, second.x - first.x, 0)
+        change = jnp.where(secant.finite, second.gradient - first.gradient, 0)
+        pressing = (proposal.mapping == old.gradient) & (old.gradient != 0)
+        scaling, reading = model.scaling.after_probe(
+            Probe(move, change, first.gradient, proposal.size, pressing),
+            functools.partial(admissible_steps, g, like),
+            barrier=model.control.edge > 0,
+        )
+        control, outdated = model.control.after_probe(reading, proposal.step)
+        return scaling, control, outdated, reading.confirmed & secant.finite
+
+    probed = proposal.kind == PROBE
+    scaling, control, outdated, confirmed = jax.lax.cond(probed, after_probe, after_step)
+    irregular = jnp.where(stepped & (secant.wall | secant.corner), secant.length, 0)
+    curvature = model.curvature.forget(outdated)
+    secant = secant._replace(curved=secant.curved & stepped)
+    stop_rule = model.stop_rule.after_secant(secant, control.step, probed & outdated)
+    return search.replace(
+        model=Model(scaling, curvature, control, stop_rule),
+        best=select(accepted, new.replace(value=jnp.minimum(new.value, old.value)), old),
+        confirmed=confirmed,
+        stalled=jnp.where(stepped, secant.stalled, search.stalled),
+        gained=jnp.where(stepped & accepted & secant.resolved, secant.length, search.gained),
+        irregular=jnp.maximum(search.irregular, irregular),
+    ), secant
+
+
+class _Direction(NamedTuple):
+    """The way on from the best point. All but `plain` are in scaled coordinates.
 
     Attributes:
-        step: The local `1 / L`, or 0 until one has been measured.
-        reach: How far a move may go. It is infinite for as long as f looks like a parabola.
-        failures: The trials in a row that were rejected.
-        stalled: Whether the last trial differed from the best point by round-off alone.
+        plain: The proximal gradient step, whose step size is `step`.
+        mapping: The gradient mapping.
+        correction: The quasi-Newton move less the plain one, along the face of g.
+        size: The largest entry of the point.
+        stride: That of the plain move.
+        decrease: Twice the fall in F that the quasi-Newton model expects.
+        invisible: Whether every entry's move would be lost in round-off.
     """
 
-    memory: Memory
-    step: Scalar
-    reach: Scalar
-    failures: jax.Array
-    stalled: jax.Array
-
-    @classmethod
-    def start(cls, pairs: int, x: jax.Array) -> Self:
-        memory, zero = Memory.empty(min(pairs, 2 * x.size), x), jnp.zeros((), x.dtype)
-        return cls(memory, zero, zero + jnp.inf, jnp.int32(0), jnp.asarray(False))
-
-
-class Search(Module):
-    """The descent on one objective, in flat vectors.
-
-    Attributes:
-        best: The best point so far. Its value is infinite before any.
-        plain: The proximal gradient step from it.
-        mapping: The gradient mapping there.
-        trial: The point to evaluate next.
-        pull: A subgradient of g at `trial`.
-        step: The step of the prox in `trial`.
-        wanted: The length of the move to `trial`, before the reach limited it.
-        gained: The length of the last move that was kept.
-        rough: The longest move over which f was far from a parabola.
-    """
-
-    model: Model
-    best: Evaluation
+    step: jax.Array
     plain: jax.Array
     mapping: jax.Array
-    trial: jax.Array
-    pull: jax.Array
-    step: Scalar
-    wanted: Scalar
-    gained: Scalar
-    rough: Scalar
-
-    @classmethod
-    def start(cls, model: Model, trial: jax.Array, fallback: jax.Array) -> Self:
-        """Begin at `trial`, or at `fallback` if f is not finite there."""
-        zeros, zero = jnp.zeros_like(trial), jnp.zeros((), trial.dtype)
-        best = Evaluation(fallback, zero + jnp.inf, zero, zeros)
-        return cls(model, best, fallback, zeros, trial, zeros, model.step, zero, zero, zero)
+    correction: jax.Array
+    size: jax.Array
+    stride: jax.Array
+    decrease: jax.Array
+    invisible: jax.Array
 
 
-def descend(search: Search, f: Objective, g: Convex, like: Point) -> Search:
-    """Evaluate the trial, keep it if it is better, and propose the next."""
-    unflatten = ravel_pytree(like)[1]
-    value, slope = f.value_and_grad(unflatten(search.trial))
-    penalty = g.penalty(unflatten(search.trial))
-    old, new = search.best, Evaluation(search.trial, value + penalty, penalty, flatten(slope))
-    secant = Secant.between(old, new, search.mapping, search.pull)
-    search = search.replace(
-        model=_revise(search, secant),
-        best=select(secant.better, new.replace(value=jnp.minimum(new.value, old.value)), old),
-        gained=jnp.where(secant.better & secant.resolved, secant.length, search.gained),
-        rough=jnp.maximum(search.rough, jnp.where(secant.wall | secant.corner, secant.length, 0)),
+def _find_direction(search: Search, secant: Secant, g: Proximal) -> tuple[Search, _Direction]:
+    """Learn from the secant, and find the move that is left and so the residual."""
+    model, scale, x, at = (
+        search.model,
+        search.scale,
+        search.best.x,
+        search.best.scaled(search.scale),
     )
+    size, steepness = reduce_together(["max", "max"], [jnp.abs(at.x), jnp.abs(at.gradient)])
+    step = model.control.step_or_guess(size, steepness, at.value, g.g.diameter(g.like))
+    v = x - step * at.gradient * scale
+    plain, along_face = g.linearize(v, step)
+    # Where the prox does nothing the mapping is the gradient, even if the step is lost in rounding.
+    mapping = jnp.where(plain == v, at.gradient, (x - plain) / scale / step)
 
-    def prox(v: jax.Array, step: Scalar) -> jax.Array:
-        return flatten(g.prox(unflatten(v), step))
+    # The pairs describe the gradient mapping, which across the face changes by 1 / step.
+    across = secant.direction - along_face(secant.direction)
+    change = across / step + along_face(secant.change)
+    curvature = model.curvature.learn(secant.direction, change, scale, secant.curved)
+    newton = curvature.solve(mapping, scale, step)
+    correction = along_face(step * mapping - newton)
 
-    return _propose(search, secant, prox, g.diameter(like))
-
-
-def _revise(search: Search, secant: Secant) -> Model:
-    """Correct the local step and the reach by what the trial showed."""
-    model, failed, resolved, length = search.model, secant.failed, secant.resolved, secant.length
-    failures = jnp.where(failed, model.failures + 1, jnp.where(resolved, 0, model.failures))
-    mild = secant.finite & (failures < _LAST_RESORT)
-    cut = jnp.where(failures > _LAST_RESORT, 1 / 16, jnp.where(mild, 1, 1 / 4))
-    growth = jnp.where(secant.flatness > _SURPRISE, _SURPRISE, 1.2)
-    step = jnp.minimum(secant.fitting, search.step * jnp.where(failed, cut, growth))
-    surprised = (step * _SURPRISE < search.step) | (step >= search.step * _SURPRISE)
-    # On a parabola a failure teaches the pairs their mistake. Where f is steeper, it does not.
-    hopeless = failures >= jnp.where(secant.meet > 0.6, _LAST_RESORT - 1, _LAST_RESORT)
-    outdated = (resolved & surprised) | (failed & ~secant.tied & hopeless)
-
-    # A corner lies where the tangents meet. A wall is sought by halving on a log scale.
-    toward_wall = jnp.where(
-        search.gained > 0,
-        jnp.minimum(jnp.sqrt(divide(search.gained, length)), 1 / STRIDE),
-        STRIDE ** -failures.astype(length.dtype),
+    plain_move = jnp.abs(step * mapping)
+    move = jnp.maximum(plain_move, jnp.abs(correction - step * mapping))
+    residuals = model.stop_rule.residuals(
+        at, step * mapping, step * mapping - correction, step, size, model.scaling
     )
-    share = jnp.where(secant.wall, toward_wall, jnp.maximum(secant.meet, epsilon(length) ** 0.5))
-    grown = jnp.maximum(model.reach, jnp.where(secant.better & resolved, STRIDE * length, 0))
-    reach = jnp.where(secant.wall | (failed & secant.corner), share * length, grown)
-    return Model(
-        memory=model.memory.forget(outdated),
-        step=jnp.where((resolved | failed) & (step < jnp.inf), step, model.step),
-        reach=jnp.where(reach > 0, reach, model.reach),
-        failures=jnp.minimum(failures, 2 * _LAST_RESORT),
-        stalled=jnp.where(search.best.value < jnp.inf, secant.finite & ~resolved, model.stalled),
+    visible = move - RESOLUTION * epsilon(x) * jnp.abs(at.x)
+    residual, stride, visible, decrease = reduce_together(
+        ["max", "max", "max", "sum"], [residuals, plain_move, visible, mapping * newton]
     )
-
-
-def _propose(search: Search, secant: Secant, prox: Any, diameter: Scalar) -> Search:
-    """A proximal gradient step, with a quasi-Newton correction on the face where it lands."""
-    model, x, slope = search.model, search.best.x, search.best.slope
-    size, steepness = secant.size, secant.steepness
-    guess = jnp.where(
-        size > 0, size, jnp.minimum(divide(jnp.abs(search.best.value), steepness), diameter)
-    )
-    guess = jnp.where((guess > 0) & (guess < jnp.inf), guess, 1)
-    step = jnp.where(model.step > 0, model.step, divide(guess, steepness, 1))
-    # A stall is either the answer or a step that is far too short. A visible move tells which.
-    visible = 4 * RESOLUTION * epsilon(x) * size
-    step = jnp.where(model.stalled, jnp.maximum(step, divide(visible, steepness)), step)
-
-    # The derivative of the prox keeps a vector's part along the face and removes the rest.
-    plain, along_face = jax.linearize(lambda v: prox(v, step), x - step * slope)
-    mapping, direction = (x - plain) / step, secant.direction
-    change = (direction - along_face(direction)) / step + along_face(secant.change)
-    memory = model.memory.learn(direction, change, secant.curved)
-    trust = jnp.where(model.failures == 0, 1, 0.25)
-    correction = trust * along_face(step * mapping - memory.solve(mapping, step))
-    correction = jnp.where(model.stalled | (model.failures > 1), 0, correction)
-
-    lengths, reach = norms(plain - x, correction), jnp.maximum(model.reach, visible)
-    of_step, of_correction = (jnp.where(each > reach, reach / each, 1) for each in lengths)
-    step, wanted = of_step * step, lengths[0] + lengths[1]
-    v = x - step * slope + of_correction * correction
-    trial = prox(v, step)
-    usable = (search.best.value < jnp.inf) & jnp.isfinite(sums(0 * trial + 0 * plain)[0])
     return search.replace(
-        model=model.replace(memory=memory),
-        plain=jnp.where(usable & (of_step == 1), plain, x),
-        mapping=mapping,
-        trial=jnp.where(usable, trial, x),
-        pull=jnp.where(usable, (v - trial) / step, 0),
-        step=step,
-        wanted=wanted,
-        rough=jnp.maximum(search.rough, jnp.where(wanted > 2 * reach, wanted, 0)),
+        model=model.replace(curvature=curvature),
+        residual=jnp.where(search.defined & (residual >= 0), residual, jnp.inf),
+    ), _Direction(step, plain, mapping, correction, size, stride, decrease, visible <= 0)
+
+
+def _propose(search: Search, direction: _Direction, probing: jax.Array, g: Proximal) -> Search:
+    """The next trial: the corrected step within the trust radius, or else a probe."""
+    control, scale, x, at = (
+        search.model.control,
+        search.scale,
+        search.best.x,
+        search.best.scaled(search.scale),
     )
+    wary = (search.steps == 0) & (search.model.stop_rule.condition > _ILL_CONDITIONED)
+    correction = jnp.where(wary, 0, control.trust) * direction.correction
+    lengths = norms(direction.step * direction.mapping, correction)
+    of_step, of_correction = (
+        jnp.where(each > control.radius, control.radius / each, 1) for each in lengths
+    )
+    step, length = of_step * direction.step, lengths[0] + lengths[1]
+
+    # Where x is near 0, a probe must still be long enough to show above the round-off of f.
+    doubling = jnp.sqrt(jnp.abs(at.value)) * jnp.sqrt(step)
+    size = jnp.maximum(direction.size, of_step * direction.stride)
+    size = jnp.maximum(size, jnp.minimum(epsilon(x) ** 0.25 * doubling, control.radius))
+    probe = search.model.scaling.next_probe(at.x, size)
+    v = x + scale * jnp.where(probing, probe, of_correction * correction - step * at.gradient)
+    # With next to no step, the prox only projects a probe.
+    trial = g.prox(v, jnp.where(probing, epsilon(x), 1) * step)
+    usable = search.defined & jnp.isfinite(sums(0 * trial + 0 * direction.plain)[0])
+    proposal = Proposal(
+        trial=jnp.where(usable, trial, x),
+        kind=jnp.where(probing, jnp.int32(PROBE), STEP),
+        step=jnp.where(probing, direction.step, step),
+        subgradient=jnp.where(usable & ~probing, (v - trial) / (step * scale * scale), 0),
+        plain=jnp.where(usable & (of_step == 1), direction.plain, x),
+        mapping=direction.mapping / scale,
+        length=length,
+        size=size,
+        decrease=direction.decrease,
+    )
+    cut_short = jnp.where(length > 2 * control.radius, length, 0)
+    return search.replace(proposal=proposal, irregular=jnp.maximum(search.irregular, cut_short))

@@ -1,12 +1,13 @@
 """Solve one fixed problem to a checked tolerance."""
 
-from typing import Any
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax.flatten_util import ravel_pytree
 
+from tvjax._core.compiled import compiled
+from tvjax._core.derivatives import without_derivative
 from tvjax._core.module import Module, static
 from tvjax._core.parameters import Parametrized, parameter, require_count
 from tvjax._core.points import (
@@ -14,8 +15,8 @@ from tvjax._core.points import (
     Scalar,
     as_point,
     cast,
-    dtype_of,
     epsilon,
+    flatten,
     is_traced,
     nan_unless,
     norm,
@@ -24,12 +25,19 @@ from tvjax._core.points import (
 from tvjax.convex._flat import trusted
 from tvjax.convex.base import Convex, require_convex
 from tvjax.objective import Objective, require_objective
-from tvjax.solvers.descent import Model, Search, descend
+from tvjax.solvers.derivative import as_minimizer
+from tvjax.solvers.descent import descend, evaluate
+from tvjax.solvers.search import Model, Search
+from tvjax.solvers.secant import RESOLUTION
+from tvjax.solvers.stop_rule import default_tolerance
 
 MAX_STEPS = 20_000
 _PAIRS = 100
-_PATIENCE = 50
-"""The steps in a row that may end in round-off before the search gives up."""
+"""More secant pairs than a tracker keeps, since they never go out of date."""
+_PATIENCE = 100
+"""The steps that may pass with no new low in F or in the test, before the search gives up."""
+_POLISH = 10
+"""Steps taken beyond the default test, so that an x with a large offset gets its last digits."""
 
 
 class ConvergenceError(RuntimeError):
@@ -37,14 +45,14 @@ class ConvergenceError(RuntimeError):
 
 
 class Minimum(Module):
-    """The answer of `minimize`.
+    """The answer of `minimize`. `x` and `value` have the derivatives of the exact minimum.
 
     Attributes:
         x: The best point found.
         value: `f(x) + g(x)`.
         gap: `gap_bound` at x, a certified bound on `value - min F`. It may be infinite.
         mapping: The norm of the gradient mapping at x, with a step that fits the curvature there.
-        converged: Whether `gap`, or `mapping` on an unbounded domain, is within the tolerance.
+        converged: Whether the test of optimality passed.
         steps: The evaluations of value and gradient that were made.
     """
 
@@ -66,37 +74,75 @@ def minimize(
 ) -> Minimum:
     """Minimize `f + g` with `Adaptive`'s steps, until a test of optimality passes.
 
-    On a bounded domain the test is `gap_bound <= tolerance`. On an unbounded one it is G.3's: the
-    norm of the gradient mapping is at most `tolerance`. The default tolerance is 1e-8 in float64
-    and 1e-4 in float32.
+    The default test is `Adaptive`'s, and is free of the units of f and of each entry of x: the
+    residual must be within 1e-5 in float32 and 1e-8 in float64, or else F must be as low as
+    round-off lets it show.
+
+    Args:
+        f: The smooth convex function.
+        g: The set or penalty.
+        x0: The start, which gives the shape and dtype.
+        tolerance: An absolute test instead. On a bounded domain it is `gap_bound <= tolerance`,
+            and on an unbounded one that the norm of the gradient mapping is at most `tolerance`.
+        max_steps: The most gradients to take.
+
+    Returns:
+        The answer. It is differentiable in both modes, in all that f and g depend on.
 
     Raises:
         ConvergenceError: If the test does not pass. Under `jit`, read `converged` instead.
+
+    Example:
+        >>> f = tv.Objective(lambda x, risks: risks @ x**2, jnp.array([1e-5, 4e-5]))
+        >>> print(tv.minimize(f, tv.Simplex(), jnp.ones(2)).x.round(3))
+        [0.8 0.2]
     """
     require_objective(f)
     x0 = as_point(x0, "x0")
-    if tolerance is None:
-        tolerance = 1e-8 if dtype_of(x0) == np.float64 else 1e-4
     solver = Solver(g, tolerance, max_steps=max_steps)
-    found = _minimize(solver, f, x0, solver.validate(x0))
-    if not is_traced(found) and not found.converged:
+    found = _minimize(solver, f.traced(x0), x0, solver.validate(x0))
+    if not is_traced(found.converged) and not found.converged:
+        # The value may be traced for its derivative, but `gap` is NaN along with it.
         cause = (
             "f is not finite at x0"
-            if jnp.isnan(found.value)
+            if jnp.isnan(found.gap)
             else (
                 f"the gap bound is {found.gap:.3g} and the gradient mapping {found.mapping:.3g}; "
-                "raise tolerance or max_steps, or use float64"
+                "check that there is a minimizer, raise tolerance or max_steps, or use float64"
             )
         )
         raise ConvergenceError(f"minimize stopped short after {found.steps} steps: {cause}")
     return found
 
 
+class Solution(NamedTuple):
+    """What `Solver.solve` returns.
+
+    Attributes:
+        found: The answer.
+        estimate: The gap that the quasi-Newton model expects. Unlike `found.gap` it is finite.
+        warm: The start for the next problem of a sequence.
+    """
+
+    found: Minimum
+    estimate: jax.Array
+    warm: tuple[Point, Model]
+
+
+class _Progress(NamedTuple):
+    """A search, its lowest error, the step of its last new low, and its steps since passing."""
+
+    search: Search
+    lowest: jax.Array
+    improved: jax.Array
+    passed: jax.Array
+
+
 class Solver(Parametrized):
     """`minimize` in two parts, so that a sequence of problems can share a warm start."""
 
     g: Convex
-    tolerance: Scalar = parameter("non-negative")
+    tolerance: Scalar | None = parameter("non-negative", default=None)
     max_steps: int = static(default=MAX_STEPS, kw_only=True)
 
     def __post_init__(self) -> None:
@@ -106,47 +152,90 @@ class Solver(Parametrized):
 
     def start(self, x0: Point) -> tuple[Point, Model]:
         x = cast(self.g, x0).restore(x0)
-        return x, Model.start(_PAIRS, ravel_pytree(x)[0])
+        return jax.lax.stop_gradient((x, Model.start(_PAIRS, flatten(x))))
 
-    def solve(self, f: Objective, warm: tuple[Point, Model]) -> tuple[tuple[Point, Model], Minimum]:
-        """The next warm start, and the answer."""
-        x0, model = warm
-        g, (flat, unflatten) = trusted(cast(self.g, x0)), ravel_pytree(x0)
-        bounded = g.diameter(x0) < jnp.inf
-
-        def gap(search: Search) -> jax.Array:
-            return jnp.maximum(
-                g.linear_gap(unflatten(search.best.x), unflatten(search.best.slope)), 0
-            )
-
-        def mapping(search: Search) -> jax.Array:
-            # A step too short to change x hides the gradient, and proves nothing.
-            x, slope = search.best.x, search.best.slope
-            hidden = jnp.minimum(jnp.abs(slope), epsilon(x) * jnp.abs(x) / search.step)
-            return norm(jnp.maximum(jnp.abs(search.mapping), hidden))
-
-        def step(carry: Any) -> Any:
-            search, count, idle, _ = carry
-            after = descend(search, f, g, x0)
-            error = jnp.where(bounded, gap(after), mapping(after))
-            stuck = after.model.stalled | (after.model.failures > 0)
-            return after, count + 1, jnp.where(stuck, idle + 1, 0), error <= self.tolerance
-
-        def unfinished(carry: Any) -> jax.Array:
-            search, count, idle, converged = carry
-            defined = (count == 0) | (search.best.value < jnp.inf)
-            return ~converged & defined & (count < self.max_steps) & (idle < _PATIENCE)
-
-        carry = (Search.start(model, flat, flat), jnp.int32(0), jnp.int32(0), False)
-        search, count, _, converged = jax.lax.while_loop(unfinished, step, carry)
-        defined, x = search.best.value < jnp.inf, unflatten(search.best.x)
-        figures = nan_unless(defined, (search.best.value, gap(search), mapping(search)))
-        return select(defined, (x, search.model), warm), Minimum(
-            x, *figures, converged & defined, count
+    def solve(self, f: Objective, warm: tuple[Point, Model]) -> Solution:
+        like, unflatten = warm[0], ravel_pytree(warm[0])[1]
+        g = trusted(cast(self.g, like))
+        search, converged, figures = without_derivative(lambda: self._search(f, g, warm))
+        x = unflatten(as_minimizer(search.best.x, f, g, like))
+        value, gap, mapping = nan_unless(search.defined, (cast(f(x) + g.penalty(x), x), *figures))
+        model = search.model.replace(stop_rule=search.model.stop_rule.after_round(search.best.x))
+        return Solution(
+            Minimum(x, value, gap, mapping, converged & search.defined, search.steps),
+            jnp.abs(search.proposal.decrease),
+            select(converged & search.defined, (unflatten(search.best.x), model), warm),
         )
 
+    def _search(
+        self, f: Objective, g: Convex, warm: tuple[Point, Model]
+    ) -> tuple[Search, jax.Array, tuple[jax.Array, jax.Array]]:
+        """The finished search, whether it converged, and its gap bound and gradient mapping."""
+        like, model = warm
+        x0, unflatten = ravel_pytree(like)
 
-@jax.jit
-def _minimize(solver: Solver, f: Objective, x0: Point, fault: Any) -> Minimum:
-    _, found = solver.solve(f, solver.start(x0))
+        def gap(search: Search) -> jax.Array:
+            best = search.best
+            return jnp.maximum(g.linear_gap(unflatten(best.x), unflatten(best.gradient)), 0)
+
+        def step(old: _Progress) -> _Progress:
+            relative = self.tolerance is None
+            search = descend(
+                old.search,
+                evaluate(old.search, f, g, like),
+                g,
+                like,
+                default_tolerance(x0),
+                may_confirm=relative,
+            )
+            if self.tolerance is None:
+                error, passes = search.residual, search.converged
+            else:
+                error = jnp.where(g.diameter(like) < jnp.inf, gap(search), _mapping(search))
+                passes = error <= self.tolerance
+            improved = (error < old.lowest) | (search.best.value < old.search.best.value)
+            return _Progress(
+                search,
+                jnp.fmin(error, old.lowest),
+                jnp.where(improved, search.steps, old.improved),
+                jnp.where(passes | (relative & (old.passed > 0)), old.passed + 1, 0),
+            )
+
+        def unfinished(progress: _Progress) -> jax.Array:
+            search = progress.search
+            done = progress.passed > (_POLISH if self.tolerance is None else 0)
+            done &= (self.tolerance is not None) | search.converged
+            hopeful = (search.steps == 0) | search.defined
+            hopeful &= search.steps - progress.improved < _PATIENCE
+            return ~done & hopeful & (search.steps < self.max_steps)
+
+        zero = jnp.int32(0)
+        first = _Progress(Search.start(model, x0, x0), jnp.full((), jnp.inf, x0.dtype), zero, zero)
+        search, _, improved, passed = jax.lax.while_loop(unfinished, step, first)
+        converged = passed > 0
+        if self.tolerance is None:
+            stuck = search.steps - improved >= _PATIENCE
+            converged = search.converged | (stuck & search.confirmed & _at_round_off(search))
+        return search, converged, (gap(search), _mapping(search))
+
+
+def _mapping(search: Search) -> jax.Array:
+    """The norm of the gradient mapping. A step too short to change x hides the gradient."""
+    best, proposal = search.best, search.proposal
+    resolution = epsilon(best.x) * jnp.abs(best.x) / (proposal.step * search.scale**2)
+    hidden = jnp.minimum(jnp.abs(best.gradient), resolution)
+    return norm(jnp.maximum(jnp.abs(proposal.mapping), hidden))
+
+
+def _at_round_off(search: Search) -> jax.Array:
+    """Whether the fall in F that is left is below the round-off of F, or that of rounding x."""
+    at, precision = search.best.scaled(search.scale), RESOLUTION * epsilon(search.best.x)
+    of_value = precision * (jnp.abs(at.value) + jnp.sum(jnp.abs(at.gradient * at.x)))
+    of_x = (precision * norm(at.x)) ** 2 / search.proposal.step
+    return search.proposal.decrease <= of_value + of_x
+
+
+@compiled
+def _minimize(solver: Solver, f: Objective, x0: Point, fault: jax.Array) -> Minimum:
+    found = solver.solve(f, solver.start(x0)).found
     return nan_unless(fault == 0, found).replace(converged=found.converged & (fault == 0))

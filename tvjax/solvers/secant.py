@@ -9,20 +9,31 @@ import jax
 import jax.numpy as jnp
 
 from tvjax._core.module import Module
-from tvjax._core.points import Scalar, divide, epsilon
+from tvjax._core.points import divide, epsilon
 from tvjax._core.reductions import norms, sums
 
 RESOLUTION = 16
 """A difference of fewer units in the last place than this is taken for round-off."""
+ROUND_OFF = 4
+"""The units in the last place by which a few operations may round a number."""
+_CLEAR = 100
+"""Tangents are compared only if F bends this many times more than its round-off."""
+_WALL = 0.8
+"""Tangents that meet beyond this share of a failed move show f shooting up at its end."""
+_CORNER, _CORNER_IF_FAILED = 0.1, 0.25
+"""Tangents that meet before this share show f turning at once. A failure needs less proof."""
 
 
 class Evaluation(Module):
-    """A flat point x, with `value` (F), `penalty` (g) and `slope` (the gradient of f) there."""
+    """A flat point x, with `value` (F), `penalty` (g) and the `gradient` of f there."""
 
     x: jax.Array
-    value: Scalar
-    penalty: Scalar
-    slope: jax.Array
+    value: jax.Array
+    penalty: jax.Array
+    gradient: jax.Array
+
+    def scaled(self, scale: jax.Array) -> Self:
+        return self.replace(x=self.x / scale, gradient=self.gradient * scale)
 
 
 class Secant(NamedTuple):
@@ -31,89 +42,97 @@ class Secant(NamedTuple):
     Attributes:
         direction: The move, divided by its `length`.
         change: The change in the gradient, divided by the same.
-        size: The norm of the point that is kept, and `steepness` that of its gradient.
         finite: Whether F and the gradient are finite at the trial.
         resolved: Whether both ends are finite, and apart by more than round-off.
+        stalled: Whether both are finite, and not.
         tied: Whether their values agree to round-off.
-        better: Whether the trial is kept.
+        accepted: Whether the trial is the better point.
         failed: Whether it was rejected for more than round-off.
-        flatness: F's rate of fall at the start, over the change in that rate along the line.
-        curved: Whether `change` shows the curvature at the point that is kept.
-        fitting: The longest safe step for that curvature, or infinity.
-        meet: The share of the length at which the two tangents of f meet. It is a half on a
+        minimum: Where a parabola with the slopes of the two ends is least, as a share of the move.
+        curved: Whether `change` shows the curvature at the better point.
+        curvature: That along the move.
+        step: The step that fits that curvature, or infinity.
+        crossing: The share of the move at which the two tangents of f meet. It is a half on a
             parabola, and elsewhere tells where the curvature lies.
         wall: Whether the trial failed because f shoots up just before it, as an exponential does.
         corner: Whether f turns close to the start and then runs straight, as a robust loss does.
     """
 
     direction: jax.Array
-    length: Scalar
+    length: jax.Array
     change: jax.Array
-    size: Scalar
-    steepness: Scalar
     finite: jax.Array
     resolved: jax.Array
+    stalled: jax.Array
     tied: jax.Array
-    better: jax.Array
+    accepted: jax.Array
     failed: jax.Array
-    flatness: Scalar
+    minimum: jax.Array
     curved: jax.Array
-    fitting: Scalar
-    meet: Scalar
+    curvature: jax.Array
+    step: jax.Array
+    crossing: jax.Array
     wall: jax.Array
     corner: jax.Array
 
     @classmethod
-    def between(cls, old: Evaluation, new: Evaluation, mapping: jax.Array, pull: jax.Array) -> Self:
-        """`mapping` is the gradient mapping at `old`, and `pull` a subgradient of g at `new`."""
+    def between(
+        cls, old: Evaluation, new: Evaluation, mapping: jax.Array, subgradient: jax.Array
+    ) -> Self:
+        """`mapping` is the gradient mapping at `old`, and `subgradient` one of g at `new`."""
         eps, begun = epsilon(new.x), old.value < jnp.inf
-        move, change = new.x - old.x, new.slope - old.slope
-        length, size, new_size, turn, steepness, new_steepness = norms(
-            move, old.x, new.x, change, old.slope, new.slope
-        )
-        finite = jnp.isfinite(new.value) & jnp.isfinite(new_steepness)
-        resolved = begun & finite & (length > RESOLUTION * eps * size)
+        move, change = new.x - old.x, new.gradient - old.gradient
+        length, changed, steepness = norms(move, change, new.gradient)
         direction = divide(move, length)
-        fall, rise, bend, end_slope, leverage = sums(
+        # Only the entries that move are rounded, so a large one does not hide a small one's move.
+        size, descent, ascent, bend, end_slope, terms = sums(
+            jnp.abs(old.x * direction),
             -mapping * direction,
-            (new.slope + pull) * direction,
+            (new.gradient + subgradient) * direction,
             change * direction,
-            new.slope * direction,
-            jnp.abs(old.slope * old.x),
+            new.gradient * direction,
+            jnp.abs(old.gradient * old.x),
         )
+        finite = jnp.isfinite(new.value) & jnp.isfinite(steepness)
+        resolved = begun & finite & (length > RESOLUTION * eps * size)
 
         # Values that agree to round-off say nothing, but the slopes at the two ends still do.
-        noise = 4 * eps * (jnp.abs(old.value) + leverage)
-        tied = begun & (jnp.abs(new.value - old.value) <= noise)
-        better = finite & jnp.where(tied, (rise <= fall) | ~resolved, new.value < old.value)
-        failed = ~finite | (resolved & ~better)
+        round_off = ROUND_OFF * eps * (jnp.abs(old.value) + terms)
+        tied = begun & (jnp.abs(new.value - old.value) <= round_off)
+        accepted = finite & jnp.where(tied, (ascent <= descent) | ~resolved, new.value < old.value)
+        failed = ~finite | (resolved & ~accepted)
 
         climb = (new.value - new.penalty) - (old.value - old.penalty)
-        meet = divide(end_slope - divide(climb, length), bend)
-        # A loss with cancellation inside has more round-off than its value shows.
-        legible = (bend * length > 100 * noise) & (length > 10 * eps**0.5 * size)
-        legible &= resolved & (jnp.abs(meet - 0.5) < 0.55)
-        wall = begun & (~finite | (failed & legible & (meet > 0.8)))
-        corner = legible & (meet < jnp.where(failed, 0.25, 0.1))
+        crossing = divide(end_slope - divide(climb, length), bend)
+        # A loss with cancellation inside has more round-off than its value shows. That spoils
+        # short moves, and shows as tangents that meet outside the move.
+        clear = (
+            resolved
+            & (bend * length > _CLEAR * round_off)
+            & (length > (_CLEAR * eps) ** 0.5 * size)
+        )
+        clear &= jnp.abs(crossing - 0.5) < 0.55
+        wall = begun & (~finite | (failed & clear & (crossing > _WALL)))
+        corner = clear & (crossing < jnp.where(failed, _CORNER_IF_FAILED, _CORNER))
 
-        cosine = divide(bend, turn)
-        curved = resolved & (turn > RESOLUTION * eps * new_steepness) & (cosine > eps**0.5)
-        curved &= ~wall & ~(better & corner)
+        cosine = divide(bend, changed)
+        curved = resolved & (changed > RESOLUTION * eps * steepness) & (cosine > eps**0.5)
+        curved &= ~wall & ~(accepted & corner)
         return cls(
             direction=direction,
             length=length,
             change=jnp.where(curved, divide(change, length), 0),
-            size=jnp.where(better, new_size, size),
-            steepness=jnp.where(better, new_steepness, steepness),
             finite=finite,
             resolved=resolved,
+            stalled=begun & finite & ~resolved,
             tied=tied,
-            better=better,
+            accepted=accepted,
             failed=failed,
-            flatness=jnp.where(bend > 0, divide(fall, bend), jnp.where(fall > 0, jnp.inf, 0)),
+            minimum=jnp.where(bend > 0, divide(descent, bend), jnp.where(descent > 0, jnp.inf, 0)),
             curved=curved,
-            fitting=jnp.where(curved, divide(length * cosine, 1.2 * turn), jnp.inf),
-            meet=meet,
+            curvature=divide(bend, length),
+            step=jnp.where(curved, divide(length * cosine, changed), jnp.inf),
+            crossing=crossing,
             wall=wall,
             corner=corner,
         )

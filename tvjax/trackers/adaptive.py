@@ -1,48 +1,80 @@
 """The default tracker."""
 
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
 from jax.flatten_util import ravel_pytree
-from jax.lax import stop_gradient
 
+from tvjax._core.derivatives import with_derivative_of, without_derivative
 from tvjax._core.module import static
-from tvjax._core.parameters import require_count
-from tvjax._core.points import Point, all_finite, flatten, select
-from tvjax._core.reductions import norms, sums
+from tvjax._core.parameters import parameter, require_count
+from tvjax._core.points import Point, Scalar, flatten
 from tvjax.convex.base import Convex
 from tvjax.convex.boxes import Reals
 from tvjax.objective import Objective
 from tvjax.solvers.derivative import as_minimizer
-from tvjax.solvers.descent import STRIDE, Model, Search, descend
-from tvjax.solvers.predictor import Predictor
+from tvjax.solvers.descent import descend, evaluate
+from tvjax.solvers.growth import Growth
+from tvjax.solvers.search import JUMP, STEP, Search
+from tvjax.solvers.stop_rule import default_tolerance
 from tvjax.status import Status
+from tvjax.trackers._learned import Learned
 from tvjax.trackers.base import Tracker
 from tvjax.trackers.state import State, point
 
+_FEWEST_TO_CONFIRM = 4
+"""With fewer steps and no tolerance, none is given up only to find out whether it has converged."""
+
 
 class AdaptiveState(State):
-    """`anchor` is the last estimate of the minimizer, from which `x` is extrapolated."""
+    """The state of `Adaptive`.
+
+    Attributes:
+        anchor: The last estimate of the minimizer, from which `x` is extrapolated.
+        learned: The method's working memory, which may change from one release to the next.
+    """
 
     anchor: Point = point()
-    model: Model
-    predictor: Predictor
+    learned: Learned
 
 
 class Adaptive(Tracker[AdaptiveState]):
-    """A tracker that needs no smoothness, diameter, horizon or step size.
+    """A tracker with nothing to tune, for objectives in any units.
 
-    It makes `steps` evaluations of value and gradient a round, all at feasible points. They are
-    proximal quasi-Newton steps whose curvature carries over between rounds, and a step is kept
-    only if F falls. `solution` is the best point evaluated, and `x` predicts the next round's.
-    Under `grad`, each solution has the derivative of that round's exact minimizer.
+    A round evaluates value and gradient at `steps` feasible points, the first of which is the
+    prediction `x`. The others are proximal quasi-Newton steps,
+
+        trial = prox_{t g}(x - t grad f(x) + correction),
+
+    where the step t, an L-BFGS model for the correction and a scale for each entry are all learned,
+    and carry over between rounds. A trial is kept only if F falls. `solution` is the best point,
+    and the next `x` extrapolates from it. Under `grad`, each solution has the derivative of that
+    round's exact minimizer.
+
+    The correction follows "A simple and efficient algorithm for nonlinear model predictive
+    control", restricted to the face of g on which the step lands.
 
     Args:
+        g: The set or penalty.
+        steps: The gradients a round, or with a `tolerance` the most. At least 2.
+        tolerance: A round stops as soon as `info.residual` is confirmed to be within this, and
+            has the status `NOT_CONVERGED` if the steps run out first. Without it, `info.converged`
+            is judged at 1e-5 in float32 and 1e-8 in float64.
         memory: The most secant pairs to keep. Each takes the space of two points.
+
+    Example:
+        >>> def loss(x, target):
+        ...     return jnp.sum((x - target) ** 2)
+        >>> tracker = tv.Adaptive(tv.Box(0, 1), tolerance=1e-4)
+        >>> state = tracker.init(jnp.zeros(2))
+        >>> state = tracker.update(state, tv.Objective(loss, jnp.array([0.25, 3.0])))
+        >>> print(state.solution.round(3), state.info.converged)
+        [0.25 1.  ] True
     """
 
     g: Convex = Reals()
+    tolerance: Scalar | None = parameter("non-negative", default=None, kw_only=True)
     memory: int = static(default=60, kw_only=True)
 
     least_steps: ClassVar[int] = 2
@@ -53,54 +85,81 @@ class Adaptive(Tracker[AdaptiveState]):
         super().__post_init__()
 
     def start(self, x: Point) -> AdaptiveState:
-        flat = flatten(x)
-        return AdaptiveState(x, x, Model.start(self.memory, flat), Predictor.start(flat))
+        return AdaptiveState(x, x, Learned.start(self.memory, flatten(x)))
 
     def advance(self, state: AdaptiveState, f: Objective) -> AdaptiveState:
         x, unflatten = ravel_pytree(state.x)
-        search = stop_gradient(self._search(state, f))
-        best = search.best
-        unchecked, moved = norms(search.plain - best.x, best.x - flatten(state.solution))
-        # Neither a rough search nor a flat f, such as an empty window's, confirms a trend.
-        rough = search.rough > moved / 10
-        flat = jnp.all((best.slope == 0) & (best.x == x))
-        # One more plain step costs no evaluation. It is unchecked, so only the prediction uses it.
-        doubtful = search.model.stalled | rough | (unchecked > STRIDE * search.gained)
-        solution = as_minimizer(best.x, f, self.g, state.x)
-        anchor = solution + jnp.where(doubtful, 0, search.plain - best.x)
-        move = jnp.where(flat | rough, 0, anchor - flatten(state.anchor))
-        predictor = state.predictor.after(move, search.trial - search.plain, anchor)
+        search, growth, status = without_derivative(lambda: self._search(state, f))
+        flat = as_minimizer(search.best.x, f, self.g, state.x)
+        predictor, anchor = state.learned.predictor.after_round(
+            search, flat, x, flatten(state.solution), flatten(state.anchor)
+        )
+        ahead = predictor.predict(anchor, search, search.proximal(self.g, state.x, anchor))
+        solution, model = unflatten(flat), search.model
+        model = model.replace(stop_rule=model.stop_rule.after_round(search.best.x))
+        value = with_derivative_of(
+            lambda: f(solution) + self.g.penalty(solution), search.best.value
+        )
         return state.replace(
-            x=self._predict(anchor, predictor.next_move, search, unflatten),
-            solution=unflatten(solution),
+            x=unflatten(ahead),
+            solution=solution,
             anchor=unflatten(anchor),
-            model=search.model,
-            predictor=predictor,
-            status=jnp.where(best.value < jnp.inf, int(Status.OK), int(Status.NONFINITE)),
+            learned=Learned(model, predictor, growth),
+            status=status,
+            info=state.info.replace(
+                steps=search.steps,
+                residual=search.residual,
+                value=value,
+                converged=search.converged,
+            ),
         )
 
     def _attempt(self, state: AdaptiveState, f: Objective) -> AdaptiveState:
-        state = self.advance(state, f)
-        return state.replace(info=state.info.replace(steps=self.steps))
+        """The search has itself counted, projected and tested every point."""
+        return self.advance(state, f)
 
-    def _predict(self, anchor: jax.Array, move: jax.Array, search: Search, unflatten: Any) -> Point:
-        """`anchor + move` in the domain, stopped at any kink of g that the gradient holds it to."""
-        # If f falls without end, x reaches the edge of the floats.
-        ahead = jnp.where(jnp.isfinite(anchor + move), anchor + move, search.best.x)
-        projected = self.g.restore(unflatten(ahead))
-        held = self.g.prox(unflatten(ahead + search.step * search.pull), search.step)
-        apart, length = norms(search.trial - anchor, move)
-        chosen = stop_gradient(select((apart < length) & all_finite(held), held, projected))
-        return jax.tree.map(lambda a, b: a + (b - stop_gradient(b)), chosen, projected)
+    def _search(self, state: AdaptiveState, f: Objective) -> tuple[Search, Growth, jax.Array]:
+        """The round's evaluations, what they say of x's growth, and the status."""
+        (x, unflatten), last, learned = (
+            ravel_pytree(state.x),
+            flatten(state.solution),
+            state.learned,
+        )
+        stops_early = self.tolerance is not None
+        tolerance = default_tolerance(x) if self.tolerance is None else self.tolerance
+        origin = flatten(self.g.restore(unflatten(learned.growth.origin)))
 
-    def _search(self, state: AdaptiveState, f: Objective) -> Search:
-        x, last = flatten(state.x), flatten(state.solution)
+        def step(carry: tuple[Search, Growth]) -> tuple[Search, Growth]:
+            search, growth = carry
+            first, left = search.steps == 0, self.steps - 1 - search.steps
+            new = evaluate(search, f, self.g, state.x)
+            growth = growth.after_evaluation(new, first, search.proposal.kind == JUMP)
+            # Without a tolerance, convergence is confirmed by the last evaluation if at all.
+            confirm = stops_early | ((left == 1) & (self.steps >= _FEWEST_TO_CONFIRM))
+            search = descend(search, new, self.g, state.x, tolerance, left > 0, confirm)
+            # If the prediction was bad, an earlier point is the next trial.
+            search = search.redirected(first & learned.predictor.misled(search, last), last, STEP)
+            return search.redirected(first & growth.is_lost(search), origin, JUMP), growth
 
-        def step(i: jax.Array, search: Search) -> Search:
-            search = descend(search, f, self.g, state.x)
-            # If the prediction looks far off and F falls towards the last solution, try that next.
-            suspect = (i == 0) & (search.wanted > 10 * state.predictor.pace)
-            suspect &= sums(search.mapping * (x - last))[0] > 0
-            return search.replace(trial=jnp.where(suspect, last, search.trial))
+        def unfinished(carry: tuple[Search, Growth]) -> jax.Array:
+            search, _ = carry
+            left = search.steps < self.steps
+            return left & ~search.converged if stops_early else left
 
-        return jax.lax.fori_loop(0, self.steps, step, Search.start(state.model, x, last))
+        start = Search.start(learned.model, x, last), learned.growth
+        search, growth = jax.lax.while_loop(unfinished, step, start)
+
+        def unbounded() -> jax.Array:
+            """F is bounded below if its tangent is, however far x has gone."""
+            best = search.best
+            return ~(self.g.linear_gap(unflatten(best.x), unflatten(best.gradient)) < jnp.inf)
+
+        status = jnp.select(
+            [
+                ~search.defined,
+                jax.lax.cond(growth.exceeded(search), unbounded, lambda: False),
+                stops_early & ~search.converged,
+            ],
+            [jnp.int32(s) for s in (Status.NONFINITE, Status.UNBOUNDED, Status.NOT_CONVERGED)],
+        )
+        return search, growth.after_search(search), status

@@ -1,0 +1,74 @@
+"""Noticing that x runs away because F has no minimizer, and the way back."""
+
+from typing import Self
+
+import jax
+import jax.numpy as jnp
+
+from tvjax._core.module import Module
+from tvjax._core.points import divide
+from tvjax._core.reductions import reduce_together, sums
+from tvjax.solvers.search import Search
+from tvjax.solvers.secant import Evaluation
+
+_LINEAR = 1e8
+"""How many times its size an entry may grow while F falls in a straight line.
+
+Any curvature that would end the fall within a millionfold of that has shown by then.
+"""
+_CURVED = 1e16
+"""How many times while F falls ever more slowly, as `-log(x)` does. Few units differ by more."""
+_SETTLED = 1e-3
+"""A residual below this shows a minimizer nearby. A runaway's is at least 1 over its steps."""
+
+
+class Growth(Module):
+    """How large x was when it was last near a minimizer, and the start to go back to.
+
+    Attributes:
+        size: Each entry's least size since then, or infinity if no search has begun since.
+        origin: The point from which the tracker began.
+        value: At least the highest F that was seen there, or minus infinity before any.
+    """
+
+    size: jax.Array
+    origin: jax.Array
+    value: jax.Array
+
+    @classmethod
+    def start(cls, x: jax.Array) -> Self:
+        return cls(jnp.full_like(x, jnp.inf), x, jnp.full((), -jnp.inf, x.dtype))
+
+    def after_evaluation(self, at: Evaluation, is_first: jax.Array, is_origin: jax.Array) -> Self:
+        """Note the sizes at a search's first point, and the value at the origin.
+
+        An entry's size includes the distance at which its tangent reaches 0, so that a loss which
+        is never negative stays within the limits. With nothing at all to go by, the size is 1.
+        """
+        size = jnp.abs(at.x) + divide(jnp.abs(at.value), jnp.abs(at.gradient), jnp.inf)
+        size = jnp.fmin(self.size, jnp.where(size == 0, 1, size))
+        # A rise counts twice, so that an F which drifts upward has the origin tried ever less.
+        raised = jnp.fmax(self.value, at.value + (at.value - self.value))
+        value = jnp.where(is_origin, raised, self.value)
+        return self.replace(
+            size=jnp.where(is_first, size, self.size),
+            value=jnp.where((self.value == -jnp.inf) & (at.value < jnp.inf), at.value, value),
+        )
+
+    def exceeded(self, search: Search) -> jax.Array:
+        """Whether an entry is past its limit with F still falling."""
+        best = search.best
+        grown, tangent = reduce_together(
+            ["max", "sum"], [jnp.abs(best.x) / self.size, best.gradient * best.x]
+        )
+        limit = jnp.where(tangent < -jnp.abs(best.value) / 2, _LINEAR, _CURVED)
+        return (search.residual > _SETTLED) & (grown > limit)
+
+    def is_lost(self, search: Search) -> jax.Array:
+        """Whether the origin has always been lower than the best point, and may be so now."""
+        best = search.best
+        (slope,) = sums(search.proposal.mapping * (self.origin - best.x))
+        return (best.value > self.value) & (best.value + slope < self.value)
+
+    def after_search(self, search: Search) -> Self:
+        return self.replace(size=jnp.where(search.residual <= _SETTLED, jnp.inf, self.size))

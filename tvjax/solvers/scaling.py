@@ -1,0 +1,210 @@
+"""A scale for each entry of x, so that the search does not depend on the entries' units.
+
+A *probe* is an evaluation a short random move away from the best point. The change in the gradient
+stands in for a product with the Hessian, and its entries show which rows of the Hessian are large
+and which are small. Dividing each entry by the square root of its row's size is a pass of
+"A scaling algorithm to equilibrate both rows and columns norms in matrices", without the matrix.
+"""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from tvjax._core.module import Module
+from tvjax._core.points import divide, epsilon
+from tvjax._core.reductions import reduce_together
+
+_SOONEST, _LATEST = 3, 192
+"""Steps between probes. They double while probes find nothing, until those cost half a percent."""
+_HELD = 1 / 4
+"""An entry that makes less than this share of a probe's move is held by g, and is not measured."""
+_LONGEST_STEP = 4
+"""An entry in which f is linear is scaled so that a step is at most this many times x's size."""
+_STIFF = math.log(10)
+"""A row's random sum seldom exceeds the typical one tenfold, so such a reading is believed."""
+_LOW = math.log(4)
+"""But it often cancels: a reading k times further below the typical one has a chance near 1 / k."""
+_DOUBT, _PROOF = math.log(10), math.log(1000)
+"""The odds against chance, in any row, at which low readings call for a probe, and for a change."""
+_OFF = math.log(3)
+"""Where no row's sum cancels, a probe is nearly exact, and a row that is this far off is scaled."""
+_FAR = 4
+"""A scale that changes by more than this outdates the step and the secant pairs."""
+_DRIFT = 8
+"""The octaves by which the middle scale may drift from 1 before all scales are moved back."""
+_WIDEST = 0.3
+"""The share of the dtype's exponents that a scale may take up, since steps go with its square."""
+
+
+class Probe(NamedTuple):
+    """A probe, in scaled coordinates.
+
+    Attributes:
+        move: The move that g allowed.
+        change: The change in the gradient over it.
+        gradient: The gradient at its start.
+        size: The size of x for which it was made.
+        pressing: The entries whose gradient g does not resist, and which so must be measured.
+    """
+
+    move: jax.Array
+    change: jax.Array
+    gradient: jax.Array
+    size: jax.Array
+    pressing: jax.Array
+
+
+class Reading(NamedTuple):
+    """What a probe showed.
+
+    Attributes:
+        step: A step that fits the curvature in the new scale, or 0 if f is constant.
+        changed: Whether any entry has a new scale.
+        far: Whether one was so far off that all else that was learned is in doubt.
+        confirmed: Whether the scale can be trusted to judge convergence.
+    """
+
+    step: jax.Array
+    changed: jax.Array
+    far: jax.Array
+    confirmed: jax.Array
+
+
+class Scaling(Module):
+    """The search works on `x / scale`, in which all entries have about the same curvature.
+
+    Only clear evidence changes a scale, so a problem in good units keeps them.
+
+    Attributes:
+        scale: A power of two for each entry, so that scaling rounds nothing.
+        evidence: The log of the odds against chance for each row's run of low readings.
+        highest: The log of the highest reading in that run, over the typical row's.
+        coupled: Whether the last probe showed other entries outweighing a row's own.
+        probes: How many were made. It seeds the next.
+        interval: The steps between probes.
+        wait: The steps until the next.
+    """
+
+    scale: jax.Array
+    evidence: jax.Array
+    highest: jax.Array
+    coupled: jax.Array
+    probes: jax.Array
+    interval: jax.Array
+    wait: jax.Array
+
+    @classmethod
+    def start(cls, like: jax.Array) -> Self:
+        zeros, soonest = jnp.zeros_like(like), jnp.int32(_SOONEST)
+        return cls(zeros + 1, zeros, zeros, jnp.zeros((), bool), jnp.int32(0), soonest, soonest)
+
+    @property
+    def due(self) -> jax.Array:
+        return self.wait <= 0
+
+    def after_step(self, stepped: jax.Array) -> Self:
+        return self.replace(wait=jnp.maximum(self.wait - stepped, 0))
+
+    def next_probe(self, x: jax.Array, size: jax.Array) -> jax.Array:
+        """The move of the next probe from the scaled x, whose entries are at most `size`."""
+        move = _length(size) * _noise(x, self.probes)
+        # Zero is where a domain most often ends, so a small entry moves away from it.
+        toward_zero = (jnp.sign(move) == -jnp.sign(x)) & (2 * jnp.abs(move) > jnp.abs(x))
+        return jnp.where(toward_zero, -move, move)
+
+    def after_probe(
+        self, probe: Probe, admissible: Callable[[jax.Array], jax.Array], barrier: jax.Array
+    ) -> tuple[Self, Reading]:
+        """Correct the scale by a probe.
+
+        Args:
+            admissible: Lowers the steps of entries that g needs to share one.
+            barrier: Whether curvatures are known to be changing fast, so that no second probe
+                can be waited for.
+        """
+        own, measured, coupled = _row_sizes(probe)
+        curvature = divide(1, admissible(divide(1, own, jnp.inf)))
+        logs = jnp.log(jnp.where(curvature > 0, curvature, 1))
+        total, count = reduce_together(["sum"] * 2, [measured * logs, measured.astype(logs.dtype)])
+        off = jnp.where((curvature > 0) & (count > 0), logs - divide(total, count), 0)
+
+        # A high reading is believed at once, and low ones when they cannot be chance.
+        chances = math.log(off.size)
+        low = -off - jnp.where(coupled, _LOW, _OFF)
+        evidence = jnp.where(measured, jnp.where(low > 0, self.evidence + low, 0), self.evidence)
+        highest = jnp.where(self.evidence > 0, jnp.maximum(self.highest, off), off)
+        repeated = ~coupled & ((self.evidence > 0) | barrier)
+        proved = measured & (low > 0) & (repeated | (evidence > _PROOF + chances))
+        stiff = off > jnp.where(measured & ~coupled, _OFF, _STIFF)
+        correction = jnp.where(stiff, off, jnp.where(proved, highest, 0))
+        evidence = jnp.where(proved, 0, evidence)
+        scale = admissible(_corrected(self.scale, correction))
+
+        factor = scale / self.scale
+        doubtful = measured & (evidence > _DOUBT + chances)
+        # An entry that g ties to a far stiffer one takes steps too short to show its residual.
+        hidden = measured & (own * math.exp(_LOW + _PROOF + chances) < curvature)
+        flags = [doubtful, hidden | (probe.pressing & ~measured)]
+        linear = divide(jnp.abs(probe.gradient), _LONGEST_STEP * probe.size)
+        octaves, stiffest, steepest, in_doubt, unknown = reduce_together(
+            ["max"] * 5,
+            [jnp.maximum(factor, 1 / factor), curvature * factor**2, linear * factor**2]
+            + [flag.astype(scale.dtype) for flag in flags],
+        )
+        changed, far, settled = octaves > 1, octaves > _FAR, in_doubt == 0
+        interval = jnp.where(settled & ~changed, jnp.minimum(2 * self.interval, _LATEST), _SOONEST)
+        highest = jnp.where(measured, highest, self.highest)
+        after = type(self)(scale, evidence, highest, coupled, self.probes + 1, interval, interval)
+        # One reading of a coupled row proves nothing, so the very first probe confirms nothing.
+        confirmed = settled & ~far & (unknown == 0) & (~coupled | (self.probes > 0))
+        step = divide(1, jnp.where(stiffest > 0, stiffest, steepest))
+        return after, Reading(step, changed, far, confirmed)
+
+
+def _length(size: jax.Array) -> jax.Array:
+    """At the square root of the precision, round-off and changes in curvature weigh alike."""
+    return epsilon(size) ** 0.5 * size
+
+
+def _row_sizes(probe: Probe) -> tuple[jax.Array, jax.Array, jax.Array]:
+    """The size of each row of the Hessian, where it was measured, and whether rows are coupled.
+
+    A row that was not measured gets a lower bound, which may be 0.
+    """
+    move, gradient = divide(probe.move, _length(probe.size)), jnp.abs(probe.gradient)
+    change = jnp.where(jnp.abs(probe.change) > 2 * epsilon(move) * gradient, probe.change, 0)
+    change, moved = divide(change, _length(probe.size)), jnp.abs(move) > _HELD
+    bend, least = reduce_together(["sum", "min"], [change * move, moved * change * move])
+    linear = divide(gradient, _LONGEST_STEP * probe.size)
+    ratio = jnp.maximum(jnp.abs(divide(change, move)), linear)
+    bound = jnp.where(bend > 0, divide(change, bend) * change, 0)  # By Cauchy-Schwarz.
+    sizes = jnp.where(moved, ratio, bound)
+    sizes = jnp.where(sizes < jnp.inf, sizes, 0)
+    return sizes, moved & (sizes > 0), least < 0
+
+
+def _corrected(scale: jax.Array, log_curvature: jax.Array) -> jax.Array:
+    """The power of two nearest to the scale that divides each curvature by the one given."""
+    octaves = jnp.round(jnp.log2(scale) - log_curvature / math.log(4))
+    middle = jnp.round(sum(reduce_together(["min", "max"], [octaves, octaves])) / 2)
+    info = jnp.finfo(scale.dtype)
+    widest = int(_WIDEST * info.maxexp)
+    octaves = jnp.clip(octaves - jnp.where(jnp.abs(middle) > _DRIFT, middle, 0), -widest, widest)
+    exponent = octaves.astype(f"int{info.bits}") + (info.maxexp - 1)
+    return jax.lax.bitcast_convert_type(exponent << info.nmant, scale.dtype)  # Exact, unlike exp2.
+
+
+def _noise(like: jax.Array, seed: jax.Array) -> jax.Array:
+    """Numbers of random sign, with sizes from a half to 1 so that equal terms do not cancel.
+
+    They come from a multiplicative hash, which compiles far faster than `jax.random`.
+    """
+    bits = jnp.arange(like.size, dtype=jnp.uint32) + seed.astype(jnp.uint32) * np.uint32(0x9E3779B9)
+    for multiplier in (0x85EBCA6B, 0xC2B2AE35):
+        bits = (bits ^ (bits >> 15)) * np.uint32(multiplier)
+    uniform = ((bits >> 8).astype(jnp.float32) / 2**24 - 0.5).astype(like.dtype)
+    return uniform + jnp.where(uniform < 0, -0.5, 0.5)

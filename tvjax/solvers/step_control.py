@@ -1,0 +1,131 @@
+"""The step size and the trust radius, corrected by what each trial shows."""
+
+from typing import NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+
+from tvjax._core.module import Module
+from tvjax._core.points import Scalar, divide, epsilon, select
+from tvjax.solvers.scaling import Reading
+from tvjax.solvers.secant import Secant
+
+EXPANSION = 4
+"""How many times longer than an accepted move the next may be, where f is no parabola."""
+_MARGIN = 1.2
+"""The step stays this factor below what a secant allows, and grows by no more at a time."""
+_SURPRISE = 100
+"""A curvature that is off by this factor shows all that was learned to be out of date."""
+_LAST_RESORT = 3
+"""The failures in a row after which the secant pairs are dropped and the step is cut."""
+_STEEP = 0.6
+"""Tangents that meet beyond this share of a move show f to be steeper than a parabola."""
+_TO_BOUNDARY = 0.9
+"""How much of the way to the edge of the domain a trial may go, once f was not finite there."""
+_EDGE_MEMORY = 50
+"""For how many trials. Then the edge is tried again, since the answer may have moved onto it."""
+
+
+class Verdict(NamedTuple):
+    """Whether a trial showed a very different curvature, and whether the pairs must go."""
+
+    surprised: jax.Array
+    outdated: jax.Array
+
+
+class StepControl(Module):
+    """How far to go. All lengths are in scaled coordinates.
+
+    Attributes:
+        step: The local `1 / L`, or 0 until one has been measured.
+        radius: How far a trial may move. It is infinite for as long as f looks like a parabola.
+        failures: The trials in a row that were rejected.
+        edge: The trials for which the edge of the domain is still avoided.
+    """
+
+    step: jax.Array
+    radius: jax.Array
+    failures: jax.Array
+    edge: jax.Array
+
+    @classmethod
+    def start(cls, like: jax.Array) -> Self:
+        zero = jnp.zeros((), like.dtype)
+        return cls(zero, zero + jnp.inf, jnp.int32(0), jnp.int32(0))
+
+    @property
+    def trust(self) -> jax.Array:
+        """The share of the quasi-Newton correction to use: all, then a little, then none."""
+        return jnp.where(self.failures == 0, 1, jnp.where(self.failures == 1, 1 / EXPANSION, 0))
+
+    @property
+    def to_boundary(self) -> jax.Array:
+        """How much of the way to the edge of the domain a point may go."""
+        return jnp.where(self.edge > 0, _TO_BOUNDARY, jnp.ones_like(self.step))
+
+    def step_or_guess(
+        self, size: jax.Array, steepness: jax.Array, value: jax.Array, diameter: Scalar
+    ) -> jax.Array:
+        """The step. Before one is measured, it moves x by its size, or as far as F is from 0."""
+        move = jnp.where(size > 0, size, jnp.minimum(divide(jnp.abs(value), steepness), diameter))
+        move = jnp.where((move > 0) & (move < jnp.inf), move, 1)
+        return jnp.where(self.step > 0, self.step, divide(move, steepness, 1))
+
+    def after_trial(
+        self, secant: Secant, used: jax.Array, gained: jax.Array, on_edge: jax.Array
+    ) -> tuple[Self, Verdict]:
+        """Revise by a trial made with the step `used`.
+
+        `gained` is the length of the last accepted move, and `on_edge` whether the prox placed
+        the trial.
+        """
+        failed, resolved = secant.failed, secant.resolved
+        failures = jnp.where(failed, self.failures + 1, jnp.where(resolved, 0, self.failures))
+        # The first failures are blamed on the quasi-Newton correction, and later ones on the step.
+        mild = secant.finite & (failures < _LAST_RESORT)
+        cut = jnp.where(failures > _LAST_RESORT, EXPANSION**-2, jnp.where(mild, 1, 1 / EXPANSION))
+        growth = jnp.where(secant.minimum > _SURPRISE, _SURPRISE, _MARGIN)
+        step = jnp.minimum(secant.step / _MARGIN, used * jnp.where(failed, cut, growth))
+        surprised = resolved & ((step * _SURPRISE < used) | (step >= used * _SURPRISE))
+        # On a parabola a failure teaches the pairs their mistake. Where f is steeper, it does not.
+        hopeless = failures >= jnp.where(secant.crossing > _STEEP, _LAST_RESORT - 1, _LAST_RESORT)
+        after = type(self)(
+            step=jnp.where((resolved | failed) & (step < jnp.inf), step, self.step),
+            radius=self._radius_after(secant, failures, gained),
+            failures=jnp.minimum(failures, 2 * _LAST_RESORT),
+            edge=jnp.maximum(self.edge - 1, 0),
+        )
+        # If f is a barrier, the step may be right and only the edge wrong.
+        barrier = on_edge & ~secant.finite & (self.edge == 0)
+        after = select(barrier, self.replace(edge=jnp.int32(_EDGE_MEMORY)), after)
+        return after, Verdict(surprised, surprised | (failed & ~secant.tied & hopeless))
+
+    def after_probe(self, reading: Reading, used: jax.Array) -> tuple[Self, jax.Array]:
+        """Revise by a probe, and say whether the pairs must go.
+
+        A step that is far too short moves nothing, so only a probe can correct it.
+        """
+        # Near a barrier, a new scale is a new curvature, and not a better view of the old one.
+        moving = reading.changed & (self.edge > 0)
+        outdated = reading.far | moving | (used * _SURPRISE < reading.step)
+        fits = (reading.step > 0) & (reading.step < jnp.inf)
+        return self.replace(
+            step=jnp.where(outdated & fits, reading.step, self.step),
+            radius=jnp.where(reading.far, jnp.inf, self.radius),
+            edge=jnp.where(moving, _EDGE_MEMORY, self.edge),
+        ), outdated
+
+    def _radius_after(self, secant: Secant, failures: jax.Array, gained: jax.Array) -> jax.Array:
+        """A corner lies where the tangents meet. A wall is sought by halving on a log scale."""
+        length = secant.length
+        toward_wall = jnp.where(
+            gained > 0,
+            jnp.minimum(jnp.sqrt(divide(gained, length)), 1 / EXPANSION),
+            EXPANSION ** -failures.astype(length.dtype),
+        )
+        toward_corner = jnp.maximum(secant.crossing, epsilon(length) ** 0.5)
+        shrunk = length * jnp.where(secant.wall, toward_wall, toward_corner)
+        grown = EXPANSION * jnp.where(secant.stalled, self.radius, secant.accepted * length)
+        shrinks = secant.wall | (secant.failed & secant.corner)
+        radius = jnp.where(shrinks, shrunk, jnp.maximum(self.radius, grown))
+        return jnp.where(radius > 0, radius, self.radius)
