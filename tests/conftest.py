@@ -19,6 +19,27 @@ hypothesis.settings.register_profile(
 hypothesis.settings.load_profile("seeded")
 
 
+def pytest_configure(config):
+    """Make the default run compile quickly. Any other `-m` gets the compiler that users get.
+
+    Nearly all the time of a short test is compilation, which these flags make up to five times
+    faster, while a long loop runs five times slower. Workers and subprocesses inherit them.
+    """
+    if hasattr(config, "workerinput"):
+        return
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Idle threads spin on the workers' cores.
+    if config.getoption("markexpr") != "not slow":
+        return
+    flags = [
+        "--xla_backend_optimization_level=0",
+        "--xla_llvm_disable_expensive_passes=true",
+        "--xla_cpu_parallel_codegen_split_count=1",
+    ]
+    if jax.__version_info__ < (0, 11):  # Later versions abort on this flag.
+        flags.append("--xla_cpu_use_fusion_emitters=false")
+    os.environ["XLA_FLAGS"] = " ".join([*flags, os.environ.get("XLA_FLAGS", "")])
+
+
 @pytest.fixture
 def data_dir():
     folder = os.environ.get("TVJAX_TEST_DATA")

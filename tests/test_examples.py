@@ -28,6 +28,7 @@ def figures(run, tmp_path):
     return of
 
 
+@pytest.mark.slow
 def test_traffic_gives_the_gaps_of_a_dense_numpy_run(run, data_dir):
     first, _, *rows = run("traffic", data_dir / "traffic_20x17544.txt")
     assert first.startswith("16657 rounds")
