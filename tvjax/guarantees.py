@@ -8,19 +8,19 @@ They hold for convex losses with a fixed g of bounded domain, and rest on three 
 
 import bisect
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from tvjax._core.parameters import require_count
+from tvjax._core.types import Numeric
 
 _MOST_STEPS = 2**62
 
 
 def tvpg(
     *, smoothness: float, diameter: float, delta: float, steps: int = 10, round: ArrayLike = np.inf
-) -> Any:
+) -> Numeric:
     """The worst gap of `TVPG`, by the paper's Theorem 3.2. It is infinite in round 0.
 
     Args:
@@ -42,7 +42,7 @@ def tvpg(
 
 def tvapg(
     *, smoothness: float, diameter: float, delta: float, steps: int = 10, round: ArrayLike = np.inf
-) -> Any:
+) -> Numeric:
     """The worst gap of `TVAPG`, by the paper's Theorem 3.7. It is infinite in round 0.
 
     Args:
@@ -66,7 +66,7 @@ def tvapg(
     return _over(30 * scale, (n * k) ** 2) + 4 * _level(scale, n, delta) + 5 * delta
 
 
-def apg2(*, smoothness: float, diameter: float, steps: int) -> Any:
+def apg2(*, smoothness: float, diameter: float, steps: int) -> Numeric:
     """The worst gap on a fixed f after one `pg_step` and `steps - 1` of `apg2_step`.
 
     It is the paper's Corollary 3.8.
@@ -87,7 +87,7 @@ def apg2(*, smoothness: float, diameter: float, steps: int) -> Any:
 
 def safeguarded(
     *, smoothness: float, diameter: float, delta: float, steps: int = 10, round: ArrayLike = np.inf
-) -> Any:
+) -> Numeric:
     """The worst gap of `Safeguarded(fast, TVAPG(steps=steps))`: that of `tvapg` plus `4 delta`.
 
     Args:
@@ -109,7 +109,7 @@ def safeguarded(
 
 def tvapge_limit(
     *, smoothness: float, diameter: float, delta: float, estimate: float, steps: int = 10
-) -> Any:
+) -> Numeric:
     """The level at which the gap of `TVAPGe` settles, by the paper's Theorem 3.9.
 
     Args:
@@ -138,7 +138,7 @@ def tvapge(
     estimates: ArrayLike,
     first_gap: float,
     steps: int = 10,
-) -> Any:
+) -> Numeric:
     """The worst gap of `TVAPGe` in each round, given its estimates; the paper's Theorem F.3.
 
     Args:
@@ -172,7 +172,7 @@ def tvapge_known(
     first_gap: float = 0.0,
     steps: int = 10,
     round: ArrayLike = np.inf,
-) -> Any:
+) -> Numeric:
     """The worst gap of `TVAPGe` with `delta0=delta`, by the paper's Corollary F.4.
 
     Args:
@@ -194,7 +194,7 @@ def tvapge_known(
     return 2.5 * _level(scale, n, delta) + 2 * delta + _decay(scale, n, delta) ** k * first_gap
 
 
-def steps_needed(bound: Callable[..., Any], gap: float, **constants: Any) -> int:
+def steps_needed(bound: Callable[..., Numeric], gap: float, **constants: Numeric) -> int:
     """The fewest steps a round for which `bound(steps=steps, **constants)` is at most `gap`.
 
     Args:
@@ -224,7 +224,7 @@ def steps_needed(bound: Callable[..., Any], gap: float, **constants: Any) -> int
 
 def _read(
     smoothness: float, diameter: float, steps: int, round: ArrayLike = 1, **amounts: float
-) -> tuple[Any, float, Any]:
+) -> tuple[Numeric, float, Numeric]:
     """Check the constants, and return `L D^2`, n and k."""
     require_count(steps, "steps")
     if not 0 < smoothness < np.inf:
@@ -246,14 +246,14 @@ def _require_estimates(estimates: np.ndarray, delta: float) -> None:
         )
 
 
-def _level(scale: Any, n: float, delta: Any) -> Any:
+def _level(scale: Numeric, n: float, delta: Numeric) -> Numeric:
     return np.cbrt(scale) * np.cbrt(delta / n) ** 2
 
 
-def _decay(scale: Any, n: float, delta: Any) -> Any:
+def _decay(scale: Numeric, n: float, delta: Numeric) -> np.ndarray:
     return (1 + np.cbrt(_over(n * n * delta, scale)) / 2) ** -2
 
 
-def _over(top: Any, bottom: Any) -> Any:
+def _over(top: Numeric, bottom: Numeric) -> np.ndarray:
     """`top / bottom`, and infinity where `bottom` is 0."""
     return np.where(bottom > 0, top / np.where(bottom > 0, bottom, 1), np.inf)[()]

@@ -141,7 +141,7 @@ def _residual(predictions: ArrayLike, targets: ArrayLike | None) -> jax.Array:
 
 
 def _scale(kappa: ArrayLike, r: jax.Array) -> jax.Array:
-    if not is_traced(kappa) and not np.all(np.isfinite(kappa) & np.greater(kappa, 0)):
+    if not is_traced(kappa) and not np.all(np.isfinite(known := np.asarray(kappa)) & (known > 0)):
         raise ValueError(f"kappa must be positive and finite, not {kappa}")
     scale = _array(kappa, "kappa").astype(r.dtype)
     return jnp.where(scale > 0, scale, jnp.nan)

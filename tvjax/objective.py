@@ -1,7 +1,7 @@
 """One round's smooth function."""
 
 from collections.abc import Callable
-from typing import Any, Self, TypeAlias
+from typing import Self, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -10,8 +10,10 @@ from tvjax._core.inputs import own_data
 from tvjax._core.module import Module, function
 from tvjax._core.points import Point, cast
 from tvjax._core.programs import trace
+from tvjax._core.types import PyTree
 
-Loss: TypeAlias = Callable[[Point, Any], jax.Array]
+Loss: TypeAlias = Callable[[PyTree, PyTree], jax.Array]
+"""`loss(x, data)`. Each loss takes its own kind of point, so `Point` would ask too much of it."""
 
 
 class Objective(Module):
@@ -35,7 +37,7 @@ class Objective(Module):
     """
 
     loss: Loss = function()
-    data: Any = None
+    data: PyTree = None
 
     def __post_init__(self) -> None:
         require_loss(self.loss)
@@ -70,12 +72,12 @@ class Objective(Module):
         return self.replace(loss=trace(self.loss, x, self.data))
 
 
-def require_loss(loss: Any) -> None:
+def require_loss(loss: object) -> None:
     if not callable(loss):
         raise TypeError(f"loss must be a function (x, data) -> scalar, not {loss!r}")
 
 
-def require_objective(f: Any) -> None:
+def require_objective(f: object) -> None:
     if not isinstance(f, Objective):
         raise TypeError(
             f"f must be tv.Objective(loss, data), not {type(f).__name__}: "

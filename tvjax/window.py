@@ -12,6 +12,7 @@ from tvjax._core.inputs import require_fit
 from tvjax._core.module import Module
 from tvjax._core.parameters import require_count
 from tvjax._core.points import as_arrays, is_floating, map_floats, require_real
+from tvjax._core.types import Numeric, PyTree
 
 
 class Window(Module):
@@ -33,12 +34,12 @@ class Window(Module):
         2 3.0
     """
 
-    rows: Any
+    rows: PyTree
     present: jax.Array
     oldest: jax.Array
 
     @classmethod
-    def empty(cls, size: int, like: Any) -> Self:
+    def empty(cls, size: int, like: PyTree) -> Self:
         """A window with no samples yet.
 
         Args:
@@ -55,12 +56,12 @@ class Window(Module):
         return jnp.sum(self.present)
 
     @property
-    def samples(self) -> Any:
+    def samples(self) -> PyTree:
         """The samples from oldest to newest, with NaN in the floats of the missing ones."""
         marked = map_floats(lambda rows: _by_row(self.present, rows, jnp.nan), self.rows)
         return jax.tree.map(lambda rows: jnp.roll(rows, -self.oldest, axis=0), marked)
 
-    def push(self, sample: Any) -> "Window":
+    def push(self, sample: PyTree) -> "Window":
         """The window with `sample` in place of its oldest.
 
         Args:
@@ -78,7 +79,7 @@ class Window(Module):
                 whole &= present
         return _push(self, jax.tree.unflatten(structure, leaves), whole)
 
-    def mean(self, loss: Callable[[Any], jax.Array]) -> jax.Array:
+    def mean(self, loss: Callable[[PyTree], jax.Array]) -> jax.Array:
         """The mean loss of the samples present, or 0 if there are none.
 
         Args:
@@ -104,7 +105,7 @@ class Window(Module):
         )
 
 
-def _by_row(condition: jax.Array, rows: jax.Array, other: Any) -> jax.Array:
+def _by_row(condition: jax.Array, rows: jax.Array, other: Numeric) -> jax.Array:
     return jnp.where(jnp.expand_dims(condition, tuple(range(1, rows.ndim))), rows, other)
 
 
@@ -122,7 +123,7 @@ def _fitted(leaf: Any, rows: jax.Array) -> tuple[Any, bool]:
 
 
 @functools.partial(jax.jit, static_argnums=2)
-def _push(window: Window, sample: Any, whole: bool) -> Window:
+def _push(window: Window, sample: PyTree, whole: bool) -> Window:
     wanted = jax.tree.map(lambda rows: rows.shape[1:], window.rows)
     if (shapes := jax.tree.map(jnp.shape, sample)) != wanted:
         raise ValueError(f"sample has shape {shapes}, but the window holds samples of {wanted}")

@@ -14,7 +14,7 @@ _DEPTH = 8
 """How far closures are followed. One can refer to itself, and a difference only costs time."""
 
 
-def interchangeable(a: Any, b: Any, depth: int = _DEPTH) -> bool:
+def interchangeable(a: object, b: object, depth: int = _DEPTH) -> bool:
     """Whether two host callbacks are the same code on the same objects.
 
     A callback written inside a loss is a new object in every trace, so identity is too strict.
@@ -31,7 +31,7 @@ def interchangeable(a: Any, b: Any, depth: int = _DEPTH) -> bool:
     return len(first) == len(second) and all(interchangeable(*pair, depth - 1) for pair in pairs)
 
 
-def equal(a: Any, b: Any) -> bool:
+def equal(a: object, b: object) -> bool:
     """`a == b`, and false for objects that compare arrays and so have no single answer."""
     try:
         return a is b or bool(a == b)

@@ -117,7 +117,7 @@ def _is_literal(atom: Any) -> bool:
 def _derivatives(equation: JaxprEqn) -> list[ClosedJaxpr]:
     """The programs of a custom rule. JAX traces a rule only when it is used, so this uses it."""
     primitive, params = equation.primitive, equation.params
-    types = [atom.aval for atom in equation.invars]
+    types: list[Any] = [atom.aval for atom in equation.invars]
     floats = [i for i in range(params["num_consts"], len(types)) if is_floating(types[i])]
 
     def derivative(varied: list[int]) -> ClosedJaxpr:

@@ -12,6 +12,8 @@ from typing import Any
 import jax
 import numpy as np
 
+from tvjax._core.types import PyTree
+
 
 def own(value: Any) -> np.ndarray:
     """A read-only copy as an array, with NaN for masked and missing entries.
@@ -32,13 +34,13 @@ def is_owned(value: Any) -> bool:
     return isinstance(value, np.ndarray) and not value.flags.writeable and value.base is None
 
 
-def is_missing(value: Any) -> bool:
+def is_missing(value: object) -> bool:
     """Whether this is NumPy's or pandas' stand-in for one missing entry."""
     pandas = sys.modules.get("pandas")  # An optional dependency, and without it there is no NA.
     return value is np.ma.masked or (pandas is not None and value is pandas.NA)
 
 
-def own_data(tree: Any, name: str | None = None) -> Any:
+def own_data(tree: PyTree, name: str | None = None) -> PyTree:
     """`own` for the host arrays of a pytree. Other leaves, such as Python numbers, stay.
 
     With a `name` for its messages, it also does as `require_range`.
@@ -57,13 +59,13 @@ def own_data(tree: Any, name: str | None = None) -> Any:
     return jax.tree_util.tree_unflatten(structure, map(take, leaves))
 
 
-def require_range(tree: Any, name: str) -> None:
+def require_range(tree: PyTree, name: str) -> None:
     """Refuse host values that JAX, at its present precision, cannot hold or would misread."""
     for path, leaf in jax.tree.leaves_with_path(tree):
         _check(leaf, name + jax.tree_util.keystr(path))
 
 
-def require_fit(array: np.ndarray, dtype: Any, name: str) -> None:
+def require_fit(array: np.ndarray, dtype: np.dtype, name: str) -> None:
     """Refuse values that would wrap around, or become infinite, as `dtype`."""
     if array.dtype == dtype or array.size == 0:
         return

@@ -22,13 +22,14 @@ from tvjax._core.points import (
     require_real,
     spread,
 )
+from tvjax._core.types import Array, Boolean, Integer, PyTree
 from tvjax.status import Status
 
-Conditions: TypeAlias = Iterable[tuple[Any, str]]
+Conditions: TypeAlias = Iterable[tuple[Boolean, str]]
 """Pairs of something that must be true everywhere, and the message for when it is not."""
 Rule: TypeAlias = Literal["positive", "non-negative", "finite", "non-negative or inf", "a number"]
 
-_RULES: dict[Rule, Callable[[Any], Any]] = {
+_RULES: dict[Rule, Callable[[Any], Boolean]] = {
     "positive": lambda value: (value > 0) & (value < np.inf),
     "non-negative": lambda value: (value >= 0) & (value < np.inf),
     "finite": lambda value: abs(value) < np.inf,
@@ -66,7 +67,7 @@ def parameter(
     return dataclasses.field(default=default, kw_only=kw_only, metadata=metadata)
 
 
-def require_count(value: Any, name: str, least: int = 1) -> None:
+def require_count(value: object, name: str, least: int = 1) -> None:
     """Refuse anything but a concrete integer of at least `least`."""
     if isinstance(value, bool) or not isinstance(value, numbers.Integral):
         raise TypeError(f"{name} must be a Python integer, not {value!r}")
@@ -74,7 +75,7 @@ def require_count(value: Any, name: str, least: int = 1) -> None:
         raise ValueError(f"{name} must be at least {least}, not {value}")
 
 
-def _as_parameter(leaf: Any, name: str) -> Any:
+def _as_parameter(leaf: Array, name: str) -> Array:
     """Known scalars become float64 in NumPy, so that 1, 1.0 and `jnp.ones(())` compile alike."""
     require_real(leaf, name)
     if leaf.ndim == 0 and not is_traced(leaf):
@@ -82,15 +83,15 @@ def _as_parameter(leaf: Any, name: str) -> Any:
     return leaf if is_floating(leaf) else as_arrays(leaf.astype(float))
 
 
-def _as_plain_field(value: Any, name: str) -> Any:
+def _as_plain_field(value: PyTree, name: str) -> PyTree:
     return value if _is_checked(value) else own_data(value, name)
 
 
-def _is_checked(value: Any) -> bool:
+def _is_checked(value: object) -> bool:
     return isinstance(value, Parametrized)
 
 
-def _offender(leaf: np.ndarray, rule: Rule) -> Any:
+def _offender(leaf: np.ndarray, rule: Rule) -> float | None:
     return next(iter(leaf[~_RULES[rule](leaf)]), None)
 
 
@@ -122,9 +123,9 @@ class Parametrized(Module):
         """What they must satisfy for points shaped as `like`."""
         return ()
 
-    def validate(self, like: Point) -> Any:
+    def validate(self, like: Point) -> Integer:
         """Raise `ValueError` for a condition known to fail, and return the status of the rest."""
-        status: Any = np.int32(Status.OK)
+        status: Integer = np.int32(Status.OK)
         for holds, failure in reversed(self._known()._enforce(like)):
             status = jnp.where(jnp.all(holds), status, np.int32(failure))
         return status
@@ -142,7 +143,7 @@ class Parametrized(Module):
         """A copy with known values in NumPy, where `jit` cannot turn a check into a tracer."""
         return jax.tree.map(lambda leaf: leaf if is_traced(leaf) else np.asarray(leaf), self)
 
-    def _enforce(self, like: Point | None) -> list[tuple[Any, Status]]:
+    def _enforce(self, like: Point | None) -> list[tuple[Boolean, Status]]:
         """Raise for the first known failure, and return the conditions that are traced."""
         parts = () if like is None else self._parts(like)
         traced = [pair for part, point in parts for pair in part._enforce(point)]

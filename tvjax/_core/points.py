@@ -4,7 +4,7 @@ import functools
 import numbers
 from collections.abc import Callable
 from types import ModuleType
-from typing import Any, TypeAlias, TypeVar
+from typing import TypeVar, overload
 
 import jax
 import jax.numpy as jnp
@@ -13,10 +13,10 @@ from jax.flatten_util import ravel_pytree
 
 from tvjax._core.inputs import is_missing, own, require_fit
 from tvjax._core.reductions import norms
+from tvjax._core.types import Array, Boolean, Numeric, PyTree
+from tvjax._core.types import Point as Point
+from tvjax._core.types import Scalar as Scalar
 
-Point: TypeAlias = Any
-Scalar: TypeAlias = Any
-"""A Python number, or a NumPy or JAX array with no axes."""
 Tree = TypeVar("Tree")
 
 
@@ -28,20 +28,20 @@ def _precision() -> str | None:
     return None if jax.default_backend() == "cpu" else "highest"
 
 
-def matmul(a: Any, b: Any) -> jax.Array:
+def matmul(a: Array, b: Array) -> jax.Array:
     return jnp.matmul(a, b, precision=_precision())
 
 
-def is_traced(tree: Any) -> bool:
+def is_traced(tree: PyTree) -> bool:
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
 
 
-def namespace(*trees: Any) -> ModuleType:
+def namespace(*trees: PyTree) -> ModuleType:
     """NumPy unless a JAX array is involved, so that known values stay known under `jit`."""
     return jnp if any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(trees)) else np
 
 
-def _is_number_list(node: Any) -> bool:
+def _is_number_list(node: object) -> bool:
     return (
         isinstance(node, list)
         and len(node) > 0
@@ -52,7 +52,7 @@ def _is_number_list(node: Any) -> bool:
     )
 
 
-def as_arrays(tree: Any) -> Any:
+def as_arrays(tree: PyTree) -> PyTree:
     """Make every leaf an array that the caller cannot change any more, with NaN for its gaps.
 
     A list of numbers is one array, as is a pandas object.
@@ -64,16 +64,16 @@ def as_arrays(tree: Any) -> Any:
     )
 
 
-def is_floating(leaf: Any) -> bool:
+def is_floating(leaf: Array | jax.core.ShapedArray) -> bool:
     return jax.dtypes.issubdtype(leaf.dtype, np.floating)
 
 
-def require_real(leaf: Any, name: str) -> None:
+def require_real(leaf: Array, name: str) -> None:
     if not (is_floating(leaf) or leaf.dtype.kind in "biu"):
         raise TypeError(f"{name} must hold real numbers, not {leaf!r}")
 
 
-def as_point(x: Any, name: str = "x") -> Point:
+def as_point(x: Point, name: str = "x") -> Point:
     """Give all leaves one floating dtype: the widest among them, or else JAX's default."""
     x = as_arrays(x)
     leaves = jax.tree.leaves(x)
@@ -103,7 +103,7 @@ def epsilon(x: Point) -> float:
     return float(jnp.finfo(dtype_of(x)).eps)
 
 
-def map_floats(function: Callable[[Any], Any], tree: Tree) -> Tree:
+def map_floats(function: Callable[[jax.Array], jax.Array], tree: Tree) -> Tree:
     """Apply `function` to the floating leaves alone."""
     return jax.tree.map(
         lambda leaf: function(leaf) if is_floating(jax.typeof(leaf)) else leaf, tree
@@ -119,7 +119,7 @@ def flatten(x: Point) -> jax.Array:
     return ravel_pytree(x)[0]
 
 
-def spread(value: Any, like: Point, name: str) -> Any:
+def spread(value: PyTree, like: Point, name: str) -> Array:
     """Broadcast `value`, an array or a pytree prefix of `like`, and lay it out as `flatten` does.
 
     A scalar stays a scalar.
@@ -141,7 +141,7 @@ def spread(value: Any, like: Point, name: str) -> Any:
         ) from None
 
 
-def full_like(value: Any, like: Point, name: str) -> Point:
+def full_like(value: Point, like: Point, name: str) -> Point:
     """Broadcast `value` to a point shaped as `like`."""
     flat, unflatten = ravel_pytree(like)
     return unflatten(jnp.broadcast_to(spread(value, like, name), flat.shape).astype(flat.dtype))
@@ -168,36 +168,40 @@ def inner(x: Point, z: Point) -> jax.Array:
     return functools.reduce(jnp.add, jax.tree.leaves(terms))
 
 
-def divide(top: Any, bottom: Any, otherwise: Any = 0.0) -> jax.Array:
+def divide(top: Numeric, bottom: Numeric, otherwise: Numeric = 0.0) -> jax.Array:
     """`top / bottom`, or `otherwise` where `bottom` is 0, with finite derivatives in both."""
     zero = bottom == 0
     return jnp.where(zero, otherwise, top / jnp.where(zero, 1, bottom))
 
 
-def sqrt(value: Any) -> jax.Array:
+def sqrt(value: Numeric) -> jax.Array:
     """The square root, with derivative 0 at 0."""
     zero = value == 0
     return jnp.where(zero, 0, jnp.sqrt(jnp.where(zero, 1, value)))
 
 
-def norm(x: Point) -> Any:
+@overload
+def norm(x: jax.Array) -> jax.Array: ...
+@overload
+def norm(x: Point) -> Array: ...
+def norm(x: Point) -> Array:
     """The Euclidean norm, safe from overflow and underflow, with derivative 0 at 0."""
     if namespace(x) is np:
         return np.hypot.reduce(np.abs(np.concatenate(jax.tree.leaves(x), axis=None)))
     return norms(flatten(x))[0]
 
 
-def select(condition: Any, chosen: Tree, other: Tree) -> Tree:
+def select(condition: Boolean, chosen: Tree, other: Tree) -> Tree:
     return jax.tree.map(lambda a, b: jnp.where(condition, a, b), chosen, other)
 
 
-def nan_unless(condition: Any, tree: Tree) -> Tree:
+def nan_unless(condition: Boolean, tree: Tree) -> Tree:
     return map_floats(lambda leaf: jnp.where(condition, leaf, jnp.nan), tree)
 
 
-def all_finite(tree: Any) -> jax.Array:
+def all_finite(tree: PyTree) -> jax.Array:
     """Whether no floating leaf holds NaN or infinity. Leaves of one shape share a reduction."""
-    finite: dict[tuple[int, ...], Any] = {}
+    finite: dict[tuple[int, ...], jax.Array] = {}
     for leaf in filter(is_floating, jax.tree.leaves(tree)):
         finite[leaf.shape] = finite.get(leaf.shape, True) & jnp.isfinite(leaf)
     return functools.reduce(jnp.logical_and, map(jnp.all, finite.values()))

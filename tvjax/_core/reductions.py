@@ -11,6 +11,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from tvjax._core.types import Numeric
+
 SHORT = 256
 
 _KINDS: dict[str, tuple[Any, Any, float]] = {
@@ -26,14 +28,14 @@ def reduce_together(kinds: Sequence[str], vectors: Sequence[jax.Array]) -> list[
     if vectors[0].size > SHORT:
         return [whole(vector) for whole, vector in zip(wholes, vectors, strict=True)]
 
-    def merge(left: Any, right: Any) -> list[jax.Array]:
+    def merge(left: Sequence[jax.Array], right: Sequence[jax.Array]) -> list[jax.Array]:
         return [pair(a, b) for pair, a, b in zip(merges, left, right, strict=True)]
 
     initial = [jnp.asarray(start, vectors[0].dtype) for start in starts]
     return jax.lax.reduce(list(vectors), initial, merge, range(vectors[0].ndim))
 
 
-def two_sum(a: Any, b: Any) -> tuple[jax.Array, jax.Array]:
+def two_sum(a: jax.Array, b: Numeric) -> tuple[jax.Array, jax.Array]:
     """`a + b` as it is rounded, and what the rounding lost (Knuth's error-free sum)."""
     total = a + b
     part = total - a
@@ -49,7 +51,7 @@ def compensated_sum(
     ones. See Ogita, Rump and Oishi, "Accurate Sum and Dot Product". It has no derivative.
     """
 
-    def merge(left: Any, right: Any) -> list[jax.Array]:
+    def merge(left: Sequence[jax.Array], right: Sequence[jax.Array]) -> list[jax.Array]:
         total, lost = two_sum(left[0], right[0])
         others = [
             _KINDS[kind][0](*ab) for kind, *ab in zip(kinds, left[2:], right[2:], strict=True)
@@ -69,7 +71,9 @@ def sums(*vectors: jax.Array) -> list[jax.Array]:
 
 
 @sums.defjvp
-def _sums_jvp(vectors: Any, tangents: Any) -> tuple[list[jax.Array], list[jax.Array]]:
+def _sums_jvp(
+    vectors: Sequence[jax.Array], tangents: Sequence[jax.Array]
+) -> tuple[list[jax.Array], list[jax.Array]]:
     return sums(*vectors), [jnp.sum(tangent) for tangent in tangents]
 
 
@@ -97,7 +101,9 @@ def norms(*vectors: jax.Array) -> list[jax.Array]:
 
 
 @norms.defjvp
-def _norms_jvp(vectors: Any, tangents: Any) -> tuple[list[jax.Array], list[jax.Array]]:
+def _norms_jvp(
+    vectors: Sequence[jax.Array], tangents: Sequence[jax.Array]
+) -> tuple[list[jax.Array], list[jax.Array]]:
     lengths = norms(*vectors)
     units = [
         v / jnp.where(length == 0, 1, length) for v, length in zip(vectors, lengths, strict=True)

@@ -8,6 +8,8 @@ from typing import Any
 
 import jax
 
+from tvjax._core.types import PyTree
+
 _definitions: collections.Counter[str] = collections.Counter()
 _namedtuples: set[Any] = set()
 
@@ -35,7 +37,7 @@ def register_module(cls: type, unflatten: Callable[..., Any]) -> None:
     )
 
 
-def register_namedtuples(tree: Any) -> None:
+def register_namedtuples(tree: PyTree) -> None:
     """Register the named tuples in another library's state."""
     _register_namedtuples(jax.tree.structure(tree))
 

@@ -5,6 +5,7 @@ reduced by Gauss-Jordan elimination, which is slower but does not depend on the 
 entry. Forming `matrix * steps @ matrix.T` first would round the entries with small steps away.
 """
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -12,6 +13,7 @@ import jax.numpy as jnp
 from jax.lax import stop_gradient
 
 from tvjax._core.points import divide, epsilon, matmul, namespace
+from tvjax._core.types import Array, SameArray
 from tvjax.convex.base import round_off
 
 _PLAIN_PASSES = 2
@@ -33,7 +35,13 @@ class _Factors(NamedTuple):
         return correct(v, self.rows, matmul(self.combine, vector), self.inverse)
 
 
-def pseudo_inverse(matrix: Any) -> Any:
+_Attempt = tuple[jax.Array, _Factors, jax.Array, jax.Array]
+"""A point, the factors that gave it, whether it holds every row, and the next stage."""
+_Refinement = tuple[jax.Array, jax.Array, jax.Array, Any]
+"""A point, each row's residual and whether it holds, and the passes made."""
+
+
+def pseudo_inverse(matrix: SameArray) -> SameArray:
     """Rows of unit size keep a constraint in small units from being taken for round-off."""
     xp = namespace(matrix)
     size = abs(matrix).max(axis=-1, keepdims=True)
@@ -43,14 +51,16 @@ def pseudo_inverse(matrix: Any) -> Any:
     return xp.where((matrix == 0).all(axis=-2)[..., None], 0, inverse)
 
 
-def correct(x: Any, matrix: Any, vector: Any, inverse: Any) -> Any:
+def correct(x: SameArray, matrix: SameArray, vector: SameArray, inverse: SameArray) -> SameArray:
     """x moved onto the solutions by `inverse`, in NumPy or JAX."""
     for _ in range(_PLAIN_PASSES):
         x = x - _times(inverse, _times(matrix, x) - vector)
     return x
 
 
-def satisfied_rows(matrix: Any, vector: Any, x: Any, tolerance: float) -> Any:
+def satisfied_rows(
+    matrix: SameArray, vector: SameArray, x: SameArray, tolerance: float
+) -> SameArray:
     """Whether each row holds to `tolerance` of its own terms."""
     # The terms of a row such as `x[0] - x[1] == 0` may all tend to 0 and never get there.
     size = abs(x) + epsilon(x) ** 2 * abs(x).max()
@@ -77,12 +87,12 @@ def project_on_equalities(
         gradient = (x - v) / fixed * (1 / (steps / fixed))
         return jnp.append(gradient + matmul(dual, matrix), matmul(matrix, x) - vector)
 
-    def solve(_: Any, right: jax.Array) -> jax.Array:
+    def solve(_: object, right: jax.Array) -> jax.Array:
         start = fixed * right[: v.size]
         x = factors.nearest(start, right[v.size :])
         return jnp.append(x, multipliers(start - x))
 
-    def tangent_solve(system: Any, right: jax.Array) -> jax.Array:
+    def tangent_solve(system: Callable[[jax.Array], jax.Array], right: jax.Array) -> jax.Array:
         return jax.lax.custom_linear_solve(system, right, solve, symmetric=True)
 
     answer = jnp.append(x, multipliers(stop_gradient(v) - x))
@@ -110,7 +120,7 @@ def _search(
         inverse, conditioned = _normal_equations(rows * kept[:, None], scales)
         return _Factors(rows, combine, inverse), conditioned | (stage >= _ELIMINATED)
 
-    def attempt(carry: Any) -> Any:
+    def attempt(carry: _Attempt) -> _Attempt:
         last, _, _, stage = carry
         factors, sound = jax.lax.cond(stage == _CACHED, from_cache, factorize, last, stage)
         x, solved = _refine(v, matrix, vector, factors)
@@ -130,7 +140,7 @@ def _refine(
     """Correct v until every row holds. Returns the point, and whether they do."""
     target = matmul(factors.combine, vector)
 
-    def improve(carry: Any) -> Any:
+    def improve(carry: _Refinement) -> _Refinement:
         x, residual, holds, count = carry
         # The round-off of rows that hold is then left alone, as it would spread to smaller rows.
         failing = matmul(factors.combine, jnp.where(holds, 0, residual))
@@ -139,7 +149,7 @@ def _refine(
         holds = satisfied_rows(matrix, vector, x, round_off(x) / 4)
         return x, matmul(matrix, x) - vector, holds, count + 1
 
-    def unfinished(carry: Any) -> jax.Array:
+    def unfinished(carry: _Refinement) -> jax.Array:
         *_, holds, count = carry
         return (count < _PLAIN_PASSES) | (~holds.all() & (count < _MAX_PASSES))
 
@@ -195,7 +205,7 @@ def _eliminate(
     noise = (4 + count**0.5) * eps  # What one entry typically gathers over all the pivots.
     roundings = 16 + 4 * count  # What the worst entry of a dependent row may gather.
 
-    def pivot(k: jax.Array, carry: Any) -> Any:
+    def pivot(k: jax.Array, carry: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
         # `terms` is the largest term that went into each entry, which sets that entry's round-off.
         rows, combine, terms, kept = carry
         precision = jnp.where(k < rank, eps, max(eps, float(jnp.finfo(jnp.float32).eps)))
@@ -226,5 +236,5 @@ def _eliminate(
     return rows, combine, kept
 
 
-def _times(matrix: Any, x: Any) -> Any:
+def _times(matrix: Array, x: Array) -> Any:
     return matmul(matrix, x) if namespace(matrix, x) is jnp else matrix @ x

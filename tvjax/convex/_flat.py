@@ -1,7 +1,7 @@
 """What the built-in sets and penalties share: each is written for one flat vector."""
 
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Protocol, Self
 
 import jax
 import jax.numpy as jnp
@@ -22,11 +22,20 @@ from tvjax._core.points import (
     size_of,
     spread,
 )
+from tvjax._core.types import Array
 from tvjax.convex.base import Convex, ConvexSet, overrides
 from tvjax.convex.product import Product
 
 EQUAL = 1.0
 """The steps of the Euclidean metric."""
+
+
+class Entries(Protocol):
+    """The type of a parameter that is given as a point, and is an array in the flat methods."""
+
+    def __get__(self, g: object, owner: object) -> jax.Array: ...
+
+    def __set__(self, g: object, value: Point) -> None: ...
 
 
 class Flat(Convex):
@@ -42,7 +51,7 @@ class Flat(Convex):
         return self._call(lambda g, x: g._penalty(x), x)
 
     def prox(self, v: Point, step: Scalar) -> Point:
-        if not is_traced(step) and not np.all(np.greater_equal(step, 0)):
+        if not is_traced(step) and not np.all(np.asarray(step) >= 0):
             raise ValueError(f"step must be non-negative, not {step}")
         return self._map(lambda g, v: g._prox(v, cast(step, v)), v)
 
@@ -136,7 +145,7 @@ def _compiled_gap(g: Flat, x: jax.Array, gradient: jax.Array) -> jax.Array:
     return g._linear_gap(x, gradient)
 
 
-def _flat_steps(steps: Point, v: Point) -> jax.Array:
+def _flat_steps(steps: Point, v: Point) -> Array:
     v, steps = as_point(v), as_arrays(steps)
     if not is_traced(steps):
         for leaf in map(np.asarray, jax.tree.leaves(steps)):
@@ -165,7 +174,7 @@ def built_in(g: Convex) -> bool:
 def trusted(tree: Tree) -> Tree:
     """Turn off the check in each call, for a caller that validates once and then loops."""
 
-    def is_flat(node: Any) -> bool:
+    def is_flat(node: object) -> bool:
         return isinstance(node, Flat)
 
     return jax.tree.map(

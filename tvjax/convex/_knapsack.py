@@ -6,7 +6,7 @@ and nothing stops at a tolerance.
 """
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -15,6 +15,7 @@ from jax.lax import stop_gradient
 
 from tvjax._core.points import divide, epsilon, nan_unless, select
 from tvjax._core.reductions import compensated_sum, reduce_together, sums
+from tvjax._core.types import Boolean, Numeric, Scalar
 from tvjax.convex._upward import add_up, multiply_up, sum_up
 from tvjax.convex.base import round_off
 from tvjax.convex.boxes import best_corner, box_gap, clip
@@ -37,7 +38,9 @@ class _Pass(NamedTuple):
 
 
 @jax.jit
-def project_on_sum(v: jax.Array, steps: Any, lower: Any, upper: Any, total: Any) -> jax.Array:
+def project_on_sum(
+    v: jax.Array, steps: Numeric, lower: Numeric, upper: Numeric, total: Numeric
+) -> jax.Array:
     """`clip(v - steps * tau, lower, upper)` for the `tau` at which the entries sum to `total`.
 
     `total` may be a vector, and then stands for its exact sum. The result is NaN if v holds NaN,
@@ -47,11 +50,13 @@ def project_on_sum(v: jax.Array, steps: Any, lower: Any, upper: Any, total: Any)
 
 
 @jax.custom_jvp
-def _project(v: jax.Array, steps: Any, lower: Any, upper: Any, total: Any) -> tuple[Any, ...]:
+def _project(
+    v: jax.Array, steps: Numeric, lower: Numeric, upper: Numeric, total: jax.Array
+) -> tuple[jax.Array, ...]:
     """The projection, `tau`, and which entries are free and which on their upper bounds."""
     target, target_lost = compensated_sum(total) if total.ndim else (total, 0)
 
-    def excess(terms: jax.Array, *others: Any) -> list[jax.Array]:
+    def excess(terms: jax.Array, *others: Sequence[Any]) -> list[jax.Array]:
         level, lost, *rest = compensated_sum(terms, *others)
         return [(level - target) + (lost - target_lost), *rest]
 
@@ -59,7 +64,7 @@ def _project(v: jax.Array, steps: Any, lower: Any, upper: Any, total: Any) -> tu
         u = last.shifted
         leaves_upper, meets_lower = (u - upper) / steps, (u - lower) / steps
 
-        def entries(tau: jax.Array) -> jax.Array:
+        def entries(tau: Scalar) -> jax.Array:
             inside = jnp.clip(u - steps * tau, lower, upper)
             return jnp.where(
                 tau >= meets_lower, lower, jnp.where(tau <= leaves_upper, upper, inside)
@@ -93,7 +98,7 @@ def _project(v: jax.Array, steps: Any, lower: Any, upper: Any, total: Any) -> tu
 
 
 @_project.defjvp
-def _project_jvp(primals: Any, tangents: Any) -> tuple[Any, Any]:
+def _project_jvp(primals: Sequence[jax.Array], tangents: Sequence[jax.Array]) -> tuple[Any, Any]:
     """The free entries take up, in proportion to their steps, whatever would change the sum."""
     _, tau, free, at_upper = result = _project(*primals)
     dv, dsteps, dlower, dupper, dtotal = tangents
@@ -105,18 +110,22 @@ def _project_jvp(primals: Any, tangents: Any) -> tuple[Any, Any]:
 
 
 @jax.jit
-def gap_on_sum(x: jax.Array, gradient: jax.Array, lower: Any, upper: Any, total: Any) -> jax.Array:
+def gap_on_sum(
+    x: jax.Array, gradient: jax.Array, lower: Numeric, upper: Numeric, total: Numeric
+) -> jax.Array:
     """`<gradient, x>` less its minimum over the points of the box that sum to `total`, rounded up.
 
     `total` may be a vector, and then stands for its exact sum.
     """
     u, costs, low, high = stop_gradient((x, gradient, lower, upper))
 
-    def excess(tau: jax.Array, kinds: Any, vectors: Any) -> list[jax.Array]:
+    def excess(
+        tau: jax.Array, kinds: Sequence[str], vectors: Sequence[jax.Array]
+    ) -> list[jax.Array]:
         moves = best_corner(u, costs + tau, low, high) - u
         return reduce_together(["sum", *kinds], [moves, *vectors])
 
-    def bound(tau: jax.Array) -> jax.Array:
+    def bound(tau: Scalar) -> jax.Array:
         """Each multiplier gives a bound, by weak duality."""
         return add_up(box_gap(x, gradient, lower, upper, tau), shortfall(x, total, tau))
 
@@ -124,13 +133,13 @@ def gap_on_sum(x: jax.Array, gradient: jax.Array, lower: Any, upper: Any, total:
     return jnp.min(jax.vmap(bound)(jnp.where(jnp.isinf(ends), 0, ends)))
 
 
-def shortfall(x: jax.Array, total: Any, tau: jax.Array) -> jax.Array:
+def shortfall(x: jax.Array, total: Numeric, tau: Scalar) -> jax.Array:
     """`tau * (total - sum(x))` rounded up, which is what x gains by missing the total."""
     return multiply_up(jnp.abs(tau), sum_up(jnp.sign(tau) * jnp.append(-x, total)))
 
 
 def _narrow(
-    excess: Callable[..., list[jax.Array]], knots: list[jax.Array], near_zero: Any = False
+    excess: Callable[..., list[jax.Array]], knots: list[jax.Array], near_zero: Boolean = False
 ) -> tuple[jax.Array, jax.Array]:
     """The neighbouring knots, or infinities, between which a falling function passes 0.
 
@@ -141,7 +150,7 @@ def _narrow(
         near_zero: Whether to try 0 and the knot next to it first.
     """
 
-    def inner_knots(a: Any, b: Any) -> list[jax.Array]:
+    def inner_knots(a: Numeric, b: Numeric) -> list[jax.Array]:
         above = functools.reduce(jnp.minimum, [jnp.where(k > a, k, jnp.inf) for k in knots])
         below = functools.reduce(jnp.maximum, [jnp.where(k < b, k, -jnp.inf) for k in knots])
         return [above, below]

@@ -5,23 +5,29 @@ reciprocal of its left side is concave and nearly linear in `mu`, so Newton's me
 root from below. See Moré and Sorensen, "Computing a Trust Region Step".
 """
 
-from typing import Any
+from collections.abc import Sequence
 
 import jax
 import jax.numpy as jnp
 
 from tvjax._core.points import divide, epsilon
 from tvjax._core.reductions import reduce_together
+from tvjax._core.types import Array
 
 _MAX_STEPS = 100
 """At its slowest a step halves the error, so this is more than the digits of float64 need."""
 _SOLVED = 4
 """A norm within this many roundings of 1 is as close as it can be computed."""
 
+_Newton = tuple[jax.Array, jax.Array, jax.Array]
+"""The root so far, whether to go on, and the steps taken."""
+
 
 @jax.custom_jvp
 @jax.jit
-def secular_root(a: jax.Array, b: jax.Array, c: jax.Array, groups: Any = None) -> jax.Array:
+def secular_root(
+    a: jax.Array, b: jax.Array, c: jax.Array, groups: Array | None = None
+) -> jax.Array:
     """The least `mu >= 0` with `|a / (b + c * mu)| <= 1`.
 
     Args:
@@ -34,7 +40,7 @@ def secular_root(a: jax.Array, b: jax.Array, c: jax.Array, groups: Any = None) -
         A scalar, or with `groups` the root of each entry's group.
     """
 
-    def newton(carry: Any) -> Any:
+    def newton(carry: _Newton) -> _Newton:
         mu, _, count = carry
         y, rates = _terms(a, b, c, mu)
         square, rate = _reduce(["sum", "sum"], [y * y, y * c * rates], groups)
@@ -53,7 +59,9 @@ def secular_root(a: jax.Array, b: jax.Array, c: jax.Array, groups: Any = None) -
 
 
 @secular_root.defjvp
-def _secular_root_jvp(primals: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
+def _secular_root_jvp(
+    primals: Sequence[jax.Array], tangents: Sequence[jax.Array]
+) -> tuple[jax.Array, jax.Array]:
     (a, b, c, groups), (da, db, dc, _) = primals, tangents
     mu = secular_root(*primals)
     y, rates = _terms(a, b, c, mu)
@@ -67,13 +75,13 @@ def _terms(a: jax.Array, b: jax.Array, c: jax.Array, mu: jax.Array) -> tuple[jax
     return y, divide(y, b + c * mu)
 
 
-def _sum(vector: jax.Array, groups: Any) -> jax.Array:
+def _sum(vector: jax.Array, groups: Array | None) -> jax.Array:
     if groups is None:
         return jnp.sum(vector)
     return jax.ops.segment_sum(vector, groups, vector.size)[groups]
 
 
-def _reduce(kinds: list[str], vectors: list[jax.Array], groups: Any) -> list[jax.Array]:
+def _reduce(kinds: list[str], vectors: list[jax.Array], groups: Array | None) -> list[jax.Array]:
     if groups is None:
         return reduce_together(kinds, vectors)
     by_group = {"sum": jax.ops.segment_sum, "max": jax.ops.segment_max}

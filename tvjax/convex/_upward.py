@@ -6,7 +6,7 @@ Derivatives are those of the plain operations. The exact products are from Dekke
 Floating-Point Technique for Extending the Available Precision".
 """
 
-from typing import Any
+from collections.abc import Sequence
 
 import jax
 import jax.numpy as jnp
@@ -14,10 +14,11 @@ from jax.lax import stop_gradient
 
 from tvjax._core.points import divide, norm
 from tvjax._core.reductions import two_sum
+from tvjax._core.types import Numeric
 
 
 @jax.jit
-def exact_sum(a: Any, b: Any) -> tuple[jax.Array, jax.Array]:
+def exact_sum(a: Numeric, b: Numeric) -> tuple[jax.Array, jax.Array]:
     """`a + b` as it is rounded, and what the rounding lost."""
     a, b = _opaque(a), _opaque(b)
     total = _opaque(a + b)
@@ -27,7 +28,7 @@ def exact_sum(a: Any, b: Any) -> tuple[jax.Array, jax.Array]:
 
 
 @jax.jit
-def exact_product(a: Any, b: Any) -> tuple[jax.Array, jax.Array]:
+def exact_product(a: Numeric, b: Numeric) -> tuple[jax.Array, jax.Array]:
     """`a * b` as it is rounded, and what the rounding lost, or more where that underflows."""
     zero = (a == 0) | (b == 0)
     a, b = (jnp.where(zero & jnp.isinf(each), 0, each) for each in (a, b))
@@ -43,19 +44,19 @@ def exact_product(a: Any, b: Any) -> tuple[jax.Array, jax.Array]:
 
 
 @jax.jit
-def add_up(a: Any, b: Any) -> jax.Array:
+def add_up(a: Numeric, b: Numeric) -> jax.Array:
     total, lost = exact_sum(a, b)
     return _raise(total, lost > 0)
 
 
 @jax.jit
-def multiply_up(a: Any, b: Any) -> jax.Array:
+def multiply_up(a: Numeric, b: Numeric) -> jax.Array:
     product, lost = exact_product(a, b)
     return _raise(product, lost > 0)
 
 
 @jax.jit
-def divide_up(a: Any, b: Any) -> jax.Array:
+def divide_up(a: jax.Array, b: Numeric) -> jax.Array:
     """`a / b` for a non-negative b, where `0 / 0` is 0."""
     quotient = jnp.where((b == 0) & (a > 0), jnp.inf, divide(a, b))
     # The compiler may multiply by a reciprocal, which rounds twice.
@@ -67,7 +68,7 @@ def divide_up(a: Any, b: Any) -> jax.Array:
 def sum_up(terms: jax.Array) -> jax.Array:
     """The sum in twice the precision, rounded up. It is infinite if it overflows either way."""
 
-    def merge(left: Any, right: Any) -> list[jax.Array]:
+    def merge(left: Sequence[jax.Array], right: Sequence[jax.Array]) -> list[jax.Array]:
         total, lost = two_sum(left[0], right[0])
         partial, first = two_sum(left[1], right[1])
         low, second = two_sum(partial, lost)
@@ -80,11 +81,13 @@ def sum_up(terms: jax.Array) -> jax.Array:
 
 
 @sum_up.defjvp
-def _sum_up_jvp(primals: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
+def _sum_up_jvp(
+    primals: tuple[jax.Array], tangents: tuple[jax.Array]
+) -> tuple[jax.Array, jax.Array]:
     return sum_up(*primals), jnp.sum(*tangents)
 
 
-def dot_up(*pairs: tuple[Any, Any]) -> jax.Array:
+def dot_up(*pairs: tuple[Numeric, Numeric]) -> jax.Array:
     """The sum of `a * b` over all entries of all pairs, in twice the precision, rounded up."""
     columns = zip(*(jnp.broadcast_arrays(*pair) for pair in pairs), strict=True)
     a, b = (jnp.concatenate(column, axis=None) for column in columns)
@@ -119,6 +122,6 @@ def _halves(value: jax.Array) -> tuple[jax.Array, jax.Array]:
     return high, value - high
 
 
-def _opaque(value: Any) -> jax.Array:
+def _opaque(value: Numeric) -> jax.Array:
     """The same value. The compiler may not fuse or reorder the arithmetic on its two sides."""
     return jnp.where(jnp.isnan(value), jnp.nan, value)

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 
 from tvjax._core.parameters import parameter
 from tvjax._core.points import Point, Scalar, epsilon, nan_unless, norm, select
-from tvjax.convex._flat import FlatSet, relative
+from tvjax.convex._flat import Entries, FlatSet, relative
 from tvjax.convex._knapsack import project_on_sum
 from tvjax.convex._secular import secular_root
 from tvjax.convex._upward import dot_up, exact_sum, norm_up
@@ -28,7 +28,7 @@ class Ball(FlatSet):
     """
 
     radius: Scalar = parameter("non-negative or inf")
-    center: Point = parameter(default=0.0, shape="point")
+    center: Entries = parameter(default=0.0, shape="point")
 
     def sample(self, key: jax.Array, like: Point) -> Point:
         """A uniform point, if the radius is finite."""

@@ -1,6 +1,6 @@
 """The interface of g: a closed convex set, or a penalty on one."""
 
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -273,7 +273,7 @@ def overrides(g: Convex, base: type[Convex], *methods: str) -> bool:
     return any(getattr(type(g), name) is not getattr(base, name) for name in methods)
 
 
-def require_convex(g: Any, name: str = "g") -> None:
+def require_convex(g: object, name: str = "g") -> None:
     """Raise `TypeError` unless the argument called `name` is a set or penalty."""
     if not isinstance(g, Convex):
         raise TypeError(

@@ -1,14 +1,13 @@
 """The whole space and boxes."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from tvjax._core.parameters import Conditions, parameter
 from tvjax._core.points import Point, Scalar, norm, select
-from tvjax.convex._flat import FlatSet
+from tvjax._core.types import Array, Numeric
+from tvjax.convex._flat import Entries, FlatSet
 from tvjax.convex._upward import add_up, dot_up
 
 
@@ -37,8 +36,8 @@ class Box(FlatSet):
         [0.0, 2.0]
     """
 
-    lower: Point = parameter("a number", shape="point")
-    upper: Point = parameter("a number", shape="point")
+    lower: Entries = parameter("a number", shape="point")
+    upper: Entries = parameter("a number", shape="point")
 
     def conditions(self) -> Conditions:
         return ordered(self.lower, self.upper)
@@ -71,7 +70,7 @@ class Box(FlatSet):
         return box_gap(x, gradient, self.lower, self.upper)
 
 
-def clip(v: jax.Array, lower: Any, upper: Any) -> jax.Array:
+def clip(v: jax.Array, lower: Numeric, upper: Numeric) -> jax.Array:
     """`jnp.clip`, which would halve the derivative of an entry that rests on its bound."""
     return jnp.where(v < lower, lower, jnp.where(v > upper, upper, v))
 
@@ -97,19 +96,21 @@ def _depth(tree: Point) -> int:
     return sum(len(path) for path, _ in jax.tree.leaves_with_path(tree))
 
 
-def box_diameter(lower: Any, upper: Any, size: int) -> Scalar:
+def box_diameter(lower: Array, upper: Array, size: int) -> Scalar:
     width = upper - lower
     return width * size**0.5 if width.ndim == 0 else norm(width)
 
 
 @jax.jit
-def box_gap(x: jax.Array, gradient: jax.Array, lower: Any, upper: Any, shift: Any = 0) -> jax.Array:
+def box_gap(
+    x: jax.Array, gradient: jax.Array, lower: Numeric, upper: Numeric, shift: Numeric = 0
+) -> jax.Array:
     """`<gradient + shift, x>` less its minimum over the box, rounded up. No term is negative."""
     costs = gradient + shift
     sign, corner = jnp.sign(costs), best_corner(x, costs, lower, upper)
     return dot_up((add_up(sign * gradient, sign * shift), add_up(sign * x, -sign * corner)))
 
 
-def best_corner(x: jax.Array, costs: jax.Array, lower: Any, upper: Any) -> jax.Array:
+def best_corner(x: jax.Array, costs: jax.Array, lower: Numeric, upper: Numeric) -> jax.Array:
     """The minimizer of `<costs, x>` over the box, keeping x where the cost is 0."""
     return jnp.where(costs > 0, lower, jnp.where(costs < 0, upper, x))

@@ -1,6 +1,6 @@
 """The group lasso."""
 
-from typing import Any, Self
+from typing import Self
 
 import jax
 import jax.numpy as jnp
@@ -8,7 +8,8 @@ import numpy as np
 
 from tvjax._core.parameters import Conditions, parameter
 from tvjax._core.points import Point, Scalar, as_arrays, divide, epsilon, size_of, spread, sqrt
-from tvjax.convex._flat import Flat
+from tvjax._core.types import PyTree
+from tvjax.convex._flat import Entries, Flat
 from tvjax.convex._secular import secular_root
 from tvjax.convex._upward import dot_up
 
@@ -29,8 +30,8 @@ class GroupLasso(Flat):
         [3.0, 4.0, 0.0]
     """
 
-    weight: Any = parameter("non-negative", shape="any")
-    groups: Point = None
+    weight: Entries = parameter("non-negative", shape="any")
+    groups: PyTree = None
 
     def __post_init__(self) -> None:
         self.__dict__["groups"] = as_arrays(self.groups)

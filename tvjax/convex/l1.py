@@ -1,7 +1,5 @@
 """The L1 penalty on a domain, and the elastic net."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 from jax.lax import stop_gradient
@@ -9,7 +7,8 @@ from jax.lax import stop_gradient
 from tvjax._core.parameters import Conditions, parameter
 from tvjax._core.points import Point, Scalar, cast, divide, epsilon, norm
 from tvjax._core.reductions import sums
-from tvjax.convex._flat import EQUAL, Flat, FlatSet, relative
+from tvjax._core.types import Numeric
+from tvjax.convex._flat import EQUAL, Entries, Flat, FlatSet, relative
 from tvjax.convex._knapsack import gap_on_sum, project_on_sum, shortfall
 from tvjax.convex._upward import add_up, divide_up, dot_up, exact_sum, multiply_up
 from tvjax.convex.balls import Ball
@@ -37,8 +36,8 @@ class L1(Flat):
         [2.0, 0.0]
     """
 
-    weight: Point = parameter("non-negative", shape="point")
-    center: Point = parameter(default=0.0, shape="point")
+    weight: Entries = parameter("non-negative", shape="point")
+    center: Entries = parameter(default=0.0, shape="point")
     domain: FlatSet = Reals()
 
     def conditions(self) -> Conditions:
@@ -116,7 +115,7 @@ class L1(Flat):
         total = self._copy_total(self._kink(x))
         return add_up(gap_on_sum(copies, costs, lower, upper, total), rounding)
 
-    def _gap_on_box(self, x: jax.Array, gradient: jax.Array, shift: Any = 0.0) -> jax.Array:
+    def _gap_on_box(self, x: jax.Array, gradient: jax.Array, shift: Numeric = 0.0) -> jax.Array:
         """The linear gap for `gradient + shift`, under the bounds of the domain alone."""
         *problem, rounding = self._linear_copies(x, gradient)
         return add_up(box_gap(*problem, _both(shift, shift, x)), rounding)
@@ -137,7 +136,7 @@ class L1(Flat):
         distances = add_up(sides * copies, -sides * _both(kink, kink, x))
         return copies, sides * least, lower, upper, dot_up((most - least, distances))
 
-    def _bounds(self) -> tuple[Any, Any]:
+    def _bounds(self) -> tuple[Numeric, Numeric]:
         if isinstance(self.domain, FixedSum):
             return self.domain._limits()[:2]
         if isinstance(self.domain, Box):
@@ -158,7 +157,7 @@ class L1(Flat):
         return jnp.append(kink, self.domain._limits()[2])
 
 
-def _both(above: Any, below: Any, like: jax.Array) -> jax.Array:
+def _both(above: Numeric, below: Numeric, like: jax.Array) -> jax.Array:
     """A value for the copy above the kink and one for the copy below, end to end."""
     return jnp.concatenate([jnp.full_like(like, above), jnp.full_like(like, below)])
 
@@ -176,7 +175,7 @@ class ElasticNet(Flat):
         [2.0, 0.0]
     """
 
-    l1: Point = parameter("non-negative", shape="point")
+    l1: Entries = parameter("non-negative", shape="point")
     l2: Scalar = parameter("non-negative")
     domain: FlatSet = Reals()
 
@@ -227,7 +226,9 @@ class ElasticNet(Flat):
         unshared = add_up(lasso._linear_gap(x, gradient), square)
         return jnp.where(ridged, jnp.fmin(add_up(of_ridge, of_lasso), unshared), unshared)
 
-    def _best_share(self, lasso: L1, gradient: jax.Array, l2: Scalar) -> tuple[Any, Any, Scalar]:
+    def _best_share(
+        self, lasso: L1, gradient: jax.Array, l2: Scalar
+    ) -> tuple[jax.Array, jax.Array, jax.Array]:
         """The L1 part's share in two terms, and the multiplier `tau` of a sum constraint.
 
         The second term is `tau` or 0 in each entry. Adding it to the first would round it away.

@@ -23,13 +23,14 @@ from tvjax._core.points import (
     norm,
     size_of,
 )
+from tvjax._core.types import Array, Boolean
 from tvjax.convex._equalities import (
     correct,
     project_on_equalities,
     pseudo_inverse,
     satisfied_rows,
 )
-from tvjax.convex._flat import EQUAL, FlatSet, relative
+from tvjax.convex._flat import EQUAL, Entries, FlatSet, relative
 from tvjax.convex._upward import divide_up, dot_up, exact_product, exact_sum, multiply_up
 from tvjax.convex.base import round_off
 
@@ -46,7 +47,7 @@ class HalfSpace(FlatSet):
         [5.0, 2.0]
     """
 
-    normal: Point = parameter(shape="point")
+    normal: Entries = parameter(shape="point")
     offset: Scalar = parameter()
 
     def conditions_on(self, like: Point) -> Conditions:
@@ -99,8 +100,8 @@ class Affine(FlatSet):
         [3.0, -1.0]
     """
 
-    matrix: Any = parameter(shape="any")
-    vector: Any = parameter(shape="any")
+    matrix: Entries = parameter(shape="any")
+    vector: Entries = parameter(shape="any")
     _inverse: Any = dataclasses.field(default=None, init=False, repr=False)
 
     def __post_init__(self) -> None:
@@ -123,7 +124,7 @@ class Affine(FlatSet):
             "no x solves matrix @ x == vector, so the set is empty; remove a conflicting row",
         )
 
-    def _has_solution(self, like: Point) -> Any:
+    def _has_solution(self, like: Point) -> Boolean:
         """Whether some x holds every row, to the coarsest precision among x and the data."""
         coarsest = max(like, self.matrix, self.vector, key=epsilon)
         tolerance = round_off(like) * epsilon(coarsest) / epsilon(like)
@@ -155,7 +156,7 @@ class Affine(FlatSet):
         return jnp.where(exact, dot_up((gradient, x), (-dual, self.vector)), jnp.inf)
 
 
-def _same_product(a: Any, b: Any, c: Any, d: Any) -> jax.Array:
+def _same_product(a: Array, b: Array, c: Array, d: Array) -> jax.Array:
     """Whether `a * b == c * d` exactly. The exponents are kept apart, so nothing underflows."""
     digits, exponents = zip(*map(jnp.frexp, stop_gradient((a, b, c, d))), strict=True)
     shift = jnp.clip(exponents[0] + exponents[1] - exponents[2] - exponents[3], -3, 3)

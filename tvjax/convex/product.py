@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 
 from tvjax._core.points import Point, Scalar, as_point, namespace, norm
+from tvjax._core.types import PyTree
 from tvjax.convex._upward import add_up
 from tvjax.convex.base import Convex, overrides, require_convex
 
@@ -25,7 +26,7 @@ class Product(Convex):
         [1.0, 0.0]
     """
 
-    parts: Any
+    parts: PyTree
 
     def __post_init__(self) -> None:
         for part in self._flatten()[0]:

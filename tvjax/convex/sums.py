@@ -7,7 +7,8 @@ import jax.numpy as jnp
 
 from tvjax._core.parameters import Conditions, parameter
 from tvjax._core.points import Point, Scalar, epsilon, namespace, size_of
-from tvjax.convex._flat import FlatSet, relative
+from tvjax._core.types import Array
+from tvjax.convex._flat import Entries, FlatSet, relative
 from tvjax.convex._knapsack import gap_on_sum, project_on_sum
 from tvjax.convex.base import round_off
 from tvjax.convex.boxes import box_diameter, ordered
@@ -72,8 +73,8 @@ class BoxSum(FixedSum):
         [2.0, 0.5, 0.5]
     """
 
-    lower: Point = parameter("a number", shape="point")
-    upper: Point = parameter("a number", shape="point")
+    lower: Entries = parameter("a number", shape="point")
+    upper: Entries = parameter("a number", shape="point")
     total: Scalar = parameter("finite")
 
     def conditions(self) -> Conditions:
@@ -91,5 +92,5 @@ class BoxSum(FixedSum):
         return self.lower, self.upper, self.total
 
 
-def _sum(bound: Any, size: int) -> Scalar:
+def _sum(bound: Array, size: int) -> Scalar:
     return bound * size if bound.ndim == 0 else bound.sum()

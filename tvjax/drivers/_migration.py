@@ -10,6 +10,7 @@ import numpy as np
 from jax.tree_util import KeyPath, keystr
 
 from tvjax._core.memory import WorkingMemory
+from tvjax._core.types import PyTree
 from tvjax.status import Info
 
 Part = TypeVar("Part")
@@ -27,14 +28,14 @@ class Stored(NamedTuple):
         return cls(f"{array.dtype}{list(array.shape)}", array)
 
 
-def parts_in(tree: Any, kind: type[Part]) -> list[tuple[KeyPath, Part]]:
+def parts_in(tree: PyTree, kind: type[Part]) -> list[tuple[KeyPath, Part]]:
     """The subtrees of this kind, with their paths."""
     nodes = jax.tree.leaves_with_path(tree, is_leaf=lambda node: isinstance(node, kind))
     return [(path, node) for path, node in nodes if isinstance(node, kind)]
 
 
 def upgraded(
-    stored: dict[str, Stored], versions: Mapping[str, int] | None, like: Any
+    stored: dict[str, Stored], versions: Mapping[str, int] | None, like: PyTree
 ) -> dict[str, Stored]:
     """The leaves by their paths in `like`, as today's release would have stored them.
 

@@ -13,14 +13,15 @@ from tvjax._core.module import Module, function, static
 from tvjax._core.parameters import require_count
 from tvjax._core.points import Point, as_arrays, cast
 from tvjax._core.programs import Program, trace
+from tvjax._core.types import Boolean, PyTree
 from tvjax.convex.base import Convex
 from tvjax.drivers.run import Failures, Run
 from tvjax.objective import Loss, Objective, require_loss
 from tvjax.trackers.base import Round, Tracker
 from tvjax.trackers.state import State
 
-MovingG: TypeAlias = Callable[[Point, Any], Convex]
-Record: TypeAlias = Callable[[Any, Objective], Any]
+MovingG: TypeAlias = Callable[[PyTree, PyTree], Convex]
+Record: TypeAlias = Callable[[Any, Objective], PyTree]
 
 
 class World(Module):
@@ -28,14 +29,14 @@ class World(Module):
 
     loss: Loss = function()
 
-    def objective(self, row: Any) -> Objective:
+    def objective(self, row: PyTree) -> Objective:
         return Objective(self.loss, row)
 
-    def traced(self, x: Point, row: Any) -> tuple[Self, Any]:
+    def traced(self, x: Point, row: PyTree) -> tuple[Self, PyTree]:
         """The world with its functions as they are now, and the types of a round's data."""
         return self.replace(loss=trace(self.loss, x, row)), row
 
-    def react(self, state: State, row: Any) -> tuple["World", State]:
+    def react(self, state: State, row: PyTree) -> tuple["World", State]:
         """The world and the state for the next round."""
         return self, state
 
@@ -44,7 +45,7 @@ class World(Module):
         """Whether `react` can carry stored points out of g."""
         return False
 
-    def observe(self) -> Any:
+    def observe(self) -> PyTree:
         """What to record of the world before a round."""
         return None
 
@@ -53,11 +54,11 @@ def drive(
     tracker: Tracker[Any],
     world: World,
     start: Point | State,
-    data: Any,
+    data: PyTree,
     g: MovingG | None,
     every: int,
     record: Record | None,
-) -> tuple[Run, Any, Any]:
+) -> tuple[Run, PyTree, PyTree]:
     """Run over the rows of `data`. Returns the run, and the world's last and recorded states."""
     if isinstance(world.loss, Objective):
         raise TypeError("loss must be the function (x, data_k) -> scalar, not an Objective")
@@ -90,7 +91,7 @@ def first_state(tracker: Tracker[Any], start: Point | State) -> State:
     return start if isinstance(start, State) else tracker.init(start)
 
 
-def row_type(data: Any) -> Any:
+def row_type(data: PyTree) -> PyTree:
     """The shapes and dtypes of one row of `data`."""
     types = jax.tree.map(jax.typeof, data)
     return jax.tree.map(
@@ -99,7 +100,7 @@ def row_type(data: Any) -> Any:
     )
 
 
-def count_rounds(data: Any) -> int:
+def count_rounds(data: PyTree) -> int:
     """The length of the leading axis that all leaves of `data` must share."""
     lengths = {leaf.shape[:1] for leaf in jax.tree.leaves(data)}
     if len(lengths) != 1 or lengths & {(), (0,)}:
@@ -119,8 +120,8 @@ class _Options(Module):
 
 @compiled
 def _scan(
-    tracker: Tracker[Any], world: World, state: State, data: Any, options: _Options
-) -> tuple[Run, Any, Any]:
+    tracker: Tracker[Any], world: World, state: State, data: PyTree, options: _Options
+) -> tuple[Run, PyTree, PyTree]:
     g, record, every = options.g, options.record, options.every
     rounds = count_rounds(data)
     fixed, state = Round.open(tracker, state)
@@ -128,7 +129,7 @@ def _scan(
     if not admit_each_round:
         state = fixed.admit(state)
 
-    def play(carry: Any, row: Any, recorded: Any) -> tuple[Any, Any]:
+    def play(carry: Any, row: PyTree, recorded: Boolean) -> tuple[Any, Any]:
         leaves, state, failures = carry
         world = jax.tree.unflatten(structure, leaves)
         f = world.objective(row)
@@ -136,7 +137,7 @@ def _scan(
         if admit_each_round:
             state = current.admit(state)
 
-        def measure() -> tuple[jax.Array, Any]:
+        def measure() -> tuple[jax.Array, PyTree]:
             loss = cast(f(state.x) + current.tracker.g(state.x), state.x)
             return loss, None if record is None else record(state, f)
 
@@ -164,7 +165,7 @@ def _scan(
     return run, world.observe(), observed
 
 
-def _thinned_scan(play: Any, carry: Any, data: Any, rounds: int, every: int) -> tuple[Any, Any]:
+def _thinned_scan(play: Any, carry: Any, data: PyTree, rounds: int, every: int) -> tuple[Any, Any]:
     """A scan that keeps rows 0, `every`, ... and the last, with one copy of `play` to compile.
 
     Each round writes to the slot of the next recorded round, which then writes over it.
@@ -175,7 +176,7 @@ def _thinned_scan(play: Any, carry: Any, data: Any, rounds: int, every: int) -> 
     slots = (rounds - 2) // every + 2
     records = jax.tree.map(lambda shape: jnp.zeros((slots, *shape.shape), shape.dtype), shapes)
 
-    def step(outer: Any, row: Any) -> tuple[Any, None]:
+    def step(outer: Any, row: PyTree) -> tuple[Any, None]:
         k, carry, records = outer
         carry, columns = play(carry, row, (k % every == 0) | (k == rounds - 1))
         write = functools.partial(jax.lax.dynamic_update_index_in_dim, index=-(-k // every), axis=0)
@@ -185,6 +186,6 @@ def _thinned_scan(play: Any, carry: Any, data: Any, rounds: int, every: int) -> 
     return carry, records
 
 
-def _only_if(needed: jax.Array, compute: Callable[[], Any]) -> Any:
+def _only_if(needed: Boolean, compute: Callable[[], PyTree]) -> PyTree:
     blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(compute))
     return jax.lax.cond(needed, compute, lambda: blank)

@@ -12,12 +12,13 @@ from tvjax._core.files import PathLike, read_archive, replacing, write_archive
 from tvjax._core.inputs import own
 from tvjax._core.memory import WorkingMemory
 from tvjax._core.points import Tree
+from tvjax._core.types import PyTree
 from tvjax.drivers._migration import Stored, parts_in, upgraded
 
 FORMAT_VERSION = 2
 
 
-def save(path: PathLike, tree: Any) -> None:
+def save(path: PathLike, tree: PyTree) -> None:
     """Write a pytree of arrays and numbers to a file, atomically and without pickle.
 
     Args:
@@ -86,7 +87,7 @@ def _require_match(stored: Mapping[str, Stored], wanted: Mapping[str, Any]) -> N
             )
 
 
-def _named_leaves(tree: Any) -> dict[str, Any]:
+def _named_leaves(tree: PyTree) -> dict[str, Any]:
     return {keystr(path): leaf for path, leaf in jax.tree.leaves_with_path(tree)}
 
 
@@ -111,7 +112,7 @@ def _to_numpy(name: str, leaf: Any) -> np.ndarray:
     return array
 
 
-def _from_numpy(array: np.ndarray, like: Any) -> Any:
+def _from_numpy(array: np.ndarray, like: PyTree) -> Any:
     if _is_key(like):
         return jax.random.wrap_key_data(jnp.asarray(array), dtype=like.dtype)
     array = array.view(_dtype(like))  # NumPy stores bfloat16 and its kin as plain bytes.

@@ -10,13 +10,14 @@ from tvjax._core.inputs import own_data, require_range
 from tvjax._core.module import function
 from tvjax._core.points import Point, as_arrays
 from tvjax._core.programs import trace
+from tvjax._core.types import PyTree
 from tvjax.drivers._scan import MovingG, Record, World, drive
 from tvjax.drivers.run import Run, warn_of
 from tvjax.objective import Loss, Objective
 from tvjax.trackers.base import Tracker
 from tvjax.trackers.state import State
 
-Dynamics = Callable[[Any, Point, Any], Any]
+Dynamics = Callable[[PyTree, PyTree, PyTree], PyTree]
 
 
 class ClosedLoopRun(Run):
@@ -27,17 +28,17 @@ class ClosedLoopRun(Run):
         plant: The plant after the last round. With `state`, it lets a later call go on.
     """
 
-    plants: Any
-    plant: Any
+    plants: PyTree
+    plant: PyTree
 
 
 def closed_loop(
     tracker: Tracker[Any],
     loss: Loss,
     start: Point | State,
-    data: Any,
+    data: PyTree,
     *,
-    plant: Any,
+    plant: PyTree,
     dynamics: Dynamics,
     shift: Callable[[Point], Point] | None = None,
     g: MovingG | None = None,
@@ -103,14 +104,14 @@ def recede(plan: Point) -> Point:
 
 
 class _Plant(World):
-    plant: Any
+    plant: PyTree
     dynamics: Dynamics = function()
     shift: Callable[[Point], Point] | None = function()
 
-    def objective(self, row: Any) -> Objective:
+    def objective(self, row: PyTree) -> Objective:
         return Objective(self.loss, (self.plant, row))
 
-    def traced(self, x: Point, row: Any) -> tuple[Self, Any]:
+    def traced(self, x: Point, row: PyTree) -> tuple[Self, PyTree]:
         dynamics = trace(self.dynamics, self.plant, x, row)
         after = dynamics.result
         before, wanted = (jax.tree.map(lambda a: a.shape, plant) for plant in (self.plant, after))
@@ -126,7 +127,7 @@ class _Plant(World):
         )
         return world, (plant, row)
 
-    def react(self, state: State, row: Any) -> tuple[World, State]:
+    def react(self, state: State, row: PyTree) -> tuple[World, State]:
         world = self.replace(plant=self.dynamics(self.plant, state.solution, row))
         return world, state if self.shift is None else state.shifted(self.shift)
 
@@ -134,5 +135,5 @@ class _Plant(World):
     def moves_points(self) -> bool:
         return self.shift is not None
 
-    def observe(self) -> Any:
+    def observe(self) -> PyTree:
         return self.plant

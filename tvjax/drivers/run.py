@@ -11,6 +11,7 @@ import numpy as np
 from tvjax._core.callables import users_stacklevel
 from tvjax._core.module import Module
 from tvjax._core.points import Point, is_traced
+from tvjax._core.types import PyTree
 from tvjax.status import Info, Status
 
 
@@ -91,7 +92,7 @@ class Run(Module):
     loss: jax.Array
     solution: Point
     status: jax.Array
-    extra: Any
+    extra: PyTree
     failures: Failures
     info: Info = dataclasses.field(default=None, kw_only=True)  # type: ignore[assignment]
 

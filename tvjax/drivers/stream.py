@@ -12,6 +12,7 @@ import numpy as np
 from tvjax._core.inputs import own_data, require_range
 from tvjax._core.parameters import require_count
 from tvjax._core.points import Point, as_arrays
+from tvjax._core.types import PyTree
 from tvjax.drivers._scan import MovingG, Record, World, drive, first_state
 from tvjax.drivers.run import Run, warn_of
 from tvjax.objective import Loss
@@ -23,7 +24,7 @@ def stream(
     tracker: Tracker[Any],
     loss: Loss,
     start: Point | State,
-    rounds: Iterable[Any],
+    rounds: Iterable[PyTree],
     *,
     chunk: int | None = 256,
     g: MovingG | None = None,
@@ -72,7 +73,7 @@ def stream(
     def runs() -> Iterator[Run]:
         warned = False
 
-        def play(state: State, items: list[Any]) -> Run:
+        def play(state: State, items: list[PyTree]) -> Run:
             nonlocal warned
             data = items[0] if chunk is None else jax.tree.map(lambda *rows: np.stack(rows), *items)
             run, _, _ = drive(tracker, World(loss), state, data, g, every, record)
@@ -92,12 +93,12 @@ def stream(
 class _Backlog:
     """The items that were read and are not yet in a run that the caller has been given."""
 
-    play: Callable[[State, list[Any]], Run]
-    admit: Callable[[Any], Any]
+    play: Callable[[State, list[PyTree]], Run]
+    admit: Callable[[PyTree], PyTree]
     state: State
-    items: list[Any] = dataclasses.field(default_factory=list)
+    items: list[PyTree] = dataclasses.field(default_factory=list)
 
-    def runs(self, feed: Iterable[Any], size: int) -> Iterator[Run]:
+    def runs(self, feed: Iterable[PyTree], size: int) -> Iterator[Run]:
         try:
             for item in feed:
                 self.items.append(item)  # At once, since Ctrl-C may come during its checks.
@@ -135,9 +136,9 @@ class _Rows:
     """Copies a row, and refuses one that cannot be stacked with the first."""
 
     def __init__(self) -> None:
-        self._first: Any = None
+        self._first: PyTree = None
 
-    def __call__(self, row: Any) -> Any:
+    def __call__(self, row: PyTree) -> PyTree:
         row = jax.tree.map(np.asarray, as_arrays(row))
         require_range(row, "a round's data")
         form = jax.tree.map(lambda leaf: (leaf.shape, leaf.dtype.kind == "c"), row)
@@ -151,7 +152,7 @@ class _Rows:
         return row
 
 
-def _describe(row: Any) -> Any:
+def _describe(row: PyTree) -> PyTree:
     return jax.tree.map(lambda leaf: f"{leaf.shape} {leaf.dtype}", row)
 
 

@@ -3,6 +3,7 @@
 from typing import Any
 
 from tvjax._core.points import Point
+from tvjax._core.types import PyTree
 from tvjax.drivers._scan import MovingG, Record, World, drive
 from tvjax.drivers.run import Run, warn_of
 from tvjax.objective import Loss
@@ -14,7 +15,7 @@ def track(
     tracker: Tracker[Any],
     loss: Loss,
     start: Point | State,
-    data: Any,
+    data: PyTree,
     *,
     g: MovingG | None = None,
     every: int = 1,

@@ -9,17 +9,20 @@ import jax.numpy as jnp
 from jax.custom_derivatives import SymbolicZero
 
 from tvjax._core.points import inner
+from tvjax._core.types import PyTree
 from tvjax.objective import Loss
 
 
-def with_gradient(value_and_grad: Callable[[jax.Array, Any], tuple[jax.Array, jax.Array]]) -> Loss:
+def with_gradient(
+    value_and_grad: Callable[[jax.Array, PyTree], tuple[jax.Array, jax.Array]],
+) -> Loss:
     """The loss whose value and gradient in x a function returns.
 
     The compiler drops whichever of the two goes unused. Derivatives in the data, and higher
     ones, come from differentiating that function.
     """
 
-    def value(x: jax.Array, data: Any) -> jax.Array:
+    def value(x: jax.Array, data: PyTree) -> jax.Array:
         return value_and_grad(x, data)[0]
 
     def derivative(primals: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:

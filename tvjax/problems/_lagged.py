@@ -12,7 +12,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from tvjax._core.module import Module, static
-from tvjax._core.points import Point, inner
+from tvjax._core.points import inner
+from tvjax._core.types import Array, PyTree
 from tvjax.losses import pseudo_huber
 from tvjax.problems._adjoint import with_gradient
 
@@ -27,8 +28,8 @@ class Lagged(Module):
         usable: Whether a value and the `lags` before it are all present.
     """
 
-    values: Any
-    usable: Any
+    values: Array
+    usable: Array
     lags: int = static()
     window: int = static()
 
@@ -46,7 +47,7 @@ class Lagged(Module):
         return cls(lay_out(values), lay_out(usable), lags, window)
 
 
-def prepare(series: Lagged, k: jax.Array) -> Any:
+def prepare(series: Lagged, k: jax.Array) -> PyTree:
     """The transform of the values that round k sees, and the weight of each sample."""
     span = series.lags + series.window
     values = jax.lax.dynamic_slice_in_dim(series.values, k + 1 - span, span, axis=-1)
@@ -64,12 +65,12 @@ def prepare(series: Lagged, k: jax.Array) -> Any:
 
 
 @with_gradient
-def loss(x: Point, data: Any) -> tuple[jax.Array, jax.Array]:
+def loss(x: jax.Array, data: PyTree) -> tuple[jax.Array, jax.Array]:
     spectra, weights = data
     lags, window, length = len(x) - 1, weights.shape[-1], spectra.shape[-1]
     kernel = jnp.fft.fft(x.at[0].set(-1), length)
 
-    def add_block(sums: Any, block: Any) -> tuple[Any, None]:
+    def add_block(sums: PyTree, block: Any) -> tuple[Any, None]:
         spectrum, weight = block
         fit = jnp.fft.ifft(spectrum * kernel)[:, lags : lags + window]
         terms, slopes = [], []

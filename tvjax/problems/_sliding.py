@@ -7,6 +7,7 @@ import numpy as np
 
 from tvjax._core.module import Module, static
 from tvjax._core.parameters import require_count
+from tvjax._core.types import PyTree
 
 _CALIBRATION = 50
 
@@ -14,13 +15,13 @@ _CALIBRATION = 50
 class Sliding(Module):
     """A pytree of arrays with one sample a row."""
 
-    samples: Any
+    samples: PyTree
     window: int = static()
 
     def __post_init__(self) -> None:
         require_count(self.window, "window")
 
-    def until(self, k: jax.Array) -> Any:
+    def until(self, k: jax.Array) -> PyTree:
         """The `window` samples that end with row k."""
 
         def cut(rows: jax.Array) -> jax.Array:

@@ -155,4 +155,4 @@ def _radius(values: np.ndarray, usable: np.ndarray, lags: int) -> float:
     with jax.enable_x64(True):
         f = Objective(_lagged.loss, jax.jit(_lagged.prepare)(series, len(values) - 1))
         fit = minimize(f, Reals(), np.zeros(lags + 1), tolerance=1e-8)
-        return max(1.0, 2 * float(np.linalg.norm(fit.x)))
+        return max(1.0, 2 * float(np.linalg.norm(np.asarray(fit.x))))

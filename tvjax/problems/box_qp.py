@@ -1,13 +1,12 @@
 """An ill-conditioned quadratic whose centre circles a box."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from tvjax._core.parameters import require_count
 from tvjax._core.points import inner, matmul
+from tvjax._core.types import PyTree
 from tvjax.convex.boxes import Box
 from tvjax.problems.problem import Problem
 
@@ -45,11 +44,11 @@ def box_qp(seed: int, *, dim: int = 60, rounds: int = 1200) -> Problem:
     )
 
 
-def _prepare(data: Any, k: jax.Array) -> Any:
+def _prepare(data: PyTree, k: jax.Array) -> PyTree:
     hessian, rates, phases = data
     return hessian, 1.5 * jnp.sin(k * rates + phases)
 
 
-def _loss(x: jax.Array, data: Any) -> jax.Array:
+def _loss(x: jax.Array, data: PyTree) -> jax.Array:
     hessian, center = data
     return inner(x - center, matmul(hessian, x - center)) / 2

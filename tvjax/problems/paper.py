@@ -89,7 +89,7 @@ def minimizer_speed(problem: Problem) -> float:
     with jax.enable_x64(True):
         found = optima(problem, problem.calibration, tolerance=1e-7)
         moves = np.linalg.norm(np.diff(jax.vmap(flatten)(found.x), axis=0), axis=1)
-        defined = np.isfinite(found.value)
+        defined = np.isfinite(np.asarray(found.value))
     moves = moves[defined[1:] & defined[:-1]]
     if not moves.any():
         raise ValueError("the minimizer never moves in the calibration; give the problem a speed")

@@ -13,6 +13,7 @@ from tvjax._core.inputs import own, own_data, require_range
 from tvjax._core.module import Module, function
 from tvjax._core.points import Point, Scalar, Tree, as_arrays, as_point, is_traced, namespace
 from tvjax._core.programs import trace
+from tvjax._core.types import Integer, PyTree
 from tvjax.convex.base import Convex, require_convex
 from tvjax.convex.boxes import Reals
 from tvjax.drivers._scan import MovingG, Record, World, count_rounds, drive, row_type
@@ -24,7 +25,7 @@ from tvjax.trackers.state import State
 P = TypeVar("P", bound="Problem")
 
 
-def row_of(data: Any, k: Any) -> Any:
+def row_of(data: PyTree, k: Integer) -> PyTree:
     return jax.tree.map(lambda leaf: leaf[k], data)
 
 
@@ -64,12 +65,12 @@ class Problem(Module):
 
     loss: Loss = function()
     x0: Point
-    data: Any
+    data: PyTree
     g: Convex = Reals()
     smoothness: Scalar | None = None
     _: dataclasses.KW_ONLY
-    minimum: Callable[[Any], Scalar] | None = function(default=None, kw_only=True)
-    prepare: Callable[[Any, Any], Any] = function(default=row_of, kw_only=True)
+    minimum: Callable[[PyTree], Scalar] | None = function(default=None, kw_only=True)
+    prepare: Callable[[PyTree, Any], PyTree] = function(default=row_of, kw_only=True)
     rounds: Any = None
     gradient_bound: Scalar | None = None
     speed: Scalar | None = None
@@ -100,7 +101,7 @@ class Problem(Module):
             speed=own_data(self.speed),
         )
 
-    def objective(self, k: Any) -> Objective:
+    def objective(self, k: Integer) -> Objective:
         """The smooth function of one round.
 
         Args:
@@ -168,13 +169,13 @@ def stack(problems: Sequence[Tree]) -> Tree:
 
 
 class _Lookup(World):
-    prepare: Callable[[Any, Any], Any] = function()
-    data: Any
+    prepare: Callable[[PyTree, Any], PyTree] = function()
+    data: PyTree
 
-    def objective(self, row: Any) -> Objective:
+    def objective(self, row: PyTree) -> Objective:
         return Objective(self.loss, self.prepare(self.data, row))
 
-    def traced(self, x: Point, row: Any) -> tuple[Self, Any]:
+    def traced(self, x: Point, row: PyTree) -> tuple[Self, PyTree]:
         require_range(self.data, "the problem's data")
         prepare = trace(self.prepare, self.data, row)
         loss = trace(self.loss, x, prepare.result)
@@ -182,10 +183,10 @@ class _Lookup(World):
 
 
 class _Rows(Module):
-    prepare: Callable[[Any, Any], Any] = function()
-    data: Any
+    prepare: Callable[[PyTree, Any], PyTree] = function()
+    data: PyTree
 
 
 @compiled
-def _round_data(rows: _Rows, k: Any) -> Any:
+def _round_data(rows: _Rows, k: Integer) -> PyTree:
     return rows.prepare(rows.data, k)

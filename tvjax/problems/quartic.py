@@ -1,7 +1,6 @@
 """A quartic that is flat at its minimum, and so not strongly convex."""
 
 import math
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -9,6 +8,7 @@ import numpy as np
 
 from tvjax._core.parameters import require_count
 from tvjax._core.points import inner, matmul
+from tvjax._core.types import PyTree
 from tvjax.convex.boxes import Box
 from tvjax.problems._adjoint import with_gradient
 from tvjax.problems.problem import Problem
@@ -83,14 +83,14 @@ def _planes(skew: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return np.concatenate([first, second]), rates
 
 
-def _prepare(data: Any, k: jax.Array) -> Any:
+def _prepare(data: PyTree, k: jax.Array) -> PyTree:
     cos, sin = jnp.cos(k * data["rates"]), jnp.sin(k * data["rates"])
     turn = jnp.stack([cos, cos]), jnp.stack([sin, -sin])
     return data["basis"], data["metric"], turn, jnp.sin(k * data["omega"])
 
 
 @with_gradient
-def _loss(x: jax.Array, data: Any) -> tuple[jax.Array, jax.Array]:
+def _loss(x: jax.Array, data: PyTree) -> tuple[jax.Array, jax.Array]:
     basis, metric, (cos, sin), target = data
 
     def turn(v: jax.Array, sign: int) -> jax.Array:
@@ -103,5 +103,5 @@ def _loss(x: jax.Array, data: Any) -> tuple[jax.Array, jax.Array]:
     return square * square / 4, square * matmul(turn(pulled, -1), basis)
 
 
-def _zero(data: Any) -> float:
+def _zero(data: PyTree) -> float:
     return 0.0

@@ -1,13 +1,12 @@
 """A sparse logistic regression on a simulated stream."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from tvjax._core.parameters import require_count
 from tvjax._core.points import matmul
+from tvjax._core.types import PyTree
 from tvjax.convex.boxes import Box
 from tvjax.convex.l1 import L1
 from tvjax.losses import logistic
@@ -50,6 +49,6 @@ def sparse_logistic(
     )
 
 
-def _loss(x: jax.Array, data: Any) -> jax.Array:
+def _loss(x: jax.Array, data: PyTree) -> jax.Array:
     inputs, labels = data
     return jnp.mean(logistic(matmul(inputs, x), labels))

@@ -1,13 +1,13 @@
 """A problem which shows that the bound on TV-PG's gap cannot be much improved."""
 
 import math
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from tvjax._core.parameters import require_count
+from tvjax._core.types import PyTree
 from tvjax.convex.boxes import Box
 from tvjax.problems.problem import Problem
 
@@ -63,11 +63,11 @@ def worst_case(
     )
 
 
-def _loss(x: jax.Array, data: Any) -> jax.Array:
+def _loss(x: jax.Array, data: PyTree) -> jax.Array:
     tilt, L, _ = data
     return jnp.sum(L / 2 * jnp.minimum(x, 0) ** 2 + tilt * x)
 
 
-def _minimum(data: Any) -> jax.Array:
+def _minimum(data: PyTree) -> jax.Array:
     tilt, L, edge = data
     return _loss(jnp.where(tilt < 0, edge, jnp.maximum(-tilt / L, -edge)), data)

@@ -106,7 +106,7 @@ def _reproduce(args: argparse.Namespace) -> None:
     print(f"The figures and the CSV files are in {args.out}")
 
 
-def _read(path: Any, args: argparse.Namespace) -> pd.DataFrame:
+def _read(path: str | Path, args: argparse.Namespace) -> pd.DataFrame:
     """`read_series`, with the options in its messages spelled as on the command line."""
 
     def as_flag(match: re.Match[str]) -> str:

@@ -7,6 +7,7 @@ import jax
 
 from tvjax._core.digest import Digest
 from tvjax._core.programs import Program
+from tvjax._core.types import PyTree
 from tvjax.problems.problem import Problem
 from tvjax.study.measure import Job
 from tvjax.trackers.base import Tracker
@@ -52,7 +53,7 @@ def changes(stored: Mapping[str, str], current: Mapping[str, str]) -> list[str]:
     return ([name for name in changed if not name.startswith(_RUN)] or changed)[:_MOST_NAMED]
 
 
-def _leaves(name: str, tree: Any) -> dict[str, Any]:
+def _leaves(name: str, tree: PyTree) -> dict[str, Any]:
     leaves = jax.tree.leaves_with_path(tree)
     return {name + jax.tree_util.keystr(path): leaf for path, leaf in leaves}
 

@@ -41,7 +41,8 @@ def standard_trackers(
         >>> [(label, tracker.steps) for label, tracker in trackers.items()]
         [('Adaptive', 5), ('TV-PG', 5)]
     """
-    g, L = problem.g, problem.smoothness
+    g = problem.g
+    L: Any = problem.smoothness  # The trackers that need it refuse None.
     if labels is None:
         return {"Adaptive": Adaptive(g, steps=steps), **paper_trackers(problem, steps=steps)}
 

@@ -16,6 +16,7 @@ import jax
 import numpy as np
 import pandas as pd
 from matplotlib import pyplot as plt
+from matplotlib.figure import Figure
 
 from tvjax._core.files import replacing
 from tvjax.problems.paper import LABELS, minimizer_speed, paper_trackers
@@ -29,6 +30,8 @@ from tvjax.study.sampling import MOST_SERIES, SeriesSampler
 from tvjax.study.statistics import Estimate
 from tvjax.study.tables import write_csv
 from tvjax.study.workers import default_workers, in_parallel
+from tvjax.trackers.base import Tracker
+from tvjax.trackers.state import State
 
 PERIODS = (0.1, 0.05, 0.02, 0.01, 0.005, 0.002, 0.001)
 """The paper's sampling periods for the quartic. A shorter one moves the optimum less a round."""
@@ -177,7 +180,7 @@ def timing_table(problems: Mapping[str, Callable[[], Problem]], out: Path) -> pd
     return table
 
 
-def _time(problem: Problem, tracker: Any) -> str:
+def _time(problem: Problem, tracker: Tracker[Any]) -> str:
     size = max(min(24, len(problem.rounds) // 2), 1)
     blocks = max(min(10, len(problem.rounds) // size - 1), 1)
     state, times = _play(problem, tracker, tracker.init(problem.x0), size, 0, 1), []
@@ -190,10 +193,12 @@ def _time(problem: Problem, tracker: Any) -> str:
 
 
 @functools.partial(jax.jit, static_argnums=3)
-def _play(problem: Problem, tracker: Any, state: Any, size: int, first: int, last: int) -> Any:
+def _play(
+    problem: Problem, tracker: Tracker[Any], state: State, size: int, first: int, last: int
+) -> State:
     """Play a range of blocks of rounds, so that the warm-up compiles what is then timed."""
 
-    def block(i: jax.Array, state: Any) -> Any:
+    def block(i: jax.Array, state: State) -> State:
         rounds = jax.lax.dynamic_slice_in_dim(problem.rounds, i * size, size)
         return problem.replace(rounds=rounds).track(tracker, start=state).state
 
@@ -214,6 +219,6 @@ def _summary(result: Comparison) -> pd.DataFrame:
     return result.summary().reset_index()
 
 
-def _save(figure: Any, path: Path) -> None:
+def _save(figure: Figure, path: Path) -> None:
     figure.savefig(path)
     plt.close(figure)

@@ -154,7 +154,7 @@ def _in_float64(problem: Problem) -> Problem:
     return problem.replace(data=jax.device_put(data), x0=x0)
 
 
-def _require_trackers(trackers: Any, problem: Problem) -> None:
+def _require_trackers(trackers: object, problem: Problem) -> None:
     if not (
         isinstance(trackers, Mapping)
         and trackers

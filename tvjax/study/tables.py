@@ -14,6 +14,6 @@ def write_csv(frame: pd.DataFrame, path: PathLike) -> None:
         frame.assign(**quoted).rename(columns=_as_text).to_csv(file, index=False)
 
 
-def _as_text(cell: Any) -> Any:
+def _as_text(cell: object) -> Any:
     starts_formula = isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@"))
     return f"'{cell}" if starts_formula else cell

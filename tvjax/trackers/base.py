@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any, ClassVar, Generic, Self, TypeVar
+from typing import ClassVar, Generic, Self, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -22,6 +22,7 @@ from tvjax._core.points import (
     nan_unless,
     select,
 )
+from tvjax._core.types import Integer
 from tvjax.convex._flat import trusted
 from tvjax.convex.base import Convex, require_convex
 from tvjax.objective import Objective, require_objective
@@ -71,7 +72,14 @@ class Tracker(Parametrized, Generic[S]):
         super().__post_init__()
 
     def start(self, x: Point) -> S:
-        """The method's first state, for a feasible x. Users of a tracker call `init`."""
+        """The method's first state, for a subclass to define. Users of a tracker call `init`.
+
+        Args:
+            x: The start, which is already feasible.
+
+        Returns:
+            A `State`, or a subclass of it with the method's own fields filled in.
+        """
         return State(x)  # type: ignore[return-value]
 
     def advance(self, state: S, f: Objective) -> S:
@@ -79,6 +87,13 @@ class Tracker(Parametrized, Generic[S]):
 
         It may set `status` and the fields of `info`. If it leaves `info.steps` at 0, its gradients
         are counted, or taken to be `steps` where their number depends on the data.
+
+        Args:
+            state: The state before the round, with its points projected onto the round's g.
+            f: The round's objective.
+
+        Returns:
+            The state with a new `x`, and a new `solution` too if the class `predicts`.
         """
         raise NotImplementedError(f"{type(self).__name__} must define advance(state, f)")
 
@@ -87,6 +102,9 @@ class Tracker(Parametrized, Generic[S]):
 
         Args:
             x0: An array, a list of numbers or a pytree of arrays. Its dtype is that of the run.
+
+        Returns:
+            The state to pass to the first `update`.
 
         Raises:
             ValueError: If `x0` is not finite, or a parameter does not suit its shape or dtype.
@@ -125,15 +143,32 @@ class Tracker(Parametrized, Generic[S]):
         Args:
             state: The state after a round.
             move: A function from a point to a point, such as `tv.recede`.
+
+        Returns:
+            The state with its points moved.
         """
         return own_data(state).shifted(lambda x: cast(own_data(move(x)), x))
 
     def with_g(self, g: Convex) -> Self:
-        """This tracker with another set or penalty."""
+        """This tracker with another set or penalty.
+
+        Args:
+            g: The set or penalty to use from now on.
+
+        Returns:
+            A copy with all other parameters unchanged.
+        """
         return self.replace(g=g)
 
     def first_state(self, x: Point) -> S:
-        """`init` without its checks, for a `Wrapper` to call in its `start`."""
+        """`init` without its checks, for a `Wrapper` to call in its `start`.
+
+        Args:
+            x: The feasible start that the wrapper was given.
+
+        Returns:
+            This tracker's state before the first round.
+        """
         state = self.start(x)
         # Python numbers would give weak types, and a second compilation in the second round.
         state = jax.tree.map(lambda leaf: jnp.asarray(leaf, jnp.result_type(leaf)), cast(state, x))
@@ -141,7 +176,15 @@ class Tracker(Parametrized, Generic[S]):
         return state.replace(solution=state.x, round=zero, status=zero, info=Info.unknown(x))
 
     def next_state(self, state: S, f: Objective) -> S:
-        """`update` without its checks, for a `Wrapper` to call in its `advance`."""
+        """`update` without its checks, for a `Wrapper` to call in its `advance`.
+
+        Args:
+            state: This tracker's state, which is a field of the wrapper's.
+            f: The round's objective.
+
+        Returns:
+            The next state, with its own `status` and `info`.
+        """
         return Round(self, np.int32(Status.OK)).play(state, f)
 
     def _sized(self, x0: Point) -> Self:
@@ -185,7 +228,7 @@ class Round(Generic[S]):
     """A tracker readied for a round: cast, validated, and holding that round's g."""
 
     tracker: Tracker[S]
-    fault: Any
+    fault: Integer
 
     @classmethod
     def open(cls, tracker: Tracker[S], state: S) -> tuple["Round[S]", S]:
@@ -222,7 +265,7 @@ class Round(Generic[S]):
         return _settle(state, after.replace(status=status))
 
 
-def _invalidate(state: S, fault: Any) -> S:
+def _invalidate(state: S, fault: Integer) -> S:
     """Make the stored points NaN if there is a fault, so that no later result looks plausible."""
     return state.map_points(lambda x: nan_unless(fault == 0, x))
 
@@ -232,7 +275,7 @@ def _ready(tracker: Tracker[S], like: Point) -> Tracker[S]:
 
 
 @compiled
-def _init(tracker: Tracker[S], x0: Point, fault: Any) -> S:
+def _init(tracker: Tracker[S], x0: Point, fault: Integer) -> S:
     tracker = _ready(tracker, x0)
     state = tracker.first_state(tracker.g.restore(cast(x0, x0)))
     return _invalidate(state, fault).replace(status=fault)

@@ -72,7 +72,7 @@ def as_optax(tracker: Tracker[Any]) -> optax.GradientTransformationExtraArgs:
         objective: Objective | None = None,
         value_fn: Callable[..., jax.Array] | None = None,
         g: Convex | None = None,
-        all_params: Any = None,
+        all_params: Point | None = None,
         **extra: Any,
     ) -> tuple[Any, Any]:
         if params is None or (objective is None) == (value_fn is None):
@@ -163,7 +163,7 @@ class _OfGroup:
         return self.__wrapped__(jax.tree.map(fill, x, data[0], is_leaf=_is_hidden), data[1])
 
 
-def _is_hidden(node: Any) -> bool:
+def _is_hidden(node: object) -> bool:
     return isinstance(node, optax.MaskedNode)
 
 
@@ -194,7 +194,7 @@ class OptaxState(State):
         inner: The optimizer's state.
     """
 
-    inner: Any
+    inner: optax.OptState
 
 
 class OptaxTracker(Tracker[OptaxState]):

@@ -10,6 +10,9 @@ from tvjax._core.module import Module
 from tvjax._core.points import Point
 from tvjax.status import Info
 
+_UNSET: Any = None
+"""For the fields that `start` leaves out, and `Tracker.init` fills in."""
+
 
 def point(*, stacked: bool = False) -> Any:
     """Declare a field of a state that holds a point, or with `stacked` several on a leading axis.
@@ -34,15 +37,17 @@ class State(Module):
     """
 
     x: Point
-    # `start` leaves these out, and `Tracker.init` fills them in.
-    solution: Point = dataclasses.field(default=None, kw_only=True)
-    round: jax.Array = dataclasses.field(default=None, kw_only=True)  # type: ignore[assignment]
-    status: jax.Array = dataclasses.field(default=None, kw_only=True)  # type: ignore[assignment]
-    info: Info = dataclasses.field(default=None, kw_only=True)  # type: ignore[assignment]
+    solution: Point = dataclasses.field(default=_UNSET, kw_only=True)
+    round: jax.Array = dataclasses.field(default=_UNSET, kw_only=True)
+    status: jax.Array = dataclasses.field(default=_UNSET, kw_only=True)
+    info: Info = dataclasses.field(default=_UNSET, kw_only=True)
 
     def map_points(self, function: Callable[[Point], Point]) -> Self:
         """Apply `function` to `x`, `solution` and every other stored point."""
-        changes = {"x": function(self.x), "solution": function(self.solution)}
+        changes: dict[str, Point | State] = {
+            "x": function(self.x),
+            "solution": function(self.solution),
+        }
         for field in dataclasses.fields(self):
             value = getattr(self, field.name)
             if field.metadata.get("point"):

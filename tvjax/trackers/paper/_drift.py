@@ -1,12 +1,13 @@
 """The running estimate (F.1) of delta, the change in f from one round to the next."""
 
-from typing import Any, Self
+from typing import Self
 
 import jax
 import jax.numpy as jnp
 
 from tvjax._core.module import Module
 from tvjax._core.points import Point, Scalar, cast
+from tvjax._core.types import Integer
 from tvjax.objective import Objective
 
 
@@ -24,21 +25,21 @@ class Drift(Module):
     x: Point
     center: Point
     difference: Scalar
-    due: Any
+    due: Integer
 
     @classmethod
     def start(cls, x: Point, delta: Scalar) -> Self:
         return cls(delta, x, x, 0.0, jnp.int32(-1))
 
     @classmethod
-    def note(cls, f: Objective, x: Point, center: Point, delta: Scalar, round: Any) -> Self:
+    def note(cls, f: Objective, x: Point, center: Point, delta: Scalar, round: Integer) -> Self:
         """What the round after `round` needs of `f`."""
         difference = cast(f(x) - f(center), x)
         usable = jnp.isfinite(difference)
         due = jnp.where(usable, round + 1, -1)
         return cls(delta, x, center, jnp.where(usable, difference, 0), due)
 
-    def estimate(self, f: Objective, round: Any) -> jax.Array:
+    def estimate(self, f: Objective, round: Integer) -> jax.Array:
         """The estimate after seeing `f` in `round`."""
         change = jnp.abs(cast(f(self.x) - f(self.center), self.x) - self.difference) / 2
         counts = (round == self.due) & jnp.isfinite(change) & (change > self.delta)

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 
 from tvjax._core.parameters import Conditions, parameter
 from tvjax._core.points import Point, Scalar, divide, inner, matmul, sqrt, subtract
+from tvjax._core.types import Array
 from tvjax.convex.boxes import clip
 from tvjax.trackers.base import S
 from tvjax.trackers.paper._residual import PaperTracker
@@ -32,7 +33,7 @@ class ExpertsState(State):
         losses = jnp.zeros(count)
         return dict(x=x, anchors=copies, points=copies, losses=losses, hint=hint, deviation=0.0)  # noqa: C408
 
-    def deviation_after(self, gradient: Point) -> jax.Array:
+    def deviation_after(self, gradient: Point) -> Scalar:
         miss = subtract(gradient, self.hint)
         return self.deviation + inner(miss, miss)
 
@@ -46,10 +47,12 @@ class Experts(BoundedTracker[S], PaperTracker[S]):
     def conditions(self) -> Conditions:
         yield self.g.is_set, "g must be a set, since the method has no step for a penalty"
 
-    def move_experts(self, anchors: Point, gradients: Point, etas: jax.Array, axis: Any) -> Any:
+    def move_experts(
+        self, anchors: Point, gradients: Point, etas: Array, axis: int | None
+    ) -> tuple[Point, Point]:
         """The new anchors and points. `axis` is 0 for a gradient each, or `None` for one."""
 
-        def move(anchor: Point, gradient: Point, eta: jax.Array) -> tuple[Point, Point]:
+        def move(anchor: Point, gradient: Point, eta: Array) -> tuple[Point, Point]:
             anchor = prox_step(self.g, anchor, gradient, eta)
             return anchor, prox_step(self.g, anchor, gradient, eta)
 

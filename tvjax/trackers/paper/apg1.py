@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 
 from tvjax._core.points import Point, Scalar
@@ -15,10 +14,10 @@ from tvjax.trackers.steps import apg1_step
 
 def run_apg1(
     tracker: SmoothTracker[Any], f: Objective, x: Point, z: Point, gamma: Scalar
-) -> tuple[Point, Point, jax.Array]:
+) -> tuple[Point, Point, Scalar]:
     """A round's steps of Algorithm 1. Returns the new x, z and gamma."""
 
-    def step(carry: Any) -> Any:
+    def step(carry: tuple[Point, Point, Scalar]) -> tuple[Point, Point, Scalar]:
         x, z, gamma = carry
         return apg1_step(f, tracker.g, x, z, gamma, tracker.smoothness)
 

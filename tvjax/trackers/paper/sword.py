@@ -5,7 +5,7 @@ from typing import ClassVar
 import jax
 import jax.numpy as jnp
 
-from tvjax._core.points import Point, cast
+from tvjax._core.points import Point, cast, dtype_of
 from tvjax.objective import Objective
 from tvjax.trackers.paper._experts import Experts, ExpertsState, along, mix
 
@@ -45,7 +45,7 @@ class Sword(Experts[SwordState]):
         D = cast(self.domain_diameter(state.x), state.x)
         largest = 1 / (4 * self.smoothness)
         smallest = jnp.minimum(D / (self.gradient_bound * jnp.sqrt(8 * self.horizon)), largest)
-        powers = jnp.linspace(0, 1, self.steps - 2, dtype=D.dtype)
+        powers = jnp.linspace(0, 1, self.steps - 2, dtype=dtype_of(D))
         etas = largest * jnp.where(D > 0, smallest / largest, 1) ** powers
 
         gradient = f.grad(state.x)

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 
 from tvjax._core.module import static
 from tvjax._core.parameters import require_count
-from tvjax._core.points import Point, cast, inner, is_traced, subtract
+from tvjax._core.points import Point, cast, dtype_of, inner, is_traced, subtract
 from tvjax.objective import Objective
 from tvjax.trackers.paper._experts import Experts, ExpertsState, along, mix
 
@@ -49,7 +49,7 @@ class SwordPP(Experts[SwordPPState]):
         L, D = self.smoothness, cast(self.domain_diameter(state.x), state.x)
         smallest = D / (self.gradient_bound * jnp.sqrt(8 * self.steps * self.horizon))
         etas = jnp.minimum(
-            smallest * 2 ** jnp.arange(len(state.losses), dtype=D.dtype), 1 / (8 * L)
+            smallest * 2 ** jnp.arange(len(state.losses), dtype=dtype_of(D)), 1 / (8 * L)
         )
 
         def step(state: SwordPPState) -> SwordPPState:

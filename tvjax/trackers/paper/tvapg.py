@@ -1,7 +1,5 @@
 """TV-APG."""
 
-from typing import Any
-
 import jax.numpy as jnp
 
 from tvjax._core.points import Point, Scalar, cast
@@ -54,7 +52,7 @@ class TVAPG(BoundedTracker[TVAPGState], PaperTracker[TVAPGState]):
     def advance(self, state: TVAPGState, f: Objective) -> TVAPGState:
         L, D = self.smoothness, cast(self.domain_diameter(state.x), state.x)
 
-        def step(carry: Any) -> Any:
+        def step(carry: tuple[Point, Point, Scalar]) -> tuple[Point, Point, Scalar]:
             x, z, weight = carry
             return *apg2_step(f, self.g, x, z, L, D, weight=weight), jnp.full_like(weight, 0.5)
 

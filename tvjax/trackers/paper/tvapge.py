@@ -60,7 +60,7 @@ class TVAPGe(BoundedTracker[TVAPGeState], PaperTracker[TVAPGeState]):
         delta = state.drift.estimate(f, state.round)
         known = (delta > 0) & (D > 0)
         ratio = jnp.cbrt(jnp.where(known, D, 1)) ** 2 / jnp.cbrt(jnp.where(known, delta, 1))
-        gamma = jnp.where(known, jnp.cbrt(self.steps * L) * ratio, state.gamma)
+        gamma: Scalar = jnp.where(known, jnp.cbrt(self.steps * L) * ratio, state.gamma)
         x, z, gamma = run_apg1(self, f, state.x, state.z, gamma)
         drift = Drift.note(f, x, center, delta, state.round)
         return state.replace(x=x, z=z, gamma=gamma, drift=drift)
