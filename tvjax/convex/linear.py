@@ -60,9 +60,9 @@ class HalfSpace(FlatSet):
         # The ratio is the same in any constant unit, and this one keeps its derivative in range.
         weighted = divide(weighted, stop_gradient(inner(unit, weighted)))
         direction, height = divide(weighted, inner(unit, weighted)), inner(unit, v)
-        x = v
-        for _ in range(3):  # Later passes remove the round-off left by a distant v.
-            x = x - (inner(unit, x) - level) * direction
+        # Later passes remove the round-off left by a distant v. Were they unrolled, the compiler
+        # could repeat the first for each of its readers, and round it differently each time.
+        x = jax.lax.fori_loop(0, 3, lambda _, x: x - (inner(unit, x) - level) * direction, v)
         return jnp.where(height <= level, v, nan_unless(jnp.isfinite(height), x))
 
     def _contains(self, x: jax.Array) -> jax.Array:
