@@ -148,6 +148,19 @@ def test_a_change_that_only_a_custom_derivative_sees(mode):
         np.testing.assert_allclose(answer(loss), 2)
 
 
+def test_a_program_that_is_never_differentiated_traces_no_rules():
+    def rule(primals, tangents):
+        traced.append(primals)
+        return jax.jvp(distance, primals, tangents)
+
+    loss, traced = jax.custom_jvp(distance), []
+    loss.defjvp(rule)
+    trace(loss, X0, X0, differentiable=False)
+    assert not traced
+    trace(loss, X0, X0)
+    assert traced
+
+
 def test_closed_over_tracers():
     def total(gain):
         return answer(scaled_by(gain), record=lambda state, f: gain * f(state.x)).sum()

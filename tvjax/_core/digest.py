@@ -26,13 +26,17 @@ _ADDRESS = re.compile(r"0x[0-9a-f]+")
 class Digest:
     """A running hash of jaxprs, arrays and the parameters of primitives.
 
+    Args:
+        rules: Whether the rules of custom derivatives count.
+
     Attributes:
         opaque: What was met that has no lasting description, such as callbacks and tracers. Two
             programs are interchangeable only if these agree as well.
         arrays: The NumPy arrays that were met.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, *, rules: bool = True) -> None:
+        self._rules = rules
         self._hash = hashlib.sha256()
         self.opaque: list[Any] = []
         self.arrays: list[np.ndarray] = []
@@ -92,7 +96,7 @@ class Digest:
                 self.add(sorted(equation.params.items()), order)
                 continue
             self.add(equation.params["call_jaxpr"], order)
-            if order < _RULE_ORDER:
+            if self._rules and order < _RULE_ORDER:
                 self.add(_derivatives(equation), order + 1)
         use(jaxpr.outvars)
 

@@ -30,19 +30,21 @@ _inlined: set[str] = set()
 """The digests of programs that were called with other types than they were traced with."""
 
 
-def trace(function: Callable[..., Any], *args: Any) -> "Program":
+def trace(function: Callable[..., Any], *args: Any, differentiable: bool = True) -> "Program":
     """The program that `function` is now, for arguments with the shapes and dtypes of `args`.
 
     Args:
         function: Any callable that JAX can trace. It need not be hashable.
         args: Pytrees of arrays or of `jax.ShapeDtypeStruct`. Their values are not read.
+        differentiable: Whether the program may be differentiated. If not, its custom derivative
+            rules never run, so the time to trace them is saved.
     """
     if isinstance(function, Program):
         if function.code.signature == _signature(args):
             return function
         if not is_traced(function):  # Otherwise its constants are arguments of a compilation.
             function = function.code.function
-    code = Code(function, args)
+    code = Code(function, args, differentiable)
     return Program(code, code.constants)
 
 
@@ -65,10 +67,12 @@ def fingerprint(function: Callable[..., Any], *args: Any) -> str:
 class Code:
     """The operations of a traced function. It equals any other that performs the same ones."""
 
-    def __init__(self, function: Callable[..., Any], args: tuple[Any, ...]) -> None:
-        traced, self.result, digest = _trace(function, args)
+    def __init__(
+        self, function: Callable[..., Any], args: tuple[Any, ...], differentiable: bool = True
+    ) -> None:
+        traced, self.result, digest = _trace(function, args, differentiable)
         if _forget_copies([*traced.consts, *digest.arrays]):
-            traced, self.result, digest = _trace(function, args)
+            traced, self.result, digest = _trace(function, args, differentiable)
             _forget_copies([*traced.consts, *digest.arrays])
         self.function, self.signature = function, _signature(args)
         self.digest, self.opaque = digest.hex(), tuple(digest.opaque)
@@ -127,7 +131,9 @@ class Program(PytreeFunction, Module):
         return jax.tree.unflatten(code.structure, leaves)
 
 
-def _trace(function: Callable[..., Any], args: tuple[Any, ...]) -> tuple[Any, Any, Digest]:
+def _trace(
+    function: Callable[..., Any], args: tuple[Any, ...], differentiable: bool
+) -> tuple[Any, Any, Digest]:
     """The closed jaxpr, the types of the result, and the digest of the operations."""
     leaves, structure = jax.tree.flatten(args)
 
@@ -136,7 +142,7 @@ def _trace(function: Callable[..., Any], args: tuple[Any, ...]) -> tuple[Any, An
         return function(*jax.tree.unflatten(structure, leaves))
 
     traced, result = jax.make_jaxpr(fresh, return_shape=True)(*leaves)
-    digest = Digest()
+    digest = Digest(rules=differentiable)
     digest.add_jaxpr(traced.jaxpr)
     return traced, result, digest
 

@@ -89,7 +89,7 @@ def _trace_run(structure: Any, types: tuple[jax.ShapeDtypeStruct, ...]) -> Progr
         problem, tracker, state = jax.tree.unflatten(structure, leaves)
         return count_gradients(functools.partial(_play, problem, tracker, state), problem.loss)
 
-    return trace(run, *types)
+    return trace(run, *types, differentiable=False)
 
 
 @compiled
