@@ -104,6 +104,7 @@ def test_a_column_of_stamps_is_not_taken_for_a_series():
         autoregression(frame, **SIZES)
 
 
+@pytest.mark.slow
 def test_the_constants_of_the_traffic_data(data_dir):
     problem = autoregression(np.loadtxt(data_dir / "traffic_20x17544.txt"))
     assert len(problem.rounds) == 16657
