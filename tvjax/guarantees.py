@@ -202,6 +202,9 @@ def steps_needed(bound: Callable[..., Numeric], gap: float, **constants: Numeric
         gap: The gap to guarantee.
         **constants: The bound's other arguments.
 
+    Returns:
+        The number of steps, at least 1.
+
     Raises:
         ValueError: If no number of steps will do, because delta alone accounts for more.
 

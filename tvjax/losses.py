@@ -17,6 +17,9 @@ def squared(predictions: ArrayLike, targets: ArrayLike | None = None) -> jax.Arr
         predictions: The model's outputs, or the residuals themselves if there are no `targets`.
         targets: An array of the same shape.
 
+    Returns:
+        The loss of each entry.
+
     Raises:
         ValueError: If the shapes differ.
 
@@ -37,8 +40,15 @@ def huber(
         targets: An array of the same shape.
         kappa: The size of residual at which the loss turns linear.
 
+    Returns:
+        The loss of each entry.
+
     Raises:
         ValueError: If the shapes differ, or `kappa` is not positive and finite.
+
+    Example:
+        >>> print(tv.losses.huber(jnp.array([1.0, 10.0])))
+        [0.5 9.5]
     """
     r = _residual(predictions, targets)
     return optax.losses.huber_loss(r, delta=_scale(kappa, r))
@@ -56,6 +66,9 @@ def pseudo_huber(
         targets: An array of the same shape.
         kappa: The size of residual around which the loss turns linear.
 
+    Returns:
+        The loss of each entry.
+
     Raises:
         ValueError: If the shapes differ, or `kappa` is not positive and finite.
     """
@@ -70,6 +83,9 @@ def logistic(logits: ArrayLike, labels: ArrayLike) -> jax.Array:
     Args:
         logits: The model's scores. An infinite one costs 0 if its label agrees, and else infinity.
         labels: An array of the same shape.
+
+    Returns:
+        The loss of each entry.
 
     Raises:
         ValueError: If the shapes differ, or a label such as -1 is outside [0, 1]. A traced one

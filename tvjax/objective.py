@@ -44,20 +44,41 @@ class Objective(Module):
         self.__dict__["data"] = own_data(self.data, "data")
 
     def __call__(self, x: Point) -> jax.Array:
-        """The value at x."""
+        """The value of the loss, without g.
+
+        Args:
+            x: A point.
+
+        Returns:
+            A floating scalar.
+        """
         value = jnp.asarray(self.loss(own_data(x), self.data))
         if value.ndim:
             raise ValueError(f"loss must return a scalar, not shape {value.shape}; sum it")
         return value if jnp.issubdtype(value.dtype, jnp.inexact) else value.astype(float)
 
     def value_and_grad(self, x: Point) -> tuple[jax.Array, Point]:
-        """The value and the gradient at x, in the dtype of x. See `grad` for infinite entries."""
+        """The value and the gradient, from one evaluation.
+
+        Args:
+            x: A point.
+
+        Returns:
+            The value in the dtype of x, and the gradient as `grad` gives it.
+        """
         value, gradient = jax.value_and_grad(self)(own_data(x))
         marked = jax.tree.map(lambda leaf: jnp.where(jnp.isinf(leaf), jnp.nan, leaf), gradient)
         return cast(value, gradient), marked
 
     def grad(self, x: Point) -> Point:
-        """The gradient at x. Infinite entries become NaN, which a projection cannot clip away."""
+        """The gradient of the loss.
+
+        Args:
+            x: A point.
+
+        Returns:
+            A pytree like x. Infinite entries become NaN, which a projection cannot clip away.
+        """
         return self.value_and_grad(x)[1]
 
     def traced(self, x: Point) -> Self:
@@ -68,6 +89,9 @@ class Objective(Module):
 
         Args:
             x: A point with the shapes and dtype that the objective will be given.
+
+        Returns:
+            An objective with the same values, for points like x.
         """
         return self.replace(loss=trace(self.loss, x, self.data))
 

@@ -103,6 +103,13 @@ class Info(Module):
 
     @classmethod
     def unknown(cls, like: Point) -> Self:
-        """No steps and no figures, in the dtype of the point `like`."""
+        """The info from before the first round.
+
+        Args:
+            like: A point, whose dtype the figures take.
+
+        Returns:
+            No steps, an infinite `residual` and `value`, and `converged` false.
+        """
         zero = jnp.zeros((), dtype_of(like))
         return cls(jnp.int32(0), zero + jnp.inf, zero + jnp.inf, zero, jnp.zeros((), bool))

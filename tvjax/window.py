@@ -45,6 +45,9 @@ class Window(Module):
         Args:
             size: How many of the last samples it holds.
             like: A sample, for its shapes and dtypes.
+
+        Returns:
+            A window whose `count` is 0.
         """
         require_count(size, "size")
         rows = jax.tree.map(lambda x: jnp.zeros_like(x, shape=(size, *x.shape)), as_arrays(like))
@@ -62,10 +65,13 @@ class Window(Module):
         return jax.tree.map(lambda rows: jnp.roll(rows, -self.oldest, axis=0), marked)
 
     def push(self, sample: PyTree) -> "Window":
-        """The window with `sample` in place of its oldest.
+        """Add a sample.
 
         Args:
             sample: A pytree shaped as `like` was. It is copied, and cast to the window's dtypes.
+
+        Returns:
+            A new window, with `sample` in place of the oldest.
 
         Raises:
             TypeError: If it has floats where the window has integers, or does not hold numbers.
@@ -80,10 +86,13 @@ class Window(Module):
         return _push(self, jax.tree.unflatten(structure, leaves), whole)
 
     def mean(self, loss: Callable[[PyTree], jax.Array]) -> jax.Array:
-        """The mean loss of the samples present, or 0 if there are none.
+        """The mean loss of the samples present.
 
         Args:
             loss: A JAX function from one sample to a scalar.
+
+        Returns:
+            A scalar, which is 0 if no sample is present.
 
         Raises:
             ValueError: If `loss` does not return a scalar.

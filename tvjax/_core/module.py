@@ -66,6 +66,12 @@ class Module:
     def replace(self, **changes: Any) -> Self:
         """A copy with some fields changed, made without calling the constructor.
 
+        Args:
+            **changes: The new values, by the names of their fields.
+
+        Returns:
+            The copy. The original is unchanged.
+
         Raises:
             TypeError: If a keyword is not the name of a field.
         """

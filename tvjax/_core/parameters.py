@@ -116,15 +116,36 @@ class Parametrized(Module):
         self._known()._enforce(None)
 
     def conditions(self) -> Conditions:
-        """What the parameters must satisfy together. The constructor checks it."""
+        """What the parameters must satisfy together. The constructor checks it.
+
+        Returns:
+            Pairs of a condition, and the message for when it is false.
+        """
         return ()
 
     def conditions_on(self, like: Point) -> Conditions:
-        """What they must satisfy for points shaped as `like`."""
+        """What they must satisfy for points shaped as `like`.
+
+        Args:
+            like: A point whose shape and dtype are used.
+
+        Returns:
+            Pairs as from `conditions`.
+        """
         return ()
 
     def validate(self, like: Point) -> Integer:
-        """Raise `ValueError` for a condition known to fail, and return the status of the rest."""
+        """Check all conditions, as the trackers and `minimize` do before they start.
+
+        Args:
+            like: A point whose shape and dtype are used.
+
+        Returns:
+            The `Status` code of the conditions that are traced.
+
+        Raises:
+            ValueError: If a condition is known to fail.
+        """
         status: Integer = np.int32(Status.OK)
         for holds, failure in reversed(self._known()._enforce(like)):
             status = jnp.where(jnp.all(holds), status, np.int32(failure))

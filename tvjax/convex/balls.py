@@ -31,7 +31,15 @@ class Ball(FlatSet):
     center: Entries = parameter(default=0.0, shape="point")
 
     def sample(self, key: jax.Array, like: Point) -> Point:
-        """A uniform point, if the radius is finite."""
+        """A uniform point, if the radius is finite.
+
+        Args:
+            key: A JAX random key.
+            like: A point that gives the shape and dtype.
+
+        Returns:
+            A point of the set.
+        """
 
         def draw(g: Ball, x: jax.Array) -> jax.Array:
             return g.center + g.radius * jax.random.ball(key, x.size, dtype=x.dtype)

@@ -43,7 +43,15 @@ class Box(FlatSet):
         return ordered(self.lower, self.upper)
 
     def sample(self, key: jax.Array, like: Point) -> Point:
-        """A uniform point, if the box is bounded."""
+        """A uniform point, if the box is bounded.
+
+        Args:
+            key: A JAX random key.
+            like: A point that gives the shape and dtype.
+
+        Returns:
+            A point of the set.
+        """
 
         def draw(g: Box, x: jax.Array) -> jax.Array:
             return jax.random.uniform(key, x.shape, x.dtype, g.lower, g.upper)

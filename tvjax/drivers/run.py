@@ -108,7 +108,10 @@ class Run(Module):
         return {Status(code).name: int(count) for code, count in zip(codes, counts, strict=True)}
 
     def check(self) -> Self:
-        """This run, if no round failed.
+        """Raise if any round failed.
+
+        Returns:
+            This run, so that the call can be chained.
 
         Raises:
             TrackingError: If any round's status, recorded or not, was not `OK`. The message has

@@ -107,6 +107,9 @@ class Problem(Module):
         Args:
             k: One of `rounds` or `history`.
 
+        Returns:
+            The objective `loss(x, prepare(data, k))`, without g.
+
         Raises:
             ValueError: If k is neither.
         """
@@ -122,6 +125,9 @@ class Problem(Module):
         """This problem with its functions fixed as they are now, at the present precision.
 
         A jitted function then knows them by what they compute, and no longer by their identity.
+
+        Returns:
+            A problem with the same rounds and values.
         """
         require_range(self.rounds, "the problem's rounds")
         lookup = _Lookup(self.loss, self.prepare, self.data)
@@ -138,9 +144,17 @@ class Problem(Module):
         every: int = 1,
         record: Record | None = None,
     ) -> Run:
-        """`tv.track` over the problem's rounds, from `x0` unless `start` is given.
+        """`tv.track` over the problem's rounds.
 
-        The arguments, the result and the errors are those of `tv.track`.
+        Args:
+            tracker: The method. It uses its own g, which is usually the problem's.
+            start: A point, or a state to go on from. By default it is `x0`.
+            g: As in `tv.track`.
+            every: As in `tv.track`.
+            record: As in `tv.track`.
+
+        Returns:
+            The `Run`.
         """
         world = _Lookup(self.loss, self.prepare, self.data)
         start = self.x0 if start is None else start
@@ -149,7 +163,14 @@ class Problem(Module):
         return run
 
     def __getitem__(self: P, rounds: slice) -> P:
-        """The same problem over a slice of its rounds: `problem[:1200]`."""
+        """The same problem over a slice of its rounds: `problem[:1200]`.
+
+        Args:
+            rounds: A slice of positions in `rounds`.
+
+        Returns:
+            A problem with those rounds alone.
+        """
         part = self.rounds[rounds]
         if part.ndim != 1 or part.size == 0:
             raise ValueError(f"{rounds} is not a slice that holds any of the problem's rounds")

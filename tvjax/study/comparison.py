@@ -76,11 +76,25 @@ class Comparison:
         return cls([load_seed(Path(folder), seed) for seed in seeds])
 
     def curve(self, label: str) -> Estimate:
-        """The gap of the tracker called `label` in each recorded round, averaged over seeds."""
+        """A tracker's gap in each recorded round, averaged over seeds.
+
+        Args:
+            label: The tracker's label.
+
+        Returns:
+            The mean, with its 95% interval.
+        """
         return Estimate.over_seeds(self.gaps[label], self.error)
 
     def last_gap(self, label: str) -> Estimate:
-        """The gap of the tracker called `label` in the last round, averaged over seeds."""
+        """A tracker's gap in the last round, averaged over seeds.
+
+        Args:
+            label: The tracker's label.
+
+        Returns:
+            The mean, with its 95% interval.
+        """
         return Estimate.over_seeds(self.gaps[label][:, -1], self.error[:, -1])
 
     def mean_gap(self, label: str, warmup: float = WARMUP) -> Estimate:
@@ -151,7 +165,11 @@ class Comparison:
         return pd.DataFrame(columns, index).reset_index()
 
     def to_csv(self, path: PathLike) -> None:
-        """Write `to_frame()` to `path`, such that a spreadsheet reads every label as text."""
+        """Write `to_frame()` to a file, such that a spreadsheet reads every label as text.
+
+        Args:
+            path: The CSV file.
+        """
         write_csv(self.to_frame(), path)
 
     def plot(

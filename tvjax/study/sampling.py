@@ -68,7 +68,14 @@ class SeriesSampler:
         return self.series < len(self.usable)
 
     def columns(self, seed: int) -> np.ndarray:
-        """The positions in the table of the series that `seed` draws."""
+        """Which series a seed draws.
+
+        Args:
+            seed: The seed.
+
+        Returns:
+            Their positions in the table, in order.
+        """
         return np.sort(np.random.default_rng(seed).choice(self.usable, self.series, replace=False))
 
     def __call__(self, seed: int, radius: float | None = None) -> Problem:

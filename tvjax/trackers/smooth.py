@@ -28,7 +28,15 @@ class SmoothTracker(Tracker[S]):
     smoothness: Scalar = parameter("positive")
 
     def repeat(self, step: Callable[[Tree], Tree], carry: Tree) -> Tree:
-        """Apply `carry = step(carry)` `steps` times, and return the last carry."""
+        """Apply `carry = step(carry)` `steps` times, in a compiled loop.
+
+        Args:
+            step: One iteration, which keeps the structure, shapes and dtypes of its argument.
+            carry: Any pytree, such as x.
+
+        Returns:
+            The last carry.
+        """
         # The first two steps and the last stand outside the loop, where their gradients can be
         # read. Carrying every gradient through the loop would cost more than a cheap step.
         for _ in range(min(self.steps - 1, 2)):
@@ -72,7 +80,14 @@ class BoundedTracker(SmoothTracker[S]):
     diameter: Scalar | None = parameter("non-negative", default=None, kw_only=True)
 
     def domain_diameter(self, like: Point) -> Scalar:
-        """`diameter` if it was given, and otherwise that of g."""
+        """The D that the method should use.
+
+        Args:
+            like: A point whose shape is used.
+
+        Returns:
+            `diameter` if it was given, and otherwise that of g.
+        """
         return self.g.diameter(like) if self.diameter is None else self.diameter
 
     def conditions_on(self, like: Point) -> Conditions:

@@ -15,9 +15,15 @@ _UNSET: Any = None
 
 
 def point(*, stacked: bool = False) -> Any:
-    """Declare a field of a state that holds a point, or with `stacked` several on a leading axis.
+    """Declare a field of a state that holds a point.
 
     Such fields are projected when g moves, and shifted by `Tracker.shift`.
+
+    Args:
+        stacked: Whether the field holds several points, on a leading axis of each leaf.
+
+    Returns:
+        A dataclass field.
     """
     return dataclasses.field(metadata={"point": True, "stacked": stacked})
 
@@ -34,6 +40,13 @@ class State(Module):
         round: The number of rounds seen, skipped ones included.
         status: The `Status` code of the last round.
         info: How good the last round's answer is; see `Info`.
+
+    Example:
+        >>> class Remembering(tv.State):
+        ...     previous: jax.Array = tv.point()
+        >>> state = Remembering(1.0, previous=2.0, solution=1.0)
+        >>> print(state.map_points(lambda x: 10 * x).previous)
+        20.0
     """
 
     x: Point
@@ -43,7 +56,14 @@ class State(Module):
     info: Info = dataclasses.field(default=_UNSET, kw_only=True)
 
     def map_points(self, function: Callable[[Point], Point]) -> Self:
-        """Apply `function` to `x`, `solution` and every other stored point."""
+        """Apply `function` to `x`, `solution` and every other stored point.
+
+        Args:
+            function: A function from a point to a point.
+
+        Returns:
+            A copy with those points changed, also in the states that this one holds.
+        """
         changes: dict[str, Point | State] = {
             "x": function(self.x),
             "solution": function(self.solution),
@@ -58,6 +78,13 @@ class State(Module):
         return self.replace(**changes)
 
     def shifted(self, move: Callable[[Point], Point]) -> Self:
-        """The state after a change of coordinates. Override it to drop what a shift outdates."""
+        """The state after a change of coordinates. Override it to drop what a shift outdates.
+
+        Args:
+            move: A function from a point to a point, as given to `Tracker.shift`.
+
+        Returns:
+            A copy with every stored point moved.
+        """
         inner = {name: s.shifted(move) for name, s in vars(self).items() if isinstance(s, State)}
         return self.replace(**dict.fromkeys(inner)).map_points(move).replace(**inner)

@@ -1,4 +1,4 @@
-"""Single steps of the paper's methods, for use in any tracker. Each takes one gradient."""
+"""Single proximal and accelerated steps, from which a tracker can be built."""
 
 import jax
 import jax.numpy as jnp
@@ -24,26 +24,74 @@ def reference_point(g: Convex, center: Point | None, like: Point) -> Point:
 
 
 def prox_step(g: Convex, x: Point, direction: Point, step: Scalar) -> Point:
-    """`prox_{step g}(x - step * direction)`, with NaN wherever the argument is not finite.
+    """A proximal step against any direction: `prox_{step g}(x - step * direction)`.
 
-    The NaN reaches the end of the round even through a user's prox that would swallow it.
+    Args:
+        g: The set or penalty.
+        x: The point to step from.
+        direction: A gradient or a stand-in for one, shaped like x.
+        step: The step size.
+
+    Returns:
+        The new point. It has NaN wherever the argument of the prox is not finite, so that the
+        round is flagged even if the prox would have hidden that.
+
+    Example:
+        >>> print(tv.prox_step(tv.Box(0, 1), jnp.zeros(2), jnp.array([-1.0, -8.0]), 0.25))
+        [0.25 1.  ]
     """
     v = add_scaled(x, -step, direction)
     return jax.tree.map(lambda a, b: jnp.where(jnp.isfinite(a), b, jnp.nan), v, g.prox(v, step))
 
 
 def pg_step(f: Objective, g: Convex, x: Point, smoothness: Scalar) -> Point:
-    """The proximal gradient operator (3.1): `prox_{g/L}(x - grad f(x) / L)`."""
+    """One proximal gradient step: `prox_{g/L}(x - grad f(x) / L)`.
+
+    Args:
+        f: The smooth function, of which one gradient is taken.
+        g: The set or penalty.
+        x: The point to step from.
+        smoothness: L, a Lipschitz constant of the gradient.
+
+    Returns:
+        The new point, which is in the domain of g.
+
+    Example:
+        >>> f = tv.Objective(lambda x, target: (x - target) ** 2, 1.0)
+        >>> print(tv.pg_step(f, tv.Box(0, 1), 0.0, smoothness=4.0))
+        0.5
+    """
     return prox_step(g, x, f.grad(x), 1 / smoothness)
 
 
 def apg1_step(
     f: Objective, g: Convex, x: Point, z: Point, gamma: Scalar, smoothness: Scalar
 ) -> tuple[Point, Point, jax.Array]:
-    """One iteration of Algorithm 1, whose momentum follows the counter `gamma`.
+    """One accelerated proximal gradient step, whose momentum grows with the counter `gamma`.
+
+        gamma = 1/2 + sqrt(1/4 + gamma^2)
+        y = x + (z - x) / gamma
+        z = prox_{gamma g/L}(z - gamma grad f(y) / L)
+        x = x + (z - x) / gamma
+
+    The source is Algorithm 1 of "Accelerated Proximal Gradient Method for Non-Strongly Convex
+    Time-Varying Optimization".
+
+    Args:
+        f: The smooth function, of which one gradient is taken.
+        g: The set or penalty.
+        x: The answer so far.
+        z: The leading point, which starts at x.
+        gamma: The counter, which starts at 0.
+        smoothness: L, a Lipschitz constant of the gradient.
 
     Returns:
         The next `x`, `z` and `gamma`.
+
+    Example:
+        >>> f = tv.Objective(lambda x, target: (x - target) ** 2, 1.0)
+        >>> print(*tv.apg1_step(f, tv.Box(0, 1), 0.0, 0.0, gamma=0.0, smoothness=4.0))
+        0.5 0.5 1.0
     """
     gamma = 0.5 + jnp.hypot(0.5, gamma)
     y = lerp(x, z, 1 / gamma)
@@ -61,13 +109,31 @@ def apg2_step(
     *,
     weight: Scalar = 0.5,
 ) -> tuple[Point, Point]:
-    """One iteration of Algorithm 2, whose momentum follows the distance from x to z.
+    """One accelerated proximal gradient step, whose momentum follows the distance from x to z.
 
-    `weight` is the share of the new z in the new x. With `weight=1` and `x == z` the iteration
-    is a PG step, which lets TV-APG start without a branch and its second gradient under `vmap`.
+    It needs no counter, and so never needs a restart. `TVAPG` gives the rule.
+
+    The source is Algorithm 2 of "Accelerated Proximal Gradient Method for Non-Strongly Convex
+    Time-Varying Optimization".
+
+    Args:
+        f: The smooth function, of which one gradient is taken.
+        g: The set or penalty.
+        x: The answer so far.
+        z: The leading point.
+        smoothness: L, a Lipschitz constant of the gradient.
+        diameter: D, that of the domain of g.
+        weight: The share of the new z in the new x. With `weight=1` and `x == z` this is
+            `pg_step`, so a method can start without a branch, which would cost a second gradient
+            under `vmap`.
 
     Returns:
         The next `x` and `z`.
+
+    Example:
+        >>> f = tv.Objective(lambda x, target: (x - target) ** 2, 1.0)
+        >>> print(*tv.apg2_step(f, tv.Box(0, 1), 0.0, 0.0, smoothness=8.0, diameter=1.0))
+        0.25 0.5
     """
     apart = jax.tree.map(lambda leaf: divide(leaf, diameter), subtract(z, x))
     beta = 1 / (1 + 2 * sqrt(inner(apart, apart)))

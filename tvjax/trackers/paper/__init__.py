@@ -1,1 +1,5 @@
-"""The methods of the paper, one a file."""
+"""The methods of one paper, one a file.
+
+The paper is "Accelerated Proximal Gradient Method for Non-Strongly Convex Time-Varying
+Optimization". Numbers of algorithms, equations and appendices in this folder are its own.
+"""

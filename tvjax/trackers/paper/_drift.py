@@ -1,4 +1,4 @@
-"""The running estimate (F.1) of delta, the change in f from one round to the next."""
+"""A running estimate of delta, the change in f from one round to the next."""
 
 from typing import Self
 

@@ -47,7 +47,7 @@ class Experts(BoundedTracker[S], PaperTracker[S]):
     def conditions(self) -> Conditions:
         yield self.g.is_set, "g must be a set, since the method has no step for a penalty"
 
-    def move_experts(
+    def _move_experts(
         self, anchors: Point, gradients: Point, etas: Array, axis: int | None
     ) -> tuple[Point, Point]:
         """The new anchors and points. `axis` is 0 for a gradient each, or `None` for one."""
@@ -58,8 +58,8 @@ class Experts(BoundedTracker[S], PaperTracker[S]):
 
         return jax.vmap(move, (0, axis, 0))(anchors, gradients, etas)
 
-    def vote(self, scores: jax.Array, deviation: Scalar, D: Scalar, c: int) -> jax.Array:
-        """The weights of experts with these losses, at the rate (G.7)."""
+    def _vote(self, scores: jax.Array, deviation: Scalar, D: Scalar, c: int) -> jax.Array:
+        """The weights of experts with these losses, at a rate that falls as the hints miss."""
         ceiling = divide(1, c * D * D * self.smoothness)
         rate = divide(math.sqrt(math.log(len(scores))), D * sqrt(deviation), ceiling)
         return jax.nn.softmax(-jnp.minimum(rate, ceiling) * scores)

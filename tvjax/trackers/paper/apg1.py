@@ -1,4 +1,4 @@
-"""TV-APGr and TV-APGn, the two direct uses of Algorithm 1 in G.4."""
+"""TV-APGr and TV-APGn, which differ only in whether the momentum is restarted."""
 
 from typing import Any
 
@@ -15,7 +15,7 @@ from tvjax.trackers.steps import apg1_step
 def run_apg1(
     tracker: SmoothTracker[Any], f: Objective, x: Point, z: Point, gamma: Scalar
 ) -> tuple[Point, Point, Scalar]:
-    """A round's steps of Algorithm 1. Returns the new x, z and gamma."""
+    """A round's calls of `apg1_step`. Returns the new x, z and gamma."""
 
     def step(carry: tuple[Point, Point, Scalar]) -> tuple[Point, Point, Scalar]:
         x, z, gamma = carry

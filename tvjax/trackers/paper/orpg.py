@@ -1,4 +1,4 @@
-"""ORPG."""
+"""The online regularized proximal gradient method (ORPG)."""
 
 from tvjax._core.parameters import parameter
 from tvjax._core.points import Point, Scalar, add_scaled, subtract
@@ -11,7 +11,8 @@ from tvjax.trackers.steps import prox_step, reference_point
 class ORPG(PaperTracker[State]):
     """The online regularized proximal gradient method.
 
-    It takes proximal steps of `2 / (L + 2 mu)` on `f + mu |x - center|^2 / 2`.
+    It takes proximal steps of `2 / (L + 2 mu)` on `f + mu |x - center|^2 / 2`. The added term
+    makes the problem strongly convex, at the price of a pull towards `center`.
 
     The source is Algorithm 4 of "Accelerated Proximal Gradient Method for Non-Strongly Convex
     Time-Varying Optimization". On `Reals` it is ORGD, from "Bounds for the tracking error of
@@ -23,6 +24,13 @@ class ORPG(PaperTracker[State]):
         steps: The gradients a round.
         mu: The weight of the regularizer.
         center: Its centre. By default, the point of g nearest to 0.
+
+    Example:
+        >>> tracker = tv.ORPG(tv.Reals(), smoothness=2.0, mu=2.0)
+        >>> f = tv.Objective(lambda x, target: (x - target) ** 2, 1.0)
+        >>> state = tracker.update(tracker.init(0.0), f)
+        >>> print(f"{state.x:.2f}")
+        0.50
     """
 
     mu: Scalar = parameter("positive", kw_only=True)

@@ -22,9 +22,8 @@ class Sword(Experts[SwordState]):
     Each of `steps - 2` experts takes one gradient, and the vote takes two. g must be a set.
 
     The method is from "Adaptivity and Non-stationarity: Problem-dependent Dynamic Regret for
-    Online Convex Optimization". Its steps and rate are those of appendix G.4.1 of
-    "Accelerated Proximal Gradient Method for Non-Strongly Convex
-    Time-Varying Optimization".
+    Online Convex Optimization". Its steps and rate are those of appendix G.4.1 of "Accelerated
+    Proximal Gradient Method for Non-Strongly Convex Time-Varying Optimization".
 
     Args:
         g: The set or penalty.
@@ -52,9 +51,9 @@ class Sword(Experts[SwordState]):
         losses = state.losses + along(gradient, state.points)
         deviation = state.deviation_after(gradient)
         gradients = jax.lax.map(f.grad, state.points)
-        anchors, points = self.move_experts(state.anchors, gradients, etas, 0)
+        anchors, points = self._move_experts(state.anchors, gradients, etas, 0)
         hint = f.grad(mix(state.weights, points))
-        weights = self.vote(losses + along(hint, points), deviation, D, 4)
+        weights = self._vote(losses + along(hint, points), deviation, D, 4)
         return state.replace(
             x=mix(weights, points),
             anchors=anchors,

@@ -22,7 +22,11 @@ class SwordPPState(ExpertsState):
 class SwordPP(Experts[SwordPPState]):
     """`Sword` with one gradient shared by all experts, and `steps` votes a round (SWORD++).
 
-    It has the same sources as `Sword`. g must be a set.
+    g must be a set.
+
+    The method is from "Adaptivity and Non-stationarity: Problem-dependent Dynamic Regret for
+    Online Convex Optimization". Its steps and rate are those of appendix G.4.1 of "Accelerated
+    Proximal Gradient Method for Non-Strongly Convex Time-Varying Optimization".
 
     Args:
         g: The set or penalty.
@@ -56,10 +60,10 @@ class SwordPP(Experts[SwordPPState]):
             gradient = f.grad(state.x)
             losses = state.losses + along(gradient, state.points) + 2 * L * state.moves
             deviation = state.deviation_after(gradient)
-            anchors, points = self.move_experts(state.anchors, gradient, etas, None)
+            anchors, points = self._move_experts(state.anchors, gradient, etas, None)
             moved = subtract(points, state.points)
             moves = jax.vmap(inner)(moved, moved)
-            weights = self.vote(losses + along(gradient, points) + 2 * L * moves, deviation, D, 8)
+            weights = self._vote(losses + along(gradient, points) + 2 * L * moves, deviation, D, 8)
             return state.replace(
                 x=mix(weights, points),
                 anchors=anchors,

@@ -16,7 +16,7 @@ from tvjax.trackers.steps import reference_point
 
 
 class TVAPGeState(TVAPGnState):
-    """`drift` holds the estimate (F.1), which `delta` gives."""
+    """`drift` holds the running estimate of how fast f changes, which `delta` gives."""
 
     drift: Drift
 
@@ -46,6 +46,13 @@ class TVAPGe(BoundedTracker[TVAPGeState], PaperTracker[TVAPGeState]):
         diameter: D, that of the domain. By default it is asked of g, which must then be bounded.
         delta0: A first estimate, at most the true delta; see `estimate_delta`.
         center: The estimate's reference point. By default, the point of g nearest to 0.
+
+    Example:
+        >>> def loss(x, target):
+        ...     return (x - target) ** 2
+        >>> run = tv.track(tv.TVAPGe(tv.Box(-1, 1), smoothness=2.0), loss, 0.0, [0.5, 0.6])
+        >>> print(f"{run.solution[-1]:.1f} {run.state.delta:.2f}")
+        0.6 0.05
     """
 
     delta0: Scalar = parameter("non-negative", default=0.0, kw_only=True)
