@@ -1,0 +1,68 @@
+site_name: tvjax
+site_description: Track the minimizer of a changing convex objective, in JAX
+theme:
+  name: readthedocs
+exclude_docs: /site_hooks.py
+hooks: [docs/site_hooks.py]
+watch: [tvjax]
+validation:
+  omitted_files: warn
+  unrecognized_links: warn
+  anchors: warn
+
+nav:
+  - Start here: index.md
+  - Manual:
+      - guide.md
+      - answers.md
+      - sets.md
+      - live.md
+      - trackers.md
+      - adaptive.md
+      - guarantees.md
+      - studies.md
+      - files.md
+  - Examples:
+      - examples/dispatch.md
+      - examples/forecaster.md
+      - examples/portfolio.md
+      - examples/mpc.md
+      - examples/own-tracker.md
+  - Reference:
+      - reference/index.md
+      - reference/running.md
+      - reference/trackers.md
+      - reference/sets.md
+      - reference/solving.md
+      - reference/extending.md
+      - reference/losses.md
+      - reference/guarantees.md
+      - reference/problems.md
+      - reference/study.md
+  - Project:
+      - speed.md
+      - reproduction.md
+      - development.md
+
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [.]
+          options:
+            extensions: [docs/site_hooks.py:Docstrings]
+            docstring_options:
+              returns_multiple_items: false
+              returns_named_value: false
+            docstring_section_style: list
+            filters: ["!^_", "^__(call|getitem)__$"]
+            heading_level: 3
+            line_length: 88
+            members_order: source
+            merge_init_into_class: true
+            separate_signature: true
+            show_root_full_path: false
+            show_root_heading: true
+            show_signature_annotations: true
+            show_source: false
