@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -38,6 +39,12 @@ def pytest_configure(config):
     if jax.__version_info__ < (0, 11):  # Later versions abort on this flag.
         flags.append("--xla_cpu_use_fusion_emitters=false")
     os.environ["XLA_FLAGS"] = " ".join([*flags, os.environ.get("XLA_FLAGS", "")])
+
+
+def pytest_collection_finish():
+    """Tracing makes many objects, and each full collection walks all that has been imported."""
+    gc.freeze()
+    gc.set_threshold(50_000)
 
 
 @pytest.fixture

@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
+import pytest
 
 import tvjax as tv
 
@@ -31,6 +32,12 @@ TRACKERS = {
     "Safeguarded": lambda g, L: tv.Safeguarded(tv.Adaptive(g, steps=3), tv.TVAPG(g, L, steps=2)),
     "OptaxTracker": lambda g, L: tv.OptaxTracker(g, MOMENTUM, steps=5),
 }
+
+
+def slow_except(quick, cases):
+    """The parameters of a test, of which the default run takes only the `quick` ones."""
+    assert set(quick) <= set(cases)
+    return [pytest.param(case, marks=() if case in quick else pytest.mark.slow) for case in cases]
 
 
 def distance(x, target):

@@ -39,18 +39,21 @@ def test_traffic_gives_the_gaps_of_a_dense_numpy_run(run, data_dir):
     assert gaps == pytest.approx(expected, rel=0.01)
 
 
+@pytest.mark.slow
 def test_many_seeds_gives_the_papers_order(run):
     order = [line.split()[0] for line in run("many_seeds")[1:]]
     assert order[:4] == ["TV-APG", "TV-APGe", "TV-APGr", "TV-PG"]
     assert set(order[4:]) == {"TV-APGn", "ORPG", "SWORD", "SWORD++"}
 
 
+@pytest.mark.slow
 def test_dispatch(figures):
     found = figures("dispatch")
     assert found["flagged ticks"] == found["impossible ticks"] == 20
     assert 0 <= found["largest violation"] < 1e-10
 
 
+@pytest.mark.slow
 def test_forecaster(figures):
     found = figures("forecaster")
     assert found["restart is exact"] is True
@@ -58,6 +61,7 @@ def test_forecaster(figures):
     assert found["tvjax error in %"] == pytest.approx(found["river error in %"], rel=0.1)
 
 
+@pytest.mark.slow
 def test_portfolio(figures):
     found = figures("portfolio")
     for label, tolerance in [("Adaptive", 1e-6), ("TVPG", 1e-3)]:
@@ -74,6 +78,7 @@ def test_mpc(figures):
     assert found["largest planned force"] == 0.5
 
 
+@pytest.mark.slow
 def test_own_tracker(run, tmp_path):
     _, *rows, note = run("own_tracker")
     gaps = {row.split()[0]: float(row.split()[1]) for row in rows}

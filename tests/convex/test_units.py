@@ -25,6 +25,7 @@ def prox(g, v, steps):
 @pytest.mark.parametrize(
     ("name", "dtype"), [(n, "float32") for n in BUILDERS] + [(n, "float64") for n in SEARCHES]
 )
+@pytest.mark.rounding
 def test_the_diagonal_prox_is_right_at_each_entrys_scale(name, dtype):
     rng = np.random.default_rng(0)
     for _ in range(30):
@@ -48,6 +49,7 @@ def linear_gap(g, x, gradient):
 
 
 @pytest.mark.parametrize("name", BUILDERS)
+@pytest.mark.rounding
 def test_the_gap_is_never_too_low_and_hardly_too_high(name):
     rng, eps, finite = np.random.default_rng(1), np.finfo("float32").eps, 0
     for k in range(40):
@@ -91,12 +93,14 @@ def test_gap_bound_of_an_elastic_net_far_from_the_origin():
 
 
 @pytest.mark.parametrize("g", [tv.HalfSpace([3, 1], 3), tv.Affine([[3, 1]], [3])])
+@pytest.mark.rounding
 def test_a_gradient_that_is_nearly_blocked_has_no_bound(g):
     x, gradient = np.float32([1, 0]), np.float32([-6, -2])
     assert linear_gap(trusted(g), x, gradient)[0] == 0
     assert linear_gap(trusted(g), x, np.nextafter(gradient, np.float32([0, -2])))[0] == np.inf
 
 
+@pytest.mark.rounding
 def test_gaps_whose_parameters_are_compiled_in():
     """The compiler may fold constants, which would undo an error-free sum."""
     g, rng = tv.Box(-np.pi, np.e), np.random.default_rng(0)
@@ -151,6 +155,7 @@ def test_projection_in_a_diagonal_metric_under_vmap():
     assert built_in(g)
 
 
+@pytest.mark.rounding
 def test_a_large_entry_on_its_bound_does_not_hide_the_small_ones():
     lower, upper = np.zeros(N), np.array([2**22, 1, 1, 1, 1, 1])
     v, steps = np.float32([5e6, 0.1, 0.2, 0.3, 0, 0]), np.float32([1e6, 1, 1, 1, 1, 1])

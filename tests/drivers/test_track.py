@@ -30,6 +30,7 @@ def test_thinning_keeps_the_same_rows(every, rows):
     np.testing.assert_array_equal(whole.extra["z"][0], X0)
 
 
+@pytest.mark.rounding
 def test_resuming_is_exact():
     first = tv.track(TRACKER, distance, X0, DATA[:5])
     second = tv.track(TRACKER, distance, first.state, DATA[5:])
@@ -113,6 +114,7 @@ def moved_by_all(position, plan, target):
     return position + plan
 
 
+@pytest.mark.rounding
 def test_a_stream_is_track_in_chunks(capsys):
     read = []
 

@@ -2,7 +2,7 @@ import jax
 import numpy as np
 import pytest
 from scipy.linalg import expm
-from support import distance, waves
+from support import distance, slow_except, waves
 
 import tvjax as tv
 from tvjax.problems import Problem, paper_trackers
@@ -37,10 +37,10 @@ def test_a_hand_written_gradient_has_the_other_derivatives_too():
 
 
 @pytest.mark.parametrize(
-    "build", [tv.problems.box_qp, tv.problems.portfolio, tv.problems.sparse_logistic]
+    "name", slow_except(["box_qp"], ["box_qp", "portfolio", "sparse_logistic"])
 )
-def test_the_constants_of_the_other_problems_hold(build):
-    problem = build(0, rounds=20)
+def test_the_constants_of_the_other_problems_hold(name):
+    problem = getattr(tv.problems, name)(0, rounds=20)
     assert len(problem.rounds) == 20
     curvature = tv.estimate_smoothness(problem.objective(problem.rounds[-1]), problem.g, problem.x0)
     assert 0.7 * problem.smoothness < curvature <= problem.smoothness * (1 + 1e-12)

@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from support import ROOT, TRACKERS, assert_same, waves
+from support import ROOT, TRACKERS, assert_same, slow_except, waves
 
 import tvjax as tv
 
@@ -141,7 +141,13 @@ def test_vmap_and_the_count_of_gradients(name):
 
 
 # Adaptive has the derivative of the exact minimizers, which test_adaptive.py checks.
-@pytest.mark.parametrize("name", sorted(TRACKERS.keys() - {"Adaptive", "Safeguarded"}))
+@pytest.mark.parametrize(
+    "name",
+    slow_except(
+        ["TVPG", "TVAPG", "Sword", "OptaxTracker"],
+        sorted(TRACKERS.keys() - {"Adaptive", "Safeguarded"}),
+    ),
+)
 def test_grad_through_a_run(name):
     def total(t):
         tracker = TRACKERS[name](tv.Box(-1, 1 + 0.3 * t), 3.0 + t)

@@ -98,6 +98,7 @@ def residuals(x, data):
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 @pytest.mark.parametrize("method", [tv.TVPG, tv.TVAPG])
+@pytest.mark.rounding
 def test_the_exact_smoothness_raises_no_false_alarm(method, dtype):
     rng = np.random.default_rng(0)
     basis = np.linalg.qr(rng.normal(size=(30, 30)))[0]

@@ -4,8 +4,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
+from support import slow_except
 
 import tvjax as tv
 from tvjax import guarantees
@@ -108,8 +109,7 @@ def delta_in(state, f):
     return state.delta
 
 
-@given(seeds, st.sampled_from([1e-4, 1e-3, 1e-2]))
-def test_the_upper_bounds_hold_in_every_round(seed, speed):
+def check_the_upper_bounds(seed, speed):
     c, k = Case(seed), np.arange(400)
     matrix, target, tilt = c.f.data
     tilts = tilt + np.sin(speed * np.outer(k, c.rng.uniform(0, 3, N)))
@@ -136,6 +136,12 @@ def test_the_upper_bounds_hold_in_every_round(seed, speed):
     assert run.state.delta <= delta + 1e-12
     assert np.all(gap <= guarantees.tvapge(**known, estimates=estimates, first_gap=gap[0]))
     assert gap[-1] <= guarantees.tvapge_limit(**known, estimate=estimates[-1])
+
+
+@pytest.mark.parametrize("examples", slow_except([6], [6, 40]))
+def test_the_upper_bounds_hold_in_every_round(examples):
+    problems = given(seeds, st.sampled_from([1e-4, 1e-3, 1e-2]))
+    settings(max_examples=examples)(problems(check_the_upper_bounds))()
 
 
 def gaps_on(problem, tracker):
@@ -172,6 +178,7 @@ def test_safeguarded_keeps_its_bound_on_the_worst_case():
         assert np.all(gap <= gaps_on(problem, safe) + 4e-7 + 1e-15)
 
 
+@pytest.mark.slow
 def test_safeguarded_beats_tvapge_on_the_quartic():
     problem = tv.problems.quartic(0)
     ours = tv.Safeguarded(
