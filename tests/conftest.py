@@ -21,21 +21,21 @@ hypothesis.settings.load_profile("seeded")
 
 
 def pytest_configure(config):
-    """Make the default run compile quickly. Any other `-m` gets the compiler that users get.
+    """Make XLA compile quickly, except that `-m rounding` gets the compiler that users get.
 
     Nearly all the time of a short test is compilation, which these flags make up to five times
-    faster, while a long loop runs five times slower. Workers and subprocesses inherit them.
+    faster. Without optimization a loop runs five times slower, so only the default run drops it.
+    Workers and subprocesses inherit the flags.
     """
     if hasattr(config, "workerinput"):
         return
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Idle threads spin on the workers' cores.
-    if config.getoption("markexpr") != "not slow":
+    selection = config.getoption("markexpr")
+    if selection == "rounding":
         return
-    flags = [
-        "--xla_backend_optimization_level=0",
-        "--xla_llvm_disable_expensive_passes=true",
-        "--xla_cpu_parallel_codegen_split_count=1",
-    ]
+    flags = ["--xla_cpu_parallel_codegen_split_count=1"]
+    if selection == "not slow":
+        flags += ["--xla_backend_optimization_level=0", "--xla_llvm_disable_expensive_passes=true"]
     if jax.__version_info__ < (0, 11):  # Later versions abort on this flag.
         flags.append("--xla_cpu_use_fusion_emitters=false")
     os.environ["XLA_FLAGS"] = " ".join([*flags, os.environ.get("XLA_FLAGS", "")])
