@@ -89,20 +89,19 @@ def _compare(search: Search, new: Evaluation, g: Convex, like: Point) -> tuple[S
         ignored = jumped & ~accepted
         control = select(ignored, model.control, control)
         surprised, outdated = (flag & ~ignored for flag in verdict)
-        scaling = model.scaling.after_step(stepped)
+        scaling = model.scaling.after_step(stepped, outdated & ~surprised)
         return scaling, control, outdated, search.confirmed & ~surprised
 
     def after_probe() -> tuple[Scaling, StepControl, jax.Array, jax.Array]:
-        move = jnp.where(secant.finite, second.x - first.x, 0)
-        change = jnp.where(secant.finite, second.gradient - first.gradient, 0)
+        move, change = second.x - first.x, second.gradient - first.gradient
         pressing = (proposal.mapping == old.gradient) & (old.gradient != 0)
         scaling, reading = model.scaling.after_probe(
-            Probe(move, change, first.gradient, proposal.size, pressing),
+            Probe(move, change, first.gradient, proposal.size, secant.finite, pressing),
             functools.partial(admissible_steps, g, like),
             barrier=model.control.edge > 0,
         )
         control, outdated = model.control.after_probe(reading, proposal.step)
-        return scaling, control, outdated, reading.confirmed & secant.finite
+        return scaling, control, outdated, reading.confirmed
 
     probed = proposal.kind == PROBE
     scaling, control, outdated, confirmed = jax.lax.cond(probed, after_probe, after_step)

@@ -21,7 +21,7 @@ from tvjax._core.reductions import reduce_together
 _SOONEST, _LATEST = 3, 192
 """Steps between probes. They double while probes find nothing, until those cost half a percent."""
 _HELD = 1 / 4
-"""An entry that makes less than this share of a probe's move is held by g, and is not measured."""
+"""An entry that moves less than this share of a probe's longest move is not measured."""
 _LONGEST_STEP = 4
 """An entry in which f is linear is scaled so that a step is at most this many times x's size."""
 _STIFF = math.log(10)
@@ -29,7 +29,12 @@ _STIFF = math.log(10)
 _LOW = math.log(4)
 """But it often cancels: a reading k times further below the typical one has a chance near 1 / k."""
 _DOUBT, _PROOF = math.log(10), math.log(1000)
-"""The odds against chance, in any row, at which low readings call for a probe, and for a change."""
+"""The odds against chance, in any row, at which low readings call for a probe, and for a change.
+
+Even odds are enough to withhold a confirmation, which errs on the side of false.
+"""
+_TRIES = 4
+"""An entry on a bound is moved by every other probe. One that these all miss is tied to others."""
 _OFF = math.log(3)
 """Where no row's sum cancels, a probe is nearly exact, and a row that is this far off is scaled."""
 _FAR = 4
@@ -48,6 +53,7 @@ class Probe(NamedTuple):
         change: The change in the gradient over it.
         gradient: The gradient at its start.
         size: The size of x for which it was made.
+        finite: Whether f was finite at its end.
         pressing: The entries whose gradient g does not resist, and which so must be measured.
     """
 
@@ -55,6 +61,7 @@ class Probe(NamedTuple):
     change: jax.Array
     gradient: jax.Array
     size: jax.Array
+    finite: jax.Array
     pressing: jax.Array
 
 
@@ -84,6 +91,9 @@ class Scaling(Module):
         evidence: The log of the odds against chance for each row's run of low readings.
         highest: The log of the highest reading in that run, over the typical row's.
         coupled: Whether the last probe showed other entries outweighing a row's own.
+        overshot: Whether f was not finite at the last probe. The next then moves each entry in
+            proportion to its own size, in case the large ones made it too long for the small.
+        missed: The probes in a row that did not move an entry which they had to measure.
         probes: How many were made. It seeds the next.
         interval: The steps between probes.
         wait: The steps until the next.
@@ -93,25 +103,30 @@ class Scaling(Module):
     evidence: jax.Array
     highest: jax.Array
     coupled: jax.Array
+    overshot: jax.Array
+    missed: jax.Array
     probes: jax.Array
     interval: jax.Array
     wait: jax.Array
 
     @classmethod
     def start(cls, like: jax.Array) -> Self:
-        zeros, soonest = jnp.zeros_like(like), jnp.int32(_SOONEST)
-        return cls(zeros + 1, zeros, zeros, jnp.zeros((), bool), jnp.int32(0), soonest, soonest)
+        zeros, no, soonest = jnp.zeros_like(like), jnp.zeros((), bool), jnp.int32(_SOONEST)
+        return cls(zeros + 1, zeros, zeros, no, no, jnp.int32(0), jnp.int32(0), soonest, soonest)
 
     @property
     def due(self) -> jax.Array:
         return self.wait <= 0
 
-    def after_step(self, stepped: jax.Array) -> Self:
-        return self.replace(wait=jnp.maximum(self.wait - stepped, 0))
+    def after_step(self, stepped: jax.Array, stuck: jax.Array) -> Self:
+        """Count a step of the descent. If it is stuck, the scale may be to blame."""
+        return self.replace(wait=jnp.where(stuck, 0, jnp.maximum(self.wait - stepped, 0)))
 
     def next_probe(self, x: jax.Array, size: jax.Array) -> jax.Array:
         """The move of the next probe from the scaled x, whose entries are at most `size`."""
-        move = _length(size) * _noise(x, self.probes)
+        # At the square root of the precision, round-off and changes in curvature weigh alike.
+        length = epsilon(x) ** 0.5 * jnp.where(self.overshot, jnp.abs(x), size)
+        move = length * _noise(x, self.probes)
         # Zero is where a domain most often ends, so a small entry moves away from it.
         toward_zero = (jnp.sign(move) == -jnp.sign(x)) & (2 * jnp.abs(move) > jnp.abs(x))
         return jnp.where(toward_zero, -move, move)
@@ -126,58 +141,79 @@ class Scaling(Module):
             barrier: Whether curvatures are known to be changing fast, so that no second probe
                 can be waited for.
         """
-        own, measured, coupled = _row_sizes(probe)
+        own, measured, coupled = _row_sizes(probe, jnp.where(self.overshot, 0, _HELD))
         curvature = divide(1, admissible(divide(1, own, jnp.inf)))
-        logs = jnp.log(jnp.where(curvature > 0, curvature, 1))
-        total, count = reduce_together(["sum"] * 2, [measured * logs, measured.astype(logs.dtype)])
-        off = jnp.where((curvature > 0) & (count > 0), logs - divide(total, count), 0)
-
-        # A high reading is believed at once, and low ones when they cannot be chance.
-        chances = math.log(off.size)
-        low = -off - jnp.where(coupled, _LOW, _OFF)
-        evidence = jnp.where(measured, jnp.where(low > 0, self.evidence + low, 0), self.evidence)
-        highest = jnp.where(self.evidence > 0, jnp.maximum(self.highest, off), off)
-        repeated = ~coupled & ((self.evidence > 0) | barrier)
-        proved = measured & (low > 0) & (repeated | (evidence > _PROOF + chances))
-        stiff = off > jnp.where(measured & ~coupled, _OFF, _STIFF)
-        correction = jnp.where(stiff, off, jnp.where(proved, highest, 0))
-        evidence = jnp.where(proved, 0, evidence)
+        after, correction = self._weigh(
+            _off_typical(curvature, measured), measured, coupled, barrier
+        )
         scale = admissible(_corrected(self.scale, correction))
 
-        factor = scale / self.scale
-        doubtful = measured & (evidence > _DOUBT + chances)
+        factor, chances = scale / self.scale, math.log(scale.size)
         # An entry that g ties to a far stiffer one takes steps too short to show its residual.
         hidden = measured & (own * math.exp(_LOW + _PROOF + chances) < curvature)
-        flags = [doubtful, hidden | (probe.pressing & ~measured)]
         linear = divide(jnp.abs(probe.gradient), _LONGEST_STEP * probe.size)
-        octaves, stiffest, steepest, in_doubt, unknown = reduce_together(
-            ["max"] * 5,
-            [jnp.maximum(factor, 1 / factor), curvature * factor**2, linear * factor**2]
-            + [flag.astype(scale.dtype) for flag in flags],
-        )
-        changed, far, settled = octaves > 1, octaves > _FAR, in_doubt == 0
-        interval = jnp.where(settled & ~changed, jnp.minimum(2 * self.interval, _LATEST), _SOONEST)
-        highest = jnp.where(measured, highest, self.highest)
-        after = type(self)(scale, evidence, highest, coupled, self.probes + 1, interval, interval)
+        figures = [
+            jnp.maximum(factor, 1 / factor),
+            curvature * factor**2,
+            linear * factor**2,
+            jnp.where(hidden, jnp.inf, measured * after.evidence) - chances,
+            (probe.pressing & ~measured).astype(scale.dtype),
+        ]
+        change, stiffest, steepest, odds, unseen = reduce_together(["max"] * 5, figures)
+        changed, far = change > 1, change > _FAR
+        missed = jnp.where(unseen > 0, jnp.minimum(self.missed + 1, _TRIES), 0)
+        quiet = probe.finite & ~changed & ((odds < _DOUBT) | (odds == jnp.inf))
+        interval = jnp.where(quiet, jnp.minimum(2 * self.interval, _LATEST), _SOONEST)
+        confirmed = probe.finite & ~far & (odds <= 0) & ((missed == 0) | (missed == _TRIES))
         # One reading of a coupled row proves nothing, so the very first probe confirms nothing.
-        confirmed = settled & ~far & (unknown == 0) & (~coupled | (self.probes > 0))
+        confirmed &= ~coupled | (self.probes > 0)
         step = divide(1, jnp.where(stiffest > 0, stiffest, steepest))
-        return after, Reading(step, changed, far, confirmed)
+        return after.replace(
+            scale=scale,
+            coupled=coupled,
+            overshot=~probe.finite,
+            missed=missed,
+            probes=self.probes + 1,
+            interval=interval,
+            wait=interval,
+        ), Reading(step, changed, far, confirmed)
+
+    def _weigh(
+        self, off: jax.Array, measured: jax.Array, coupled: jax.Array, barrier: jax.Array
+    ) -> tuple[Self, jax.Array]:
+        """The evidence after these readings, and the part of each that is to be corrected.
+
+        A high reading is believed at once, and low ones when they cannot be chance.
+        """
+        low = -off - jnp.where(coupled, _LOW, _OFF)
+        evidence = jnp.where(low > 0, self.evidence + low, 0)
+        highest = jnp.where(self.evidence > 0, jnp.maximum(self.highest, off), off)
+        repeated = ~coupled & ((self.evidence > 0) | barrier)
+        proved = measured & (low > 0) & (repeated | (evidence > _PROOF + math.log(off.size)))
+        stiff = off > jnp.where(measured & ~coupled, _OFF, _STIFF)
+        return self.replace(
+            evidence=jnp.where(measured, jnp.where(proved, 0, evidence), self.evidence),
+            highest=jnp.where(measured, highest, self.highest),
+        ), jnp.where(stiff, off, jnp.where(proved, highest, 0))
 
 
-def _length(size: jax.Array) -> jax.Array:
-    """At the square root of the precision, round-off and changes in curvature weigh alike."""
-    return epsilon(size) ** 0.5 * size
+def _off_typical(curvature: jax.Array, measured: jax.Array) -> jax.Array:
+    """The log of each curvature over the geometric mean of those measured, or 0 if unknown."""
+    logs = jnp.log(jnp.where(curvature > 0, curvature, 1))
+    total, count = reduce_together(["sum"] * 2, [measured * logs, measured.astype(logs.dtype)])
+    return jnp.where((curvature > 0) & (count > 0), logs - divide(total, count), 0)
 
 
-def _row_sizes(probe: Probe) -> tuple[jax.Array, jax.Array, jax.Array]:
+def _row_sizes(probe: Probe, held: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
     """The size of each row of the Hessian, where it was measured, and whether rows are coupled.
 
     A row that was not measured gets a lower bound, which may be 0.
     """
-    move, gradient = divide(probe.move, _length(probe.size)), jnp.abs(probe.gradient)
-    change = jnp.where(jnp.abs(probe.change) > 2 * epsilon(move) * gradient, probe.change, 0)
-    change, moved = divide(change, _length(probe.size)), jnp.abs(move) > _HELD
+    (longest,) = reduce_together(["max"], [jnp.abs(probe.move)])
+    gradient, eps = jnp.abs(probe.gradient), epsilon(longest)
+    move = jnp.where(probe.finite, divide(probe.move, longest), 0)
+    shows = probe.finite & (jnp.abs(probe.change) > 2 * eps * gradient)
+    change, moved = jnp.where(shows, divide(probe.change, longest), 0), jnp.abs(move) > held
     bend, least = reduce_together(["sum", "min"], [change * move, moved * change * move])
     linear = divide(gradient, _LONGEST_STEP * probe.size)
     ratio = jnp.maximum(jnp.abs(divide(change, move)), linear)
