@@ -64,7 +64,7 @@ def descend(
     stop_rule = search.model.stop_rule.after_point(search.residual <= tolerance, stepped)
     # Near a wall or a corner, the curvature at one point says little about the way ahead.
     control = search.model.control
-    clear = (_CLEAR_AHEAD * direction.stride < control.radius) | (control.edge > 0)
+    clear = (_CLEAR_AHEAD * direction.stride < control.radius) | control.near_barrier
     due = search.model.scaling.due & clear
     # A stall is either the answer or a scale that is far off. A probe tells which.
     in_question = direction.invisible | search.stalled | (stop_rule.holds & may_confirm)
@@ -98,16 +98,18 @@ def _compare(search: Search, new: Evaluation, g: Convex, like: Point) -> tuple[S
         scaling, reading = model.scaling.after_probe(
             Probe(move, change, first.gradient, proposal.size, secant.finite, pressing),
             functools.partial(admissible_steps, g, like),
-            barrier=model.control.edge > 0,
+            model.control.near_barrier,
         )
-        control, outdated = model.control.after_probe(reading, proposal.step)
+        control, outdated = model.control.after_probe(reading, proposal.step, secant.finite)
         return scaling, control, outdated, reading.confirmed
 
     probed = proposal.kind == PROBE
     scaling, control, outdated, confirmed = jax.lax.cond(probed, after_probe, after_step)
     irregular = jnp.where(stepped & (secant.wall | secant.corner), secant.length, 0)
     curvature = model.curvature.forget(outdated)
-    secant = secant._replace(curved=secant.curved & stepped)
+    secant = secant._replace(
+        curved=secant.curved & (stepped | (probed & search.stalled & ~outdated))
+    )
     stop_rule = model.stop_rule.after_secant(secant, control.step, probed & outdated)
     return search.replace(
         model=Model(scaling, curvature, control, stop_rule),
@@ -128,6 +130,7 @@ class _Direction(NamedTuple):
         correction: The quasi-Newton move less the plain one, along the face of g.
         size: The largest entry of the point.
         stride: That of the plain move.
+        doubling: The least distance over which an entry changes F by its own size.
         decrease: Twice the fall in F that the quasi-Newton model expects.
         invisible: Whether every entry's move would be lost in round-off.
     """
@@ -138,6 +141,7 @@ class _Direction(NamedTuple):
     correction: jax.Array
     size: jax.Array
     stride: jax.Array
+    doubling: jax.Array
     decrease: jax.Array
     invisible: jax.Array
 
@@ -170,13 +174,14 @@ def _find_direction(search: Search, secant: Secant, g: Proximal) -> tuple[Search
         at, step * mapping, step * mapping - correction, step, size, model.scaling
     )
     visible = move - RESOLUTION * epsilon(x) * jnp.abs(at.x)
-    residual, stride, visible, decrease = reduce_together(
-        ["max", "max", "max", "sum"], [residuals, plain_move, visible, mapping * newton]
+    residual, stride, visible, doubling, decrease = reduce_together(
+        ["max", "max", "max", "min", "sum"],
+        [residuals, plain_move, visible, at.doubling(step), mapping * newton],
     )
     return search.replace(
         model=model.replace(curvature=curvature),
         residual=jnp.where(search.defined & (residual >= 0), residual, jnp.inf),
-    ), _Direction(step, plain, mapping, correction, size, stride, decrease, visible <= 0)
+    ), _Direction(step, plain, mapping, correction, size, stride, doubling, decrease, visible <= 0)
 
 
 def _propose(search: Search, direction: _Direction, probing: jax.Array, g: Proximal) -> Search:
@@ -196,10 +201,12 @@ def _propose(search: Search, direction: _Direction, probing: jax.Array, g: Proxi
     step, length = of_step * direction.step, lengths[0] + lengths[1]
 
     # Where x is near 0, a probe must still be long enough to show above the round-off of f.
-    doubling = jnp.sqrt(jnp.abs(at.value)) * jnp.sqrt(step)
-    size = jnp.maximum(direction.size, of_step * direction.stride)
-    size = jnp.maximum(size, jnp.minimum(epsilon(x) ** 0.25 * doubling, control.radius))
-    probe = search.model.scaling.next_probe(at.x, size)
+    least = epsilon(x) ** 0.25 * direction.doubling
+    size = jnp.maximum(
+        direction.size, jnp.minimum(jnp.maximum(direction.stride, least), control.radius)
+    )
+    pressing = jnp.where(direction.mapping == at.gradient, at.gradient, 0)
+    probe = search.model.scaling.next_probe(at.x, size, pressing, control.near_barrier)
     v = x + scale * jnp.where(probing, probe, of_correction * correction - step * at.gradient)
     # With next to no step, the prox only projects a probe.
     trial = g.prox(v, jnp.where(probing, epsilon(x), 1) * step)

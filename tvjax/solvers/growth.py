@@ -4,10 +4,12 @@ from typing import Self
 
 import jax
 import jax.numpy as jnp
+from jax.flatten_util import ravel_pytree
 
 from tvjax._core.module import Module
-from tvjax._core.points import divide
-from tvjax._core.reductions import reduce_together, sums
+from tvjax._core.points import Point, divide
+from tvjax._core.reductions import sums
+from tvjax.convex.base import Convex
 from tvjax.solvers.search import Search
 from tvjax.solvers.secant import Evaluation
 
@@ -55,14 +57,20 @@ class Growth(Module):
             value=jnp.where((self.value == -jnp.inf) & (at.value < jnp.inf), at.value, value),
         )
 
-    def exceeded(self, search: Search) -> jax.Array:
-        """Whether an entry is past its limit with F still falling."""
-        best = search.best
-        grown, tangent = reduce_together(
-            ["max", "sum"], [jnp.abs(best.x) / self.size, best.gradient * best.x]
-        )
+    def is_unbounded(self, search: Search, g: Convex, like: Point) -> jax.Array:
+        """Whether entries are past their limit with F still falling, and g will not stop them."""
+        best, unflatten = search.best, ravel_pytree(like)[1]
+        (tangent,) = sums(best.gradient * best.x)
         limit = jnp.where(tangent < -jnp.abs(best.value) / 2, _LINEAR, _CURVED)
-        return (search.residual > _SETTLED) & (grown > limit)
+        beyond = (search.residual > _SETTLED) & (jnp.abs(best.x) / self.size > limit)
+
+        def unstopped() -> jax.Array:
+            gradient = unflatten(jnp.where(beyond, best.gradient, 0))
+            return ~(
+                jnp.fmin(g.linear_gap(unflatten(best.x), gradient), g.diameter(like)) < jnp.inf
+            )
+
+        return jax.lax.cond(jnp.any(beyond), unstopped, lambda: False)
 
     def is_lost(self, search: Search) -> jax.Array:
         """Whether the origin has always been lower than the best point, and may be so now."""

@@ -33,8 +33,6 @@ _DOUBT, _PROOF = math.log(10), math.log(1000)
 
 Even odds are enough to withhold a confirmation, which errs on the side of false.
 """
-_TRIES = 4
-"""An entry on a bound is moved by every other probe. One that these all miss is tied to others."""
 _OFF = math.log(3)
 """Where no row's sum cancels, a probe is nearly exact, and a row that is this far off is scaled."""
 _FAR = 4
@@ -93,7 +91,8 @@ class Scaling(Module):
         coupled: Whether the last probe showed other entries outweighing a row's own.
         overshot: Whether f was not finite at the last probe. The next then moves each entry in
             proportion to its own size, in case the large ones made it too long for the small.
-        missed: The probes in a row that did not move an entry which they had to measure.
+        missed: Whether the last probe did not move an entry that it had to measure. The next then
+            moves such entries downhill, in case they rest on a bound.
         probes: How many were made. It seeds the next.
         interval: The steps between probes.
         wait: The steps until the next.
@@ -112,7 +111,7 @@ class Scaling(Module):
     @classmethod
     def start(cls, like: jax.Array) -> Self:
         zeros, no, soonest = jnp.zeros_like(like), jnp.zeros((), bool), jnp.int32(_SOONEST)
-        return cls(zeros + 1, zeros, zeros, no, no, jnp.int32(0), jnp.int32(0), soonest, soonest)
+        return cls(zeros + 1, zeros, zeros, no, no, no, jnp.int32(0), soonest, soonest)
 
     @property
     def due(self) -> jax.Array:
@@ -122,14 +121,20 @@ class Scaling(Module):
         """Count a step of the descent. If it is stuck, the scale may be to blame."""
         return self.replace(wait=jnp.where(stuck, 0, jnp.maximum(self.wait - stepped, 0)))
 
-    def next_probe(self, x: jax.Array, size: jax.Array) -> jax.Array:
-        """The move of the next probe from the scaled x, whose entries are at most `size`."""
+    def next_probe(
+        self, x: jax.Array, size: jax.Array, pressing: jax.Array, barrier: jax.Array
+    ) -> jax.Array:
+        """The move of the next probe from the scaled x, whose entries are at most `size`.
+
+        `pressing` is the gradient in the entries where g does not resist it, and 0 in the rest.
+        """
         # At the square root of the precision, round-off and changes in curvature weigh alike.
         length = epsilon(x) ** 0.5 * jnp.where(self.overshot, jnp.abs(x), size)
         move = length * _noise(x, self.probes)
-        # Zero is where a domain most often ends, so a small entry moves away from it.
+        # Zero is where a barrier most often stands, so a small entry moves away from it.
         toward_zero = (jnp.sign(move) == -jnp.sign(x)) & (2 * jnp.abs(move) > jnp.abs(x))
-        return jnp.where(toward_zero, -move, move)
+        uphill = jnp.sign(move) == jnp.sign(pressing)
+        return jnp.where(jnp.where(barrier, toward_zero, self.missed & uphill), -move, move)
 
     def after_probe(
         self, probe: Probe, admissible: Callable[[jax.Array], jax.Array], barrier: jax.Array
@@ -138,8 +143,8 @@ class Scaling(Module):
 
         Args:
             admissible: Lowers the steps of entries that g needs to share one.
-            barrier: Whether curvatures are known to be changing fast, so that no second probe
-                can be waited for.
+            barrier: Whether curvatures are known to be changing fast, so that an exact reading
+                is followed at once and closely.
         """
         own, measured, coupled = _row_sizes(probe, jnp.where(self.overshot, 0, _HELD))
         curvature = divide(1, admissible(divide(1, own, jnp.inf)))
@@ -161,10 +166,10 @@ class Scaling(Module):
         ]
         change, stiffest, steepest, odds, unseen = reduce_together(["max"] * 5, figures)
         changed, far = change > 1, change > _FAR
-        missed = jnp.where(unseen > 0, jnp.minimum(self.missed + 1, _TRIES), 0)
+        missed = (unseen > 0) & ~self.missed
         quiet = probe.finite & ~changed & ((odds < _DOUBT) | (odds == jnp.inf))
         interval = jnp.where(quiet, jnp.minimum(2 * self.interval, _LATEST), _SOONEST)
-        confirmed = probe.finite & ~far & (odds <= 0) & ((missed == 0) | (missed == _TRIES))
+        confirmed = probe.finite & ~far & (odds <= 0) & ~missed
         # One reading of a coupled row proves nothing, so the very first probe confirms nothing.
         confirmed &= ~coupled | (self.probes > 0)
         step = divide(1, jnp.where(stiffest > 0, stiffest, steepest))
@@ -185,12 +190,13 @@ class Scaling(Module):
 
         A high reading is believed at once, and low ones when they cannot be chance.
         """
-        low = -off - jnp.where(coupled, _LOW, _OFF)
+        allowed = jnp.where(barrier, 0, _OFF)
+        low = -off - jnp.where(coupled, _LOW, allowed)
         evidence = jnp.where(low > 0, self.evidence + low, 0)
         highest = jnp.where(self.evidence > 0, jnp.maximum(self.highest, off), off)
         repeated = ~coupled & ((self.evidence > 0) | barrier)
         proved = measured & (low > 0) & (repeated | (evidence > _PROOF + math.log(off.size)))
-        stiff = off > jnp.where(measured & ~coupled, _OFF, _STIFF)
+        stiff = off > jnp.where(measured & ~coupled, allowed, _STIFF)
         return self.replace(
             evidence=jnp.where(measured, jnp.where(proved, 0, evidence), self.evidence),
             highest=jnp.where(measured, highest, self.highest),

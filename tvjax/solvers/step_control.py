@@ -59,9 +59,14 @@ class StepControl(Module):
         return jnp.where(self.failures == 0, 1, jnp.where(self.failures == 1, 1 / EXPANSION, 0))
 
     @property
+    def near_barrier(self) -> jax.Array:
+        """Whether f was lately not finite on the edge of the domain."""
+        return self.edge > 0
+
+    @property
     def to_boundary(self) -> jax.Array:
         """How much of the way to the edge of the domain a point may go."""
-        return jnp.where(self.edge > 0, _TO_BOUNDARY, jnp.ones_like(self.step))
+        return jnp.where(self.near_barrier, _TO_BOUNDARY, jnp.ones_like(self.step))
 
     def step_or_guess(
         self, size: jax.Array, steepness: jax.Array, value: jax.Array, diameter: Scalar
@@ -69,7 +74,10 @@ class StepControl(Module):
         """The step. Before one is measured, it moves x by its size, or as far as F is from 0."""
         move = jnp.where(size > 0, size, jnp.minimum(divide(jnp.abs(value), steepness), diameter))
         move = jnp.where((move > 0) & (move < jnp.inf), move, 1)
-        return jnp.where(self.step > 0, self.step, divide(move, steepness, 1))
+        guess = divide(move, steepness, 1)
+        # A linear f asks for ever longer steps, which g cuts short. They must not overflow.
+        longest = jnp.where(steepness > 0, guess / epsilon(size) ** 2, jnp.inf)
+        return jnp.where(self.step > 0, jnp.minimum(self.step, longest), guess)
 
     def after_trial(
         self, secant: Secant, used: jax.Array, gained: jax.Array, on_edge: jax.Array
@@ -96,23 +104,25 @@ class StepControl(Module):
             edge=jnp.maximum(self.edge - 1, 0),
         )
         # If f is a barrier, the step may be right and only the edge wrong.
-        barrier = on_edge & ~secant.finite & (self.edge == 0)
+        barrier = on_edge & ~secant.finite & ~self.near_barrier
         after = select(barrier, self.replace(edge=jnp.int32(_EDGE_MEMORY)), after)
         return after, Verdict(surprised, surprised | (failed & ~secant.tied & hopeless))
 
-    def after_probe(self, reading: Reading, used: jax.Array) -> tuple[Self, jax.Array]:
+    def after_probe(
+        self, reading: Reading, used: jax.Array, finite: jax.Array
+    ) -> tuple[Self, jax.Array]:
         """Revise by a probe, and say whether the pairs must go.
 
         A step that is far too short moves nothing, so only a probe can correct it.
         """
         # Near a barrier, a new scale is a new curvature, and not a better view of the old one.
-        moving = reading.changed & (self.edge > 0)
+        moving = reading.changed & self.near_barrier
         outdated = reading.far | moving | (used * _SURPRISE < reading.step)
         fits = (reading.step > 0) & (reading.step < jnp.inf)
         return self.replace(
             step=jnp.where(outdated & fits, reading.step, self.step),
             radius=jnp.where(reading.far, jnp.inf, self.radius),
-            edge=jnp.where(moving, _EDGE_MEMORY, self.edge),
+            edge=jnp.where(moving | ~finite, _EDGE_MEMORY, self.edge),
         ), outdated
 
     def _radius_after(self, secant: Secant, failures: jax.Array, gained: jax.Array) -> jax.Array:

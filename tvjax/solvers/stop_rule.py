@@ -65,10 +65,10 @@ class StopRule(Module):
         eps, own, extent = epsilon(at.x), jnp.abs(at.x), self.extent / by.scale
         # An entry near 0 has no size of its own. It borrows the size that it lately had and the
         # distance over which F would double, but never more than the largest entry has.
-        doubling = jnp.sqrt(jnp.abs(at.value)) * jnp.sqrt(step)
+        doubling = at.doubling(step)
         size = own + jnp.minimum(largest, extent + doubling)
-        # If all entries are near 0, only the precision of those two is left.
-        least = eps * extent + RESOLUTION * eps**0.5 * doubling
+        # If all entries are near 0, what is left is far below round-off in either.
+        least = eps**2 * extent + RESOLUTION * eps**0.5 * doubling
         # Round-off is each entry's own, unless the others reach it through the gradient.
         round_off = ROUND_OFF * eps * jnp.where(by.coupled, largest, own)
         move = jnp.maximum(jnp.maximum(jnp.abs(plain), jnp.abs(newton)) - round_off, 0)

@@ -148,16 +148,10 @@ class Adaptive(Tracker[AdaptiveState]):
 
         start = Search.start(learned.model, x, last), learned.growth
         search, growth = jax.lax.while_loop(unfinished, step, start)
-
-        def unbounded() -> jax.Array:
-            """F is bounded below if its tangent is, however far x has gone."""
-            best = search.best
-            return ~(self.g.linear_gap(unflatten(best.x), unflatten(best.gradient)) < jnp.inf)
-
         status = jnp.select(
             [
                 ~search.defined,
-                jax.lax.cond(growth.exceeded(search), unbounded, lambda: False),
+                growth.is_unbounded(search, self.g, state.x),
                 stops_early & ~search.converged,
             ],
             [jnp.int32(s) for s in (Status.NONFINITE, Status.UNBOUNDED, Status.NOT_CONVERGED)],

@@ -1,0 +1,113 @@
+"""Checkpoints of earlier releases, and working memories of other versions."""
+
+import json
+
+import jax
+import numpy as np
+import pytest
+from support import ROOT, TRACKERS, assert_same
+
+import tvjax as tv
+from tvjax._core.files import write_archive
+from tvjax.trackers._learned import Learned
+
+BOX, X0 = tv.Box(-1, 1), np.zeros(3)
+
+
+def stored(name):
+    """The leaves of a file of format 1, read without tvjax."""
+    with np.load(ROOT / f"tests/stored/v1/{name}.npz") as file:
+        paths = json.loads(file["json"].tobytes())["header"]
+        return {path: file[str(i)] for i, path in enumerate(paths)}
+
+
+def write_format_1(path, leaves):
+    header = {name: f"{leaf.dtype}{list(leaf.shape)}" for name, leaf in leaves.items()}
+    with path.open("wb") as file:
+        write_archive(
+            file,
+            "checkpoint",
+            1,
+            header,
+            dict(zip(map(str, range(99)), leaves.values(), strict=False)),
+        )
+    return path
+
+
+def by_path(tree):
+    return {jax.tree_util.keystr(path): leaf for path, leaf in jax.tree.leaves_with_path(tree)}
+
+
+def like(name):
+    return jax.eval_shape(TRACKERS[name](BOX, 3.0).init, X0)
+
+
+@pytest.mark.parametrize("name", TRACKERS)
+def test_all_that_a_user_could_read_is_unchanged(name):
+    state = tv.load(ROOT / f"tests/stored/v1/{name}.npz", like=like(name))
+    leaves = by_path(state)
+    for path, leaf in stored(name).items():
+        if ".model." not in path and ".predictor." not in path:
+            np.testing.assert_array_equal(leaves[path], leaf)
+    assert (state.info.steps, state.info.residual, state.info.converged) == (0, np.inf, False)
+
+
+def test_what_adaptive_had_learned_is_carried_over():
+    old = stored("Adaptive")
+    learned = tv.load(ROOT / "tests/stored/v1/Adaptive.npz", like=like("Adaptive")).learned
+    assert old[".model.memory.lengths"].any()
+    for prefix, part in [
+        (".model.memory", learned.model.curvature),
+        (".predictor", learned.predictor),
+    ]:
+        for path, leaf in by_path(part).items():
+            np.testing.assert_array_equal(leaf, old[prefix + path])
+    assert learned.model.control.step == old[".model.step"] > 0
+    np.testing.assert_array_equal(learned.model.scaling.scale, 1)
+
+
+def test_a_batch_of_states_inside_a_users_tree(tmp_path):
+    leaves = {f"['live']{path}": np.stack([x, x]) for path, x in stored("Safeguarded").items()}
+    path = write_format_1(tmp_path / "old", {**leaves, "['tick']": np.array(7)})
+    one = tv.load(ROOT / "tests/stored/v1/Safeguarded.npz", like=like("Safeguarded"))
+    both = jax.tree.map(lambda leaf: np.stack([leaf, leaf]), one)
+    loaded = tv.load(path, like={"live": jax.tree.map(np.zeros_like, both), "tick": 0})
+    assert_same(loaded, {"live": both, "tick": 7})
+
+
+def test_a_whole_run(tmp_path):
+    run = tv.track(tv.TVPG(BOX, 2, steps=1), lambda x, y: y @ x, X0, np.ones((4, 3)))
+    old = {path: np.asarray(leaf) for path, leaf in by_path(run).items() if ".info." not in path}
+    loaded = tv.load(write_format_1(tmp_path / "old", old), like=run)
+    np.testing.assert_array_equal(loaded.x, run.x)
+    assert loaded.info.residual.tolist() == [np.inf] * 4
+
+
+def test_an_old_file_of_another_tracker_or_size_is_named():
+    for name, state in [("TVPG", like("Adaptive")), ("Adaptive", tv.Adaptive(memory=2).init(X0))]:
+        with pytest.raises(ValueError, match="does not match like"):
+            tv.load(ROOT / f"tests/stored/v1/{name}.npz", like=state)
+
+
+def test_a_working_memory_carries_its_own_version(tmp_path, monkeypatch):
+    path, state = tmp_path / "state", tv.Adaptive().init(X0 + 2)
+    tv.save(path, state)
+
+    def migrated(self, version, solution, old):
+        step = version * solution[0] * old[".learned.model.scaling.scale"][0]
+        return self.replace(model=self.model.replace(control=self.model.control.replace(step=step)))
+
+    with monkeypatch.context() as later:
+        later.setattr(Learned, "version", 2)
+        later.setattr(Learned, "migrated", migrated)
+        state = tv.load(path, like=state)
+        assert state.learned.model.control.step == 2
+        tv.save(path, state)
+    with pytest.raises(ValueError, match=r"tree\.learned from a later release"):
+        tv.load(path, like=state)
+
+
+def test_a_key_loads_into_an_abstract_tree(tmp_path):
+    key = jax.random.key(1)
+    tv.save(tmp_path / "key", key)
+    assert tv.load(tmp_path / "key", like=jax.eval_shape(lambda: key)) == key

@@ -1,0 +1,130 @@
+"""Each part of the search, alone."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from tvjax.solvers.curvature import Curvature
+from tvjax.solvers.predictor import Predictor
+from tvjax.solvers.scaling import Probe, Scaling
+from tvjax.solvers.secant import Evaluation, Secant
+from tvjax.solvers.step_control import StepControl
+from tvjax.solvers.stop_rule import StopRule
+
+NO, YES = np.False_, np.True_
+
+
+def correlations(size, seed=0):
+    factors = np.random.default_rng(seed).normal(size=(size + 4, size))
+    return factors.T @ factors / len(factors)
+
+
+@jax.jit
+def probed(hessian):
+    """The scaling after each of twelve probes of a quadratic, and their readings."""
+
+    def probe(scaling, _):
+        zeros, one = jnp.zeros(len(hessian)), jnp.ones(())
+        move = scaling.next_probe(zeros, one, zeros, NO)
+        change = scaling.scale * (hessian @ (scaling.scale * move))
+        result = scaling.after_probe(Probe(move, change, zeros, one, YES, zeros > 0), abs, NO)
+        return result[0], result
+
+    return jax.lax.scan(probe, Scaling.start(hessian[0]), length=12)[1]
+
+
+def test_probes_find_the_units():
+    units = np.logspace(0, 10, 30)
+    for coupling in (np.eye(30), correlations(30)):
+        scaling, readings = probed(coupling / np.outer(units, units))
+        found = scaling.scale[-1] / units
+        assert found.max() / found.min() < 30
+        assert not readings.confirmed[0]
+        assert readings.confirmed[-3:].any()
+
+
+def test_probes_leave_good_units_alone_and_grow_rare():
+    second_differences = 2 * np.eye(30) - np.eye(30, k=1) - np.eye(30, k=-1)
+    for hessian in (np.eye(30), correlations(30), second_differences @ second_differences):
+        scaling, readings = probed(hessian)
+        np.testing.assert_array_equal(scaling.scale, 1)
+        assert scaling.interval.max() >= 96
+        assert np.all(readings.step * np.linalg.norm(hessian, 2) > 0.3)
+
+
+def test_conjugate_pairs_give_the_inverse_hessian_in_any_later_scale():
+    hessian, scale, v = correlations(4), 2.0 ** np.arange(4), np.arange(1.0, 5)
+
+    @jax.jit
+    def solve(moves):
+        model = Curvature.empty(4, v)
+        for move in moves:
+            model = model.learn(move, hessian @ move, np.ones(4), YES)
+        return [m.solve(v * scale, scale, 0.5) * scale for m in (model, model.forget(YES))]
+
+    learned, forgotten = solve(np.linalg.eigh(hessian)[1].T)
+    np.testing.assert_allclose(learned, np.linalg.solve(hessian, v))
+    np.testing.assert_allclose(forgotten, 0.5 * scale**2 * v)
+
+
+@jax.jit
+def trial(kind, start, end, used):
+    """The step control after a move on a parabola, an exponential wall or a rounded corner."""
+
+    def at(x):
+        shapes = [lambda x: 2 * x**2, lambda x: jnp.exp(x) - x, lambda x: jnp.hypot(x, 1)]
+        value, slope = jax.value_and_grad(lambda x: jax.lax.switch(kind, shapes, x))(x)
+        return Evaluation(x[None], value, 0.0, slope[None])
+
+    secant = Secant.between(at(start), at(end), at(start).gradient, jnp.zeros(1))
+    return StepControl.start(secant.change).after_trial(secant, used, jnp.zeros(()), NO)
+
+
+def test_the_step_fits_a_parabola_and_the_radius_a_wall_or_a_corner():
+    control, verdict = trial(0, 1.0, -3.0, 1.0)
+    assert (control.radius, control.failures, verdict.surprised) == (np.inf, 1, False)
+    assert 1 / 5 < control.step <= 1 / 4
+    assert trial(0, 1.0, 1 - 4e-6, 1e-6)[0].step == pytest.approx(1e-4)
+    assert trial(0, 1.0, -3999.0, 1e3)[1].outdated
+    assert trial(1, -5.0, 35.0, 40.0)[0].radius == pytest.approx(10)
+    assert trial(2, -10.0, 990.0, 1e3)[0].radius == pytest.approx(10, rel=0.02)
+
+
+@jax.jit
+def residuals(x, move, value=0.0):
+    at = Evaluation(x, jnp.asarray(value), 0.0, jnp.zeros(2))
+    return StopRule.start(0 * x).residuals(at, move, move, 1.0, abs(x).max(), Scaling.start(x))
+
+
+def test_each_entry_is_judged_at_its_own_size():
+    large = np.array([1e6, 1.0])
+    np.testing.assert_allclose(residuals(large, np.array([1, 1e-3])), [1e-6, 1e-3], rtol=1e-2)
+    # An entry at 0 borrows a size from F, but no more than the largest entry has.
+    for value, expected in [(1e-2, 1e-5), (1e6, 1e-6)]:
+        found = residuals(np.array([1.0, 0]), np.array([0, 1e-6]), value)
+        np.testing.assert_allclose(found, [0, expected], rtol=1e-2)
+
+
+def test_the_stop_rule_needs_a_step_that_stays_within_the_tolerance():
+    rule = StopRule.start(np.ones(1)).after_point(YES, YES)
+    assert not rule.after_point(YES, NO).holds
+    assert rule.after_point(YES, YES).holds
+    assert not rule.after_point(NO, YES).after_point(YES, YES).holds
+
+
+@jax.jit
+def predicted(moves):
+    def refit(predictor, move):
+        predictor = predictor.refitted(move, 0 * move, jnp.ones(5), jnp.ones(5))
+        return predictor, predictor.next_move
+
+    return jax.lax.scan(refit, Predictor.start(moves[0]), moves)[1]
+
+
+def test_the_predictor_extends_a_drift_but_no_noise_or_jump():
+    drift, noise = np.full((100, 5), 0.1), np.random.default_rng(0).normal(size=(100, 5))
+    np.testing.assert_allclose(predicted(drift)[-1], 0.1, rtol=0.01)
+    assert np.abs(predicted(noise)[30:]).mean() < 0.1
+    drift[-1] = 50
+    assert predicted(drift)[-1].max() <= 0.2
