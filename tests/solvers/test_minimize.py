@@ -93,8 +93,12 @@ def test_a_small_variance_on_the_simplex_and_a_weight_that_changes():
 
 
 def test_no_minimizer_is_an_error():
-    with pytest.raises(tv.ConvergenceError, match="check that there is a minimizer"):
-        tv.minimize(tv.Objective(lambda x, slope: slope * x, 1.0), tv.Reals(), 0.0)
+    def falling(x, weights):
+        return -weights[0] * x - weights[1] * jnp.log(x)
+
+    for weights in np.eye(2, dtype="f"):
+        with pytest.raises(tv.ConvergenceError, match="check that there is a minimizer"):
+            tv.minimize(tv.Objective(falling, weights), tv.Reals(), np.float32(1))
 
 
 @pytest.mark.parametrize("derivative", [jax.jacrev, jax.jacfwd])

@@ -31,7 +31,7 @@ def probed(hessian):
         result = scaling.after_probe(Probe(move, change, zeros, one, YES, zeros > 0), abs, NO)
         return result[0], result
 
-    return jax.lax.scan(probe, Scaling.start(hessian[0]), length=12)[1]
+    return jax.lax.scan(probe, Scaling.start(hessian[0]), length=16)[1]
 
 
 def test_probes_find_the_units():

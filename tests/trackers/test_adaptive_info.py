@@ -12,6 +12,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::tvjax.TrackingWarning")
 SIZE, ROUNDS, INF = 4, 60, np.inf
 EYE, ONES, PATH = np.eye(SIZE), np.ones(SIZE), waves(ROUNDS, SIZE)
 MIXING = EYE + 0.4 * np.random.default_rng(0).normal(size=(SIZE, SIZE))
+NEARLY_SINGULAR = MIXING * np.logspace(0, -5, SIZE)[:, None]
 UNITS = np.array([1e3, 1, 1e-3, 1])
 
 
@@ -84,7 +85,7 @@ def test_a_quiet_round_costs_two_gradients():
 
 
 def test_a_round_that_falls_short_is_flagged_and_played():
-    hard = np.where(during(20, 21)[..., None], MIXING * np.logspace(0, -5, SIZE)[:, None], MIXING)
+    hard = np.where(during(20, 21)[..., None], NEARLY_SINGULAR, MIXING)
     run = play(1e-5, matrix=hard, center=PATH + 30 * during(20, 21))
     assert run.status[20] == tv.Status.NOT_CONVERGED
     assert (run.info.steps[20], run.info.converged[20]) == (20, False)
@@ -163,16 +164,17 @@ def test_a_far_answer_is_not_taken_for_none():
 
 
 def test_tolerances_and_statuses_under_vmap():
-    def run(tolerance):
-        g = tv.Box(-INF * ONES, INF * ONES)
-        return tv.track(
-            tv.Adaptive(g, tolerance=tolerance, steps=20), loss, np.zeros(4, "f"), rows()
-        )
+    def run(tolerance, data):
+        tracker = tv.Adaptive(tolerance=tolerance, steps=20)
+        return tv.track(tracker, loss, np.zeros(SIZE, "f"), data)
 
-    runs = jax.jit(jax.vmap(run))(np.float32([1e-2, 0, -1]))
+    lanes = map(np.stack, zip(rows(), rows(matrix=NEARLY_SINGULAR), rows(), strict=True))
+    runs = jax.jit(jax.vmap(run))(np.float32([1e-2, 1e-6, -1]), list(lanes))
     np.testing.assert_allclose(runs.info.steps[0].mean(), play(1e-2).info.steps.mean(), rtol=0.1)
-    assert np.mean(runs.status[1] == tv.Status.NOT_CONVERGED) > 0.1
-    assert runs.info.steps[1].mean() > 2 * runs.info.steps[0].mean()
+    short = runs.status[1] == tv.Status.NOT_CONVERGED
+    assert short.any()
+    assert np.all(runs.info.steps[1][short] == 20)
+    assert not runs.status[0, 1:].any()
     assert set(runs.status[2].tolist()) == {tv.Status.INVALID_PARAMETER}
     assert not runs.info.converged[2].any()
 

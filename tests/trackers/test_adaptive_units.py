@@ -137,10 +137,15 @@ def test_units_do_not_matter_on_any_g_or_loss(name):
 
 def test_a_small_entry_is_resolved_beside_large_ones():
     inputs = np.tile(np.eye(WINDOW, SIZE, dtype="f"), (80, 1, 1))
-    for best in ([1e6, -2e6, 0.3, 5, 0, -1e3], [5e4, 1e-2, 7, 0, 1, 1]):
-        data = np.full(80, HUBER), inputs, np.float32(inputs @ best)
-        x, *_ = fit(tv.Reals(), np.zeros(SIZE, "f"), data)
-        np.testing.assert_allclose(x[-1], best, rtol=1e-3, atol=1e-5)
+    for seed in range(10):
+        rng = np.random.default_rng(seed)
+        best = np.float32([1e6, -0.3, *10 ** rng.uniform(-1, 6, SIZE - 2)])
+        x, _, info, _ = fit(
+            tv.Reals(), np.zeros(SIZE, "f"), (np.full(80, HUBER), inputs, inputs @ best)
+        )
+        error = np.abs(x / best - 1).max(axis=1)
+        assert error[-1] < 1e-4
+        assert error[info.converged].max() < 1e-3
 
 
 def test_separable_windows_do_not_spoil_later_ones():
@@ -154,7 +159,7 @@ def test_separable_windows_do_not_spoil_later_ones():
         x, status, info, _ = fit(tv.Reals(), np.zeros(SIZE, "f"), data)
         separable += np.sum(info.value < 1e-6)
         assert np.all(info.value[status == 0] <= np.log(2))
-        assert np.mean(info.converged[70:]) > 0.5
+        assert np.median(info.residual[70:]) < 1e-3
         assert np.abs(x).max() < 1e6
     assert separable > 100
 

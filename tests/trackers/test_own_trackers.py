@@ -112,7 +112,7 @@ def test_a_wrapper_passes_on_the_rounds_g_a_shift_and_a_skip():
     assert np.all(run.info.steps == 3)
     shifted = tracker.shift(run.state, lambda x: x + 1)
     np.testing.assert_array_equal(shifted.second.z, run.state.second.z + 1)
-    assert (run.state.second.drift.due, shifted.second.drift.due) == (len(data), -1)
+    assert (run.state.second.drift.due, shifted.second.drift.due) == (len(DATA), -1)
 
 
 def test_a_wrapper_refuses_unlike_sets_and_no_tracker():

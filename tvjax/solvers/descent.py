@@ -75,42 +75,47 @@ def descend(
 
 
 def _compare(search: Search, new: Evaluation, g: Convex, like: Point) -> tuple[Search, Secant]:
-    """Keep the better point, and revise the scale or the step by the two."""
+    """Keep the better point, and revise the step and the scale by the two."""
     model, proposal, scale, old = search.model, search.proposal, search.scale, search.best
     first, second = old.scaled(scale), new.scaled(scale)
     secant = Secant.between(first, second, proposal.mapping * scale, proposal.subgradient * scale)
-    jumped, stepped = proposal.kind == JUMP, (proposal.kind == STEP) & search.defined
+    stepped, probed = (proposal.kind == STEP) & search.defined, proposal.kind == PROBE
     accepted = secant.accepted & ((proposal.kind == STEP) | ~secant.tied)
-
-    def after_step() -> tuple[Scaling, StepControl, jax.Array, jax.Array]:
-        on_edge = ~search.defined | jnp.any(proposal.subgradient != 0)
-        control, verdict = model.control.after_trial(secant, proposal.step, search.gained, on_edge)
-        # A jump that fails is no fault of the step.
-        ignored = jumped & ~accepted
-        control = select(ignored, model.control, control)
-        surprised, outdated = (flag & ~ignored for flag in verdict)
-        scaling = model.scaling.after_step(stepped, outdated & ~surprised)
-        return scaling, control, outdated, search.confirmed & ~surprised
-
-    def after_probe() -> tuple[Scaling, StepControl, jax.Array, jax.Array]:
-        move, change = second.x - first.x, second.gradient - first.gradient
-        pressing = (proposal.mapping == old.gradient) & (old.gradient != 0)
-        scaling, reading = model.scaling.after_probe(
-            Probe(move, change, first.gradient, proposal.size, secant.finite, pressing),
-            functools.partial(admissible_steps, g, like),
-            model.control.near_barrier,
-        )
-        control, outdated = model.control.after_probe(reading, proposal.step, secant.finite)
-        return scaling, control, outdated, reading.confirmed
-
-    probed = proposal.kind == PROBE
-    scaling, control, outdated, confirmed = jax.lax.cond(probed, after_probe, after_step)
-    irregular = jnp.where(stepped & (secant.wall | secant.corner), secant.length, 0)
-    curvature = model.curvature.forget(outdated)
-    secant = secant._replace(
-        curved=secant.curved & (stepped | (probed & search.stalled & ~outdated))
+    move, change = second.x - first.x, second.gradient - first.gradient
+    resisted, agreement = reduce_together(
+        ["max", "min"], [jnp.abs(proposal.subgradient), change * jnp.sign(move)]
     )
-    stop_rule = model.stop_rule.after_secant(secant, control.step, probed & outdated)
+
+    on_edge = ~search.defined | (resisted > 0)
+    control, verdict = model.control.after_trial(secant, proposal.step, search.gained, on_edge)
+    # A probe, or a jump that fails, is no fault of the step.
+    ignored = probed | ((proposal.kind == JUMP) & ~accepted)
+    control = select(ignored, model.control, control)
+    surprised, outdated, stuck = (flag & ~ignored for flag in verdict)
+    # The scale was that of the point from which a jump has led away.
+    scaling = model.scaling.after_step(stepped, stuck | ((proposal.kind == JUMP) & accepted))
+
+    def rescale() -> tuple[Scaling, StepControl, jax.Array, jax.Array]:
+        pressing = (proposal.mapping == old.gradient) & (old.gradient != 0)
+        probe = Probe(move, change, first.gradient, proposal.size, secant.finite, pressing)
+        admissible = functools.partial(admissible_steps, g, like)
+        after, reading = scaling.after_probe(probe, admissible, control.near_barrier)
+        revised, rescaled = control.after_probe(reading, proposal.step, secant.finite)
+        return after, revised, rescaled, reading.confirmed & probed
+
+    def keep() -> tuple[Scaling, StepControl, jax.Array, jax.Array]:
+        return scaling, control, jnp.zeros((), bool), search.confirmed & ~surprised
+
+    # Where a probe is overdue, a step serves as one if each entry's gradient follows its own move.
+    stands_in = model.scaling.due & stepped & secant.resolved & (agreement >= 0)
+    scaling, control, rescaled, confirmed = jax.lax.cond(probed | stands_in, rescale, keep)
+
+    # Steps that are lost in round-off give no pairs, so then the probes do.
+    teaches = (stepped | (probed & search.stalled)) & ~rescaled
+    secant = secant._replace(curved=secant.curved & teaches)
+    curvature = model.curvature.forget(outdated | rescaled)
+    stop_rule = model.stop_rule.after_secant(secant, control.step, rescaled)
+    irregular = jnp.where(stepped & (secant.wall | secant.corner), secant.length, 0)
     return search.replace(
         model=Model(scaling, curvature, control, stop_rule),
         best=select(accepted, new.replace(value=jnp.minimum(new.value, old.value)), old),
@@ -205,6 +210,8 @@ def _propose(search: Search, direction: _Direction, probing: jax.Array, g: Proxi
     size = jnp.maximum(
         direction.size, jnp.minimum(jnp.maximum(direction.stride, least), control.radius)
     )
+    # Nor may it reach across a wall or a corner.
+    size = jnp.minimum(size, control.radius / (_CLEAR_AHEAD * epsilon(x) ** 0.5))
     pressing = jnp.where(direction.mapping == at.gradient, at.gradient, 0)
     probe = search.model.scaling.next_probe(at.x, size, pressing, control.near_barrier)
     v = x + scale * jnp.where(probing, probe, of_correction * correction - step * at.gradient)

@@ -13,7 +13,7 @@ from tvjax.convex.base import Convex
 from tvjax.solvers.search import Search
 from tvjax.solvers.secant import Evaluation
 
-_LINEAR = 1e8
+_LINEAR = 1e6
 """How many times its size an entry may grow while F falls in a straight line.
 
 Any curvature that would end the fall within a millionfold of that has shown by then.

@@ -216,6 +216,8 @@ class Solver(Parametrized):
         if self.tolerance is None:
             stuck = search.steps - improved >= _PATIENCE
             converged = search.converged | (stuck & search.confirmed & _at_round_off(search))
+            # Where F falls without end, x stops at the edge of the floats.
+            converged &= norm(search.best.x) < epsilon(x0) * jnp.finfo(x0.dtype).max
         return search, converged, (gap(search), _mapping(search))
 
 
@@ -232,7 +234,7 @@ def _at_round_off(search: Search) -> jax.Array:
     at, precision = search.best.scaled(search.scale), RESOLUTION * epsilon(search.best.x)
     of_value = precision * (jnp.abs(at.value) + jnp.sum(jnp.abs(at.gradient * at.x)))
     of_x = (precision * norm(at.x)) ** 2 / search.proposal.step
-    return search.proposal.decrease <= of_value + of_x
+    return search.proposal.decrease < jnp.where(of_x < jnp.inf, of_value + of_x, 0)
 
 
 @compiled

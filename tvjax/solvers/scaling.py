@@ -33,6 +33,8 @@ _DOUBT, _PROOF = math.log(10), math.log(1000)
 
 Even odds are enough to withhold a confirmation, which errs on the side of false.
 """
+_COUPLED = 1.5
+"""A row that others rule reads low by only the root of its error, so it gets this power."""
 _OFF = math.log(3)
 """Where no row's sum cancels, a probe is nearly exact, and a row that is this far off is scaled."""
 _FAR = 4
@@ -117,9 +119,9 @@ class Scaling(Module):
     def due(self) -> jax.Array:
         return self.wait <= 0
 
-    def after_step(self, stepped: jax.Array, stuck: jax.Array) -> Self:
-        """Count a step of the descent. If it is stuck, the scale may be to blame."""
-        return self.replace(wait=jnp.where(stuck, 0, jnp.maximum(self.wait - stepped, 0)))
+    def after_step(self, stepped: jax.Array, suspect: jax.Array) -> Self:
+        """Count a step of the descent. If the scale is `suspect`, a probe is due at once."""
+        return self.replace(wait=jnp.where(suspect, 0, jnp.maximum(self.wait - stepped, 0)))
 
     def next_probe(
         self, x: jax.Array, size: jax.Array, pressing: jax.Array, barrier: jax.Array
@@ -200,7 +202,7 @@ class Scaling(Module):
         return self.replace(
             evidence=jnp.where(measured, jnp.where(proved, 0, evidence), self.evidence),
             highest=jnp.where(measured, highest, self.highest),
-        ), jnp.where(stiff, off, jnp.where(proved, highest, 0))
+        ), jnp.where(stiff, off, jnp.where(proved, highest * jnp.where(coupled, _COUPLED, 1), 0))
 
 
 def _off_typical(curvature: jax.Array, measured: jax.Array) -> jax.Array:

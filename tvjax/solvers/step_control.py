@@ -27,10 +27,17 @@ _EDGE_MEMORY = 50
 
 
 class Verdict(NamedTuple):
-    """Whether a trial showed a very different curvature, and whether the pairs must go."""
+    """What a trial means for the rest of the model.
+
+    Attributes:
+        surprised: Whether it showed a very different curvature.
+        outdated: Whether the secant pairs must go.
+        stuck: Whether it was the failure after which the step is cut.
+    """
 
     surprised: jax.Array
     outdated: jax.Array
+    stuck: jax.Array
 
 
 class StepControl(Module):
@@ -88,7 +95,7 @@ class StepControl(Module):
         the trial.
         """
         failed, resolved = secant.failed, secant.resolved
-        failures = jnp.where(failed, self.failures + 1, jnp.where(resolved, 0, self.failures))
+        failures = jnp.where(failed, self.failures + 1, 0)
         # The first failures are blamed on the quasi-Newton correction, and later ones on the step.
         mild = secant.finite & (failures < _LAST_RESORT)
         cut = jnp.where(failures > _LAST_RESORT, EXPANSION**-2, jnp.where(mild, 1, 1 / EXPANSION))
@@ -106,7 +113,11 @@ class StepControl(Module):
         # If f is a barrier, the step may be right and only the edge wrong.
         barrier = on_edge & ~secant.finite & ~self.near_barrier
         after = select(barrier, self.replace(edge=jnp.int32(_EDGE_MEMORY)), after)
-        return after, Verdict(surprised, surprised | (failed & ~secant.tied & hopeless))
+        return after, Verdict(
+            surprised,
+            surprised | (failed & ~secant.tied & hopeless),
+            failed & (failures == _LAST_RESORT),
+        )
 
     def after_probe(
         self, reading: Reading, used: jax.Array, finite: jax.Array
@@ -117,11 +128,12 @@ class StepControl(Module):
         """
         # Near a barrier, a new scale is a new curvature, and not a better view of the old one.
         moving = reading.changed & self.near_barrier
-        outdated = reading.far | moving | (used * _SURPRISE < reading.step)
+        # A probe sees the mean curvature over its length, which failures may have disproved.
+        too_short = (used * _SURPRISE < reading.step) & (self.failures <= _LAST_RESORT)
+        outdated = reading.far | moving | too_short
         fits = (reading.step > 0) & (reading.step < jnp.inf)
         return self.replace(
             step=jnp.where(outdated & fits, reading.step, self.step),
-            radius=jnp.where(reading.far, jnp.inf, self.radius),
             edge=jnp.where(moving | ~finite, _EDGE_MEMORY, self.edge),
         ), outdated
 

@@ -26,7 +26,7 @@ class StopRule(Module):
     """What judging a point needs from before it.
 
     Attributes:
-        extent: Each entry's largest size in recent answers.
+        extent: Each entry's largest size in recent answers that were within the tolerance.
         condition: The largest recent ratio of L to the curvature along a move.
         passes: The points in a row that were within the tolerance.
     """
@@ -90,6 +90,6 @@ class StopRule(Module):
 
     def after_round(self, solution: jax.Array) -> Self:
         return self.replace(
-            extent=jnp.maximum(_FADING * self.extent, jnp.abs(solution)),
+            extent=jnp.maximum(_FADING * self.extent, (self.passes > 0) * jnp.abs(solution)),
             condition=jnp.maximum(_FADING * self.condition, 1),
         )
