@@ -154,6 +154,18 @@ def test_one_entry_that_runs_away_slowly(runaway):
     np.testing.assert_allclose(run.solution[47:], center[47:], atol=1e-3)
 
 
+def test_a_long_round_that_runs_into_overflow():
+    tracker, bad = (
+        tv.Adaptive(tv.Box(-INF * ONES, INF * ONES), tolerance=1e-4, steps=40),
+        during(1, 4),
+    )
+    run = _play(
+        tracker, np.zeros(SIZE, "f"), rows(matrix=MIXING * ~bad[..., None], slope=bad * ONES)
+    )
+    np.testing.assert_array_equal(run.status, tv.Status.UNBOUNDED * bad[:, 0])
+    np.testing.assert_allclose(run.solution[4:], PATH[4:], atol=1e-3)
+
+
 def test_a_far_answer_is_not_taken_for_none():
     far = np.array([INF, INF, INF, 1e11])
     bounded = play(bound=far, matrix=EYE * [1, 1, 1, 0], slope=-EYE[3])

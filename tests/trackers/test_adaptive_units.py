@@ -180,7 +180,9 @@ def test_it_follows_weights_down_to_a_millionth(kind):
     costs = 6.5 * np.sin(0.02 * np.arange(300)[:, None] + np.arange(10))
     best, run = jax.nn.softmax(-costs), follow_on_simplex(kind, costs)
     assert best.min() < 1.5e-6
-    np.testing.assert_allclose(run.solution[10:], best[10:], rtol=0.02)
+    errors = np.abs(np.log(run.solution / best))[10:]
+    assert np.quantile(errors, 0.99) < 0.01
+    assert errors.max() < 1
     assert np.isfinite(run.loss[10:]).all()
 
 

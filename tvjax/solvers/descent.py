@@ -22,7 +22,7 @@ from tvjax.solvers.search import JUMP, PROBE, STEP, Model, Proposal, Search
 from tvjax.solvers.secant import RESOLUTION, Evaluation, Secant
 from tvjax.solvers.step_control import StepControl
 
-_ILL_CONDITIONED = 3e3
+_ILL_CONDITIONED = 5e3
 """Past this condition number, the first step on a new objective is a plain one.
 
 The steepest directions have turned a little since the pairs were taken, and the pairs would answer

@@ -60,9 +60,10 @@ class Growth(Module):
     def is_unbounded(self, search: Search, g: Convex, like: Point) -> jax.Array:
         """Whether entries are past their limit with F still falling, and g will not stop them."""
         best, unflatten = search.best, ravel_pytree(like)[1]
-        (tangent,) = sums(best.gradient * best.x)
-        limit = jnp.where(tangent < -jnp.abs(best.value) / 2, _LINEAR, _CURVED)
-        beyond = (search.residual > _SETTLED) & (jnp.abs(best.x) / self.size > limit)
+        overflowing = jnp.abs(best.x) > edge_of_floats(best.x)
+        limit = jnp.where(_is_linear(best) | overflowing, _LINEAR, _CURVED)
+        beyond = jnp.abs(best.x) / self.size > limit
+        beyond &= (search.residual > _SETTLED) | overflowing
 
         def unstopped() -> jax.Array:
             gradient = unflatten(jnp.where(beyond, best.gradient, 0))
@@ -79,4 +80,17 @@ class Growth(Module):
         return (best.value > self.value) & (best.value + slope < self.value)
 
     def after_search(self, search: Search) -> Self:
-        return self.replace(size=jnp.where(search.residual <= _SETTLED, jnp.inf, self.size))
+        """Start measuring anew near a minimizer. A line may only seem one, while steps are short."""
+        near = search.residual <= _SETTLED
+        sure = search.converged | (near & ~_is_linear(search.best))
+        return self.replace(size=jnp.where(sure, jnp.inf, jnp.where(near, 2, 1) * self.size))
+
+
+def edge_of_floats(like: jax.Array) -> float:
+    """The size at which squares of x, and so steps, are about to overflow."""
+    return float(jnp.finfo(like.dtype).max) ** 0.5 / 100
+
+
+def _is_linear(at: Evaluation) -> jax.Array:
+    """Whether F still falls along x as steeply as it must have to get this low."""
+    return sums(at.gradient * at.x)[0] < -jnp.abs(at.value) / 2

@@ -27,6 +27,7 @@ from tvjax.convex.base import Convex, require_convex
 from tvjax.objective import Objective, require_objective
 from tvjax.solvers.derivative import as_minimizer
 from tvjax.solvers.descent import descend, evaluate
+from tvjax.solvers.growth import edge_of_floats
 from tvjax.solvers.search import Model, Search
 from tvjax.solvers.secant import RESOLUTION
 from tvjax.solvers.stop_rule import default_tolerance
@@ -217,7 +218,7 @@ class Solver(Parametrized):
             stuck = search.steps - improved >= _PATIENCE
             converged = search.converged | (stuck & search.confirmed & _at_round_off(search))
             # Where F falls without end, x stops at the edge of the floats.
-            converged &= norm(search.best.x) < epsilon(x0) * jnp.finfo(x0.dtype).max
+            converged &= norm(search.best.x) < edge_of_floats(x0)
         return search, converged, (gap(search), _mapping(search))
 
 

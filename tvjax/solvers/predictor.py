@@ -15,7 +15,7 @@ from tvjax.solvers.step_control import EXPANSION
 
 _FORGETTING = 0.95
 """The fit looks back some twenty rounds: enough to average noise, and few to follow a change."""
-_LEAK = 0.998
+_LEAK = 0.999
 """Along a direction where f is flat, a prediction confirms itself. This lets it die out."""
 _JUMP = 2
 """A move is extrapolated only up to this many times the one before it. The rest is a jump."""

@@ -20,8 +20,10 @@ from tvjax._core.reductions import reduce_together
 
 _SOONEST, _LATEST = 3, 192
 """Steps between probes. They double while probes find nothing, until those cost half a percent."""
+_VISIBLE = 64
+"""However short a probe is, it moves each entry by about this many units in its last place."""
 _HELD = 1 / 4
-"""An entry that moves less than this share of a probe's longest move is not measured."""
+"""An entry that moves less than this share of a probe's usual move is not measured."""
 _LONGEST_STEP = 4
 """An entry in which f is linear is scaled so that a step is at most this many times x's size."""
 _STIFF = math.log(10)
@@ -90,7 +92,7 @@ class Scaling(Module):
         scale: A power of two for each entry, so that scaling rounds nothing.
         evidence: The log of the odds against chance for each row's run of low readings.
         highest: The log of the highest reading in that run, over the typical row's.
-        coupled: Whether the last probe showed other entries outweighing a row's own.
+        coupled: Whether a probe in this scale has shown other entries outweighing a row's own.
         overshot: Whether f was not finite at the last probe. The next then moves each entry in
             proportion to its own size, in case the large ones made it too long for the small.
         missed: Whether the last probe did not move an entry that it had to measure. The next then
@@ -132,7 +134,7 @@ class Scaling(Module):
         """
         # At the square root of the precision, round-off and changes in curvature weigh alike.
         length = epsilon(x) ** 0.5 * jnp.where(self.overshot, jnp.abs(x), size)
-        move = length * _noise(x, self.probes)
+        move = jnp.maximum(length, _VISIBLE * epsilon(x) * jnp.abs(x)) * _noise(x, self.probes)
         # Zero is where a barrier most often stands, so a small entry moves away from it.
         toward_zero = (jnp.sign(move) == -jnp.sign(x)) & (2 * jnp.abs(move) > jnp.abs(x))
         uphill = jnp.sign(move) == jnp.sign(pressing)
@@ -177,7 +179,7 @@ class Scaling(Module):
         step = divide(1, jnp.where(stiffest > 0, stiffest, steepest))
         return after.replace(
             scale=scale,
-            coupled=coupled,
+            coupled=coupled | (self.coupled & ~far),
             overshot=~probe.finite,
             missed=missed,
             probes=self.probes + 1,
@@ -220,8 +222,10 @@ def _row_sizes(probe: Probe, held: jax.Array) -> tuple[jax.Array, jax.Array, jax
     (longest,) = reduce_together(["max"], [jnp.abs(probe.move)])
     gradient, eps = jnp.abs(probe.gradient), epsilon(longest)
     move = jnp.where(probe.finite, divide(probe.move, longest), 0)
+    usual = jnp.minimum(longest, eps**0.5 * probe.size)
     shows = probe.finite & (jnp.abs(probe.change) > 2 * eps * gradient)
-    change, moved = jnp.where(shows, divide(probe.change, longest), 0), jnp.abs(move) > held
+    change = jnp.where(shows, divide(probe.change, longest), 0)
+    moved = probe.finite & (jnp.abs(probe.move) > held * usual)
     bend, least = reduce_together(["sum", "min"], [change * move, moved * change * move])
     linear = divide(gradient, _LONGEST_STEP * probe.size)
     ratio = jnp.maximum(jnp.abs(divide(change, move)), linear)

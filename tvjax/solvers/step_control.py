@@ -134,6 +134,7 @@ class StepControl(Module):
         fits = (reading.step > 0) & (reading.step < jnp.inf)
         return self.replace(
             step=jnp.where(outdated & fits, reading.step, self.step),
+            radius=jnp.where(reading.far, jnp.inf, self.radius),
             edge=jnp.where(moving | ~finite, _EDGE_MEMORY, self.edge),
         ), outdated
 

@@ -144,7 +144,9 @@ class Adaptive(Tracker[AdaptiveState]):
         def unfinished(carry: tuple[Search, Growth]) -> jax.Array:
             search, _ = carry
             left = search.steps < self.steps
-            return left & ~search.converged if stops_early else left
+            # Two points are tried before a round is given up as not finite.
+            hopeless = (search.steps >= 2) & ~search.defined
+            return left & ~search.converged & ~hopeless if stops_early else left
 
         start = Search.start(learned.model, x, last), learned.growth
         search, growth = jax.lax.while_loop(unfinished, step, start)
