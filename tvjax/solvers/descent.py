@@ -28,6 +28,8 @@ _ILL_CONDITIONED = 5e3
 The steepest directions have turned a little since the pairs were taken, and the pairs would answer
 the gradient along them with a long move along the flattest. A plain step learns them anew.
 """
+_SPARE = 4
+"""With a smaller budget, no evaluation goes to a plain step, or only to confirm convergence."""
 _CLEAR_AHEAD = 10
 """A routine probe waits until the trust radius is this many plain moves long."""
 
@@ -45,18 +47,19 @@ def descend(
     g: Convex,
     like: Point,
     tolerance: Scalar,
-    may_probe: jax.Array | bool = True,
-    may_confirm: jax.Array | bool = True,
+    budget: int,
+    stops_early: bool,
 ) -> Search:
     """Keep the evaluated trial if it is better, and propose the next.
 
     Args:
         like: A point that gives the pytree.
         tolerance: The residual within which the search counts as converged.
-        may_probe: Whether the next point may be a probe.
-        may_confirm: Whether it may be one whose only purpose is to confirm convergence.
+        budget: The most evaluations that the search may make.
+        stops_early: Whether it ends once it has converged. If not, confirming that can wait.
     """
-    stepped = search.proposal.kind != PROBE
+    stepped, left = search.proposal.kind != PROBE, budget - 1 - search.steps
+    can_spare = budget >= _SPARE
     search, secant = _compare(search, new, g, like)
     operators = search.proximal(g, like, search.best.x)
     search, direction = _find_direction(search, secant, operators)
@@ -66,10 +69,14 @@ def descend(
     control = search.model.control
     clear = (_CLEAR_AHEAD * direction.stride < control.radius) | control.near_barrier
     due = search.model.scaling.due & clear
+    may_confirm = stops_early | (can_spare & (left == 1))
     # A stall is either the answer or a scale that is far off. A probe tells which.
     in_question = direction.invisible | search.stalled | (stop_rule.holds & may_confirm)
     probing = due | (in_question & ~search.confirmed)
-    probing &= may_probe & search.defined & (stepped | stop_rule.holds)
+    probing &= (left > 0) & search.defined & (stepped | stop_rule.holds)
+    if can_spare:
+        wary = (search.steps == 0) & (stop_rule.condition > _ILL_CONDITIONED)
+        direction = direction._replace(correction=jnp.where(wary, 0, direction.correction))
     search = _propose(search, direction, probing, operators)
     return search.replace(model=search.model.replace(stop_rule=stop_rule), steps=search.steps + 1)
 
@@ -101,10 +108,12 @@ def _compare(search: Search, new: Evaluation, g: Convex, like: Point) -> tuple[S
         admissible = functools.partial(admissible_steps, g, like)
         after, reading = scaling.after_probe(probe, admissible, control.near_barrier)
         revised, rescaled = control.after_probe(reading, proposal.step, secant.finite)
-        return after, revised, rescaled, reading.confirmed & probed
+        in_full = proposal.size < _longest_probe(control)
+        return after, revised, rescaled, reading.confirmed & probed & in_full
 
     def keep() -> tuple[Scaling, StepControl, jax.Array, jax.Array]:
-        return scaling, control, jnp.zeros((), bool), search.confirmed & ~surprised
+        walled = ~ignored & secant.wall & control.is_failing
+        return scaling.narrowed(walled), control, walled, search.confirmed & ~surprised
 
     # Where a probe is overdue, a step serves as one if each entry's gradient follows its own move.
     stands_in = model.scaling.due & stepped & secant.resolved & (agreement >= 0)
@@ -189,6 +198,11 @@ def _find_direction(search: Search, secant: Secant, g: Proximal) -> tuple[Search
     ), _Direction(step, plain, mapping, correction, size, stride, doubling, decrease, visible <= 0)
 
 
+def _longest_probe(control: StepControl) -> jax.Array:
+    """The size of x at which a probe would reach a good part of the way to a wall or a corner."""
+    return control.radius / (_CLEAR_AHEAD * epsilon(control.radius) ** 0.5)
+
+
 def _propose(search: Search, direction: _Direction, probing: jax.Array, g: Proximal) -> Search:
     """The next trial: the corrected step within the trust radius, or else a probe."""
     control, scale, x, at = (
@@ -197,8 +211,7 @@ def _propose(search: Search, direction: _Direction, probing: jax.Array, g: Proxi
         search.best.x,
         search.best.scaled(search.scale),
     )
-    wary = (search.steps == 0) & (search.model.stop_rule.condition > _ILL_CONDITIONED)
-    correction = jnp.where(wary, 0, control.trust) * direction.correction
+    correction = control.trust * direction.correction
     lengths = norms(direction.step * direction.mapping, correction)
     of_step, of_correction = (
         jnp.where(each > control.radius, control.radius / each, 1) for each in lengths
@@ -210,8 +223,7 @@ def _propose(search: Search, direction: _Direction, probing: jax.Array, g: Proxi
     size = jnp.maximum(
         direction.size, jnp.minimum(jnp.maximum(direction.stride, least), control.radius)
     )
-    # Nor may it reach across a wall or a corner.
-    size = jnp.minimum(size, control.radius / (_CLEAR_AHEAD * epsilon(x) ** 0.5))
+    size = jnp.minimum(size, _longest_probe(control))
     pressing = jnp.where(direction.mapping == at.gradient, at.gradient, 0)
     probe = search.model.scaling.next_probe(at.x, size, pressing, control.near_barrier)
     v = x + scale * jnp.where(probing, probe, of_correction * correction - step * at.gradient)

@@ -187,7 +187,8 @@ class Solver(Parametrized):
                 g,
                 like,
                 default_tolerance(x0),
-                may_confirm=relative,
+                self.max_steps,
+                relative,
             )
             if self.tolerance is None:
                 error, passes = search.residual, search.converged

@@ -125,6 +125,16 @@ class Scaling(Module):
         """Count a step of the descent. If the scale is `suspect`, a probe is due at once."""
         return self.replace(wait=jnp.where(suspect, 0, jnp.maximum(self.wait - stepped, 0)))
 
+    def narrowed(self, condition: jax.Array) -> Self:
+        """Halve the octaves by which each scale exceeds the least, if `condition` holds.
+
+        An entry on the flat side of an exponential gets a scale that takes it into the wall.
+        """
+        octaves = jnp.log2(self.scale)
+        (least,) = reduce_together(["min"], [octaves])
+        narrow = _power_of_two(jnp.round((octaves + least) / 2))
+        return self.replace(scale=jnp.where(condition, narrow, self.scale))
+
     def next_probe(
         self, x: jax.Array, size: jax.Array, pressing: jax.Array, barrier: jax.Array
     ) -> jax.Array:
@@ -239,11 +249,16 @@ def _corrected(scale: jax.Array, log_curvature: jax.Array) -> jax.Array:
     """The power of two nearest to the scale that divides each curvature by the one given."""
     octaves = jnp.round(jnp.log2(scale) - log_curvature / math.log(4))
     middle = jnp.round(sum(reduce_together(["min", "max"], [octaves, octaves])) / 2)
-    info = jnp.finfo(scale.dtype)
-    widest = int(_WIDEST * info.maxexp)
+    widest = int(_WIDEST * jnp.finfo(scale.dtype).maxexp)
     octaves = jnp.clip(octaves - jnp.where(jnp.abs(middle) > _DRIFT, middle, 0), -widest, widest)
+    return _power_of_two(octaves)
+
+
+def _power_of_two(octaves: jax.Array) -> jax.Array:
+    """`2**octaves` for whole numbers, exactly, which `exp2` is not."""
+    info = jnp.finfo(octaves.dtype)
     exponent = octaves.astype(f"int{info.bits}") + (info.maxexp - 1)
-    return jax.lax.bitcast_convert_type(exponent << info.nmant, scale.dtype)  # Exact, unlike exp2.
+    return jax.lax.bitcast_convert_type(exponent << info.nmant, octaves.dtype)
 
 
 def _noise(like: jax.Array, seed: jax.Array) -> jax.Array:

@@ -66,6 +66,11 @@ class StepControl(Module):
         return jnp.where(self.failures == 0, 1, jnp.where(self.failures == 1, 1 / EXPANSION, 0))
 
     @property
+    def is_failing(self) -> jax.Array:
+        """Whether even plain steps have been rejected."""
+        return self.failures >= _LAST_RESORT
+
+    @property
     def near_barrier(self) -> jax.Array:
         """Whether f was lately not finite on the edge of the domain."""
         return self.edge > 0
@@ -134,7 +139,9 @@ class StepControl(Module):
         fits = (reading.step > 0) & (reading.step < jnp.inf)
         return self.replace(
             step=jnp.where(outdated & fits, reading.step, self.step),
-            radius=jnp.where(reading.far, jnp.inf, self.radius),
+            radius=jnp.where(
+                reading.far, jnp.inf, jnp.where(finite & (self.failures == 0), 2, 1) * self.radius
+            ),
             edge=jnp.where(moving | ~finite, _EDGE_MEMORY, self.edge),
         ), outdated
 

@@ -23,9 +23,6 @@ from tvjax.trackers._learned import Learned
 from tvjax.trackers.base import Tracker
 from tvjax.trackers.state import State, point
 
-_FEWEST_TO_CONFIRM = 4
-"""With fewer steps and no tolerance, none is given up only to find out whether it has converged."""
-
 
 class AdaptiveState(State):
     """The state of `Adaptive`.
@@ -131,12 +128,10 @@ class Adaptive(Tracker[AdaptiveState]):
 
         def step(carry: tuple[Search, Growth]) -> tuple[Search, Growth]:
             search, growth = carry
-            first, left = search.steps == 0, self.steps - 1 - search.steps
+            first = search.steps == 0
             new = evaluate(search, f, self.g, state.x)
             growth = growth.after_evaluation(new, first, search.proposal.kind == JUMP)
-            # Without a tolerance, convergence is confirmed by the last evaluation if at all.
-            confirm = stops_early | ((left == 1) & (self.steps >= _FEWEST_TO_CONFIRM))
-            search = descend(search, new, self.g, state.x, tolerance, left > 0, confirm)
+            search = descend(search, new, self.g, state.x, tolerance, self.steps, stops_early)
             # If the prediction was bad, an earlier point is the next trial.
             search = search.redirected(first & learned.predictor.misled(search, last), last, STEP)
             return search.redirected(first & growth.is_lost(search), origin, JUMP), growth
