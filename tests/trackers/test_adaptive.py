@@ -246,7 +246,7 @@ def test_it_recovers_from_jumps_where_f_is_no_parabola(dtype, kind, jump, steps,
         assert np.all(gap[:, -1] < factor * previous[:, -1] + 20 * np.finfo(dtype).eps)
 
 
-@pytest.mark.parametrize("start", [-300, 30])
+@pytest.mark.parametrize("start", [-300, 25, 30, 40])
 def test_a_far_start_beside_an_exponential_wall(dtype, start):
     data = 0, np.eye(5, dtype=dtype), np.arange(5, dtype=dtype)
     x0 = np.full(5, start, dtype)

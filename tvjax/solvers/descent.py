@@ -30,8 +30,10 @@ the gradient along them with a long move along the flattest. A plain step learns
 """
 _SPARE = 4
 """With a smaller budget, no evaluation goes to a plain step, or only to confirm convergence."""
-_CLEAR_AHEAD = 10
+_CLEAR_AHEAD = 100
 """A routine probe waits until the trust radius is this many plain moves long."""
+_PROBE_SHARE = 0.1
+"""A probe goes at most this share of the trust radius, so that it stops short of a corner."""
 
 
 def evaluate(search: Search, f: Objective, g: Convex, like: Point) -> Evaluation:
@@ -199,8 +201,8 @@ def _find_direction(search: Search, secant: Secant, g: Proximal) -> tuple[Search
 
 
 def _longest_probe(control: StepControl) -> jax.Array:
-    """The size of x at which a probe would reach a good part of the way to a wall or a corner."""
-    return control.radius / (_CLEAR_AHEAD * epsilon(control.radius) ** 0.5)
+    """The size of x at which a probe would reach its share of the trust radius."""
+    return _PROBE_SHARE * control.radius / epsilon(control.radius) ** 0.5
 
 
 def _propose(search: Search, direction: _Direction, probing: jax.Array, g: Proximal) -> Search:
