@@ -145,7 +145,7 @@ def test_a_small_entry_is_resolved_beside_large_ones():
         )
         error = np.abs(x / best - 1).max(axis=1)
         assert error[-1] < 1e-4
-        assert error[info.converged].max() < 1e-3
+        assert np.all(error[info.converged] < 1e-3)
 
 
 def test_separable_windows_do_not_spoil_later_ones():

@@ -80,7 +80,7 @@ class Growth(Module):
         return (best.value > self.value) & (best.value + slope < self.value)
 
     def after_search(self, search: Search) -> Self:
-        """Start measuring anew near a minimizer. A line may only seem one, while steps are short."""
+        """Start measuring anew near a minimizer. On a line, short steps may feign one."""
         near = search.residual <= _SETTLED
         sure = search.converged | (near & ~_is_linear(search.best))
         return self.replace(size=jnp.where(sure, jnp.inf, jnp.where(near, 2, 1) * self.size))

@@ -35,7 +35,7 @@ class Evaluation(Module):
     gradient: jax.Array
 
     def doubling(self, step: jax.Array) -> jax.Array:
-        """How far each entry can go before F changes by its own size, at a curvature of 1 / step."""
+        """How far each entry can go before F changes by its own size, at curvature 1 / step."""
         value = jnp.abs(self.value)
         by_slope = divide(value, jnp.abs(self.gradient), jnp.inf)
         return jnp.minimum(jnp.sqrt(value) * jnp.sqrt(step), by_slope)
