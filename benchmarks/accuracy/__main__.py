@@ -2,7 +2,6 @@
 
 import argparse
 import functools
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -12,12 +11,12 @@ import optax
 
 import tvjax as tv
 from benchmarks import peers, real_data
-from benchmarks.accuracy import unseen
+from benchmarks.accuracy.problems import cases
 from benchmarks.gaps import Judge
 from tvjax.problems import Problem
 from tvjax.study import standard_trackers
 
-STEPS, SEEDS = 10, 5
+STEPS = 10
 RATES = 10 ** np.arange(-5, 1.1, 0.5)
 UNITS = 1e-4, 1e-2, 1.0, 1e2
 _ADAM = optax.inject_hyperparams(optax.adam)(1.0)
@@ -25,35 +24,6 @@ COLUMNS = (
     "Problem | Adaptive | Its worst round | Safeguarded | TV-APGe | Best paper tracker | Ratio"
     " | Best peer | Ratio | Its worst round | Exact answer to the round before | Adaptive / exact"
 )
-
-
-def cases(folder: Path) -> dict[str, Callable[[], list[Judge]]]:
-    def seeds(build: Callable[..., Problem], **options: Any) -> Callable[[], list[Judge]]:
-        return lambda: [Judge(build(seed, **options)) for seed in range(SEEDS)]
-
-    def short(name: str) -> Callable[[], list[Judge]]:
-        return lambda: [Judge(real_data.short_autoregression(folder, name))]
-
-    def full_length() -> list[Judge]:
-        problem = tv.problems.autoregression(real_data.table(folder, "traffic"))
-        return [Judge(problem, every=168, warmup=0.1)]
-
-    return {
-        "Quartic, h = 0.1": seeds(tv.problems.quartic, period=0.1),
-        "Quartic, h = 0.01": seeds(tv.problems.quartic),
-        "Box QP": seeds(tv.problems.box_qp),
-        "Traffic": short("traffic"),
-        "EIA load": short("eia"),
-        "Traffic, full length": full_length,
-        "Solar": short("solar"),
-        "Portfolio": seeds(tv.problems.portfolio),
-        "Sparse logistic": seeds(tv.problems.sparse_logistic),
-        "Electricity": short("electricity"),
-        "Soft maximum": seeds(unseen.soft_maximum),
-        "Deblurring": seeds(unseen.deblurring),
-        "Poisson counts": seeds(unseen.counts),
-        "Allocation": seeds(unseen.allocation),
-    }
 
 
 def our_gaps(judge: Judge) -> dict[str, np.ndarray]:
@@ -124,6 +94,6 @@ if __name__ == "__main__":
     parser.add_argument("--detail", action="store_true", help="also print every method's mean")
     args = parser.parse_args()
     print(f"| {COLUMNS} |\n{'|---' * len(COLUMNS.split('|'))}|")
-    for name, build in cases(args.data).items():
+    for name, case in cases(args.data).items():
         if name.startswith(tuple(args.names or [""])):
-            print(row(name, build(), args.detail), flush=True)
+            print(row(name, case.judges(), args.detail), flush=True)

@@ -122,7 +122,7 @@ def _compare(search: Search, new: Evaluation, g: Convex, like: Point) -> tuple[S
     scaling, control, rescaled, confirmed = jax.lax.cond(probed | stands_in, rescale, keep)
 
     # Steps that are lost in round-off give no pairs, so then the probes do.
-    teaches = (stepped | (probed & search.stalled)) & ~rescaled
+    teaches = (stepped | (probed & search.stalled & (search.residual > 0))) & ~rescaled
     secant = secant._replace(curved=secant.curved & teaches)
     curvature = model.curvature.forget(outdated | rescaled)
     stop_rule = model.stop_rule.after_secant(secant, control.step, rescaled)

@@ -37,7 +37,7 @@ Even odds are enough to withhold a confirmation, which errs on the side of false
 """
 _COUPLED = 1.5
 """A row that others rule reads low by only the root of its error, so it gets this power."""
-_OFF = math.log(3)
+_OFF = math.log(4)
 """Where no row's sum cancels, a probe is nearly exact, and a row that is this far off is scaled."""
 _FAR = 4
 """A scale that changes by more than this outdates the step and the secant pairs."""

@@ -137,8 +137,10 @@ class StepControl(Module):
         too_short = (used * _SURPRISE < reading.step) & (self.failures <= _LAST_RESORT)
         outdated = reading.far | moving | too_short
         fits = (reading.step > 0) & (reading.step < jnp.inf)
+        # As stiff entries are scaled down one by one, the step must grow to make up for it.
+        kept = jnp.where(reading.changed & fits, jnp.maximum(self.step, reading.step), self.step)
         return self.replace(
-            step=jnp.where(outdated & fits, reading.step, self.step),
+            step=jnp.where(outdated & fits, reading.step, kept),
             radius=jnp.where(
                 reading.far, jnp.inf, jnp.where(finite & (self.failures == 0), 2, 1) * self.radius
             ),
