@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import tvjax as tv
 from benchmarks import real_data
-from benchmarks.accuracy import unseen
+from benchmarks.accuracy import simulated
 from benchmarks.gaps import Judge
 from tvjax.problems import Problem
 
@@ -42,8 +42,8 @@ def cases(folder: Path) -> dict[str, Case]:
         "Portfolio": Case(tv.problems.portfolio),
         "Sparse logistic": Case(tv.problems.sparse_logistic),
         "Electricity": short("electricity"),
-        "Soft maximum": Case(unseen.soft_maximum),
-        "Deblurring": Case(unseen.deblurring),
-        "Poisson counts": Case(unseen.counts),
-        "Allocation": Case(unseen.allocation),
+        "Soft maximum": Case(simulated.soft_maximum),
+        "Deblurring": Case(simulated.deblurring),
+        "Poisson counts": Case(simulated.counts),
+        "Allocation": Case(simulated.allocation),
     }

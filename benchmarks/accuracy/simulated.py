@@ -1,4 +1,4 @@
-"""Problems that played no part in choosing Adaptive's defaults."""
+"""Four simulated problems that only the accuracy table uses."""
 
 from typing import Any
 
