@@ -3,6 +3,7 @@
 from tvjax import guarantees, losses, problems
 from tvjax._core.module import static
 from tvjax._core.parameters import parameter
+from tvjax.constraints import Limit, at_least, at_most, between, equal
 from tvjax.convex.balls import Ball, L1Ball
 from tvjax.convex.base import Convex, ConvexSet, gap_bound
 from tvjax.convex.boxes import Box, Reals
@@ -12,7 +13,8 @@ from tvjax.convex.linear import Affine, HalfSpace
 from tvjax.convex.product import Product
 from tvjax.convex.sums import BoxSum, Simplex
 from tvjax.drivers.checkpoint import load, save
-from tvjax.drivers.closed_loop import ClosedLoopRun, closed_loop, recede
+from tvjax.drivers.closed_loop import ClosedLoopRun, closed_loop
+from tvjax.drivers.horizon import recede, recede_only
 from tvjax.drivers.run import Run, TrackingError, TrackingWarning
 from tvjax.drivers.stream import stream
 from tvjax.drivers.track import track
@@ -58,6 +60,7 @@ __all__ = [
     "HalfSpace",
     "Info",
     "L1Ball",
+    "Limit",
     "Minimum",
     "Objective",
     "OptaxTracker",
@@ -83,7 +86,11 @@ __all__ = [
     "apg1_step",
     "apg2_step",
     "as_optax",
+    "at_least",
+    "at_most",
+    "between",
     "closed_loop",
+    "equal",
     "estimate_delta",
     "estimate_smoothness",
     "gap_bound",
@@ -97,6 +104,7 @@ __all__ = [
     "problems",
     "prox_step",
     "recede",
+    "recede_only",
     "save",
     "static",
     "stream",

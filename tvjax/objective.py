@@ -9,8 +9,9 @@ import jax.numpy as jnp
 from tvjax._core.inputs import own_data
 from tvjax._core.module import Module, function
 from tvjax._core.points import Point, cast
-from tvjax._core.programs import trace
+from tvjax._core.programs import trace, trace_if_given
 from tvjax._core.types import PyTree
+from tvjax.constraints import Constraints
 
 Loss: TypeAlias = Callable[[PyTree, PyTree], jax.Array]
 """`loss(x, data)`. Each loss takes its own kind of point, so `Point` would ask too much of it."""
@@ -25,9 +26,11 @@ class Objective(Module):
     Args:
         loss: A JAX function `(x, data) -> scalar`.
         data: Any pytree. NumPy and pandas arrays in it are copied, with NaN for masked entries.
+        constraints: A JAX function `(x, data)` that returns any pytree of `equal`, `between`,
+            `at_most` and `at_least`. `Newton`, `Adaptive`, `PrimalDual` and `minimize` take them.
 
     Raises:
-        TypeError: If `loss` is not callable, or `data` holds dates or arrays of text.
+        TypeError: If `loss` or `constraints` is not callable, or `data` holds dates or text.
         ValueError: If a number in `data` is beyond the range of JAX's present precision.
 
     Example:
@@ -38,13 +41,15 @@ class Objective(Module):
 
     loss: Loss = function()
     data: PyTree = None
+    constraints: Constraints | None = function(default=None, kw_only=True)
 
     def __post_init__(self) -> None:
         require_loss(self.loss)
+        require_constraints(self.constraints)
         self.__dict__["data"] = own_data(self.data, "data")
 
     def __call__(self, x: Point) -> jax.Array:
-        """The value of the loss, without g.
+        """The value of the loss, without g and without the prices of soft limits.
 
         Args:
             x: A point.
@@ -81,8 +86,20 @@ class Objective(Module):
         """
         return self.value_and_grad(x)[1]
 
+    def limits(self, x: Point) -> PyTree:
+        """The constraints at a point.
+
+        Args:
+            x: A point.
+
+        Returns:
+            The pytree that `constraints` returns, which is empty without any. Each `Limit` in it
+            has a `violation`.
+        """
+        return {} if self.constraints is None else self.constraints(own_data(x), self.data)
+
     def traced(self, x: Point) -> Self:
-        """This objective with its loss fixed as it is now.
+        """This objective with its loss and constraints fixed as they are now.
 
         A jitted function then knows the loss by what it computes, and no longer by its identity.
         The arrays that the loss closes over become data.
@@ -93,12 +110,23 @@ class Objective(Module):
         Returns:
             An objective with the same values, for points like x.
         """
-        return self.replace(loss=trace(self.loss, x, self.data))
+        return self.replace(
+            loss=trace(self.loss, x, self.data),
+            constraints=trace_if_given(self.constraints, x, self.data),
+        )
 
 
 def require_loss(loss: object) -> None:
     if not callable(loss):
         raise TypeError(f"loss must be a function (x, data) -> scalar, not {loss!r}")
+
+
+def require_constraints(constraints: object) -> None:
+    if constraints is not None and not callable(constraints):
+        raise TypeError(
+            "constraints must be a function (x, data) -> limits, such as "
+            f"`lambda x, data: tv.at_most(x.sum(), 1)`, not {type(constraints).__name__}"
+        )
 
 
 def require_objective(f: object) -> None:

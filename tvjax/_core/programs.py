@@ -48,6 +48,10 @@ def trace(function: Callable[..., Any], *args: Any, differentiable: bool = True)
     return Program(code, code.constants)
 
 
+def trace_if_given(function: Callable[..., Any] | None, *args: Any) -> "Program | None":
+    return None if function is None else trace(function, *args)
+
+
 def fingerprint(function: Callable[..., Any], *args: Any) -> str:
     """A digest of the program that `function(*args)` runs now, with its constants and arguments.
 

@@ -304,6 +304,8 @@ def gap_bound(f: Objective, g: Convex, x: Point) -> jax.Array:
         [6.0, 0.0]
     """
     require_convex(g)
+    if isinstance(f, Objective) and f.constraints is not None:
+        raise TypeError("gap_bound takes no constraints; tv.minimize(f, g, x).gap has that bound")
     x = as_point(x)
     gradient = f.grad(x) if isinstance(f, Objective) else jax.grad(f)(x)
     bound = jnp.where(g.contains(x), jnp.maximum(g.linear_gap(x, gradient), 0), jnp.inf)

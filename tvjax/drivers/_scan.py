@@ -1,5 +1,6 @@
 """The one compiled loop behind every driver."""
 
+import dataclasses
 import functools
 from collections.abc import Callable
 from typing import Any, Self, TypeAlias
@@ -12,38 +13,54 @@ from tvjax._core.inputs import require_range
 from tvjax._core.module import Module, function, static
 from tvjax._core.parameters import require_count
 from tvjax._core.points import Point, as_arrays, cast
-from tvjax._core.programs import Program, trace
-from tvjax._core.types import Boolean, PyTree
-from tvjax.convex.base import Convex
+from tvjax._core.programs import Program, trace, trace_if_given
+from tvjax._core.types import Boolean, Integer, PyTree
+from tvjax.constraints import Constraints
+from tvjax.convex.base import Convex, require_convex
 from tvjax.drivers.run import Failures, Run
-from tvjax.objective import Loss, Objective, require_loss
+from tvjax.objective import Loss, Objective, require_constraints, require_loss
+from tvjax.solvers.rows import charge_of
 from tvjax.trackers.base import Round, Tracker
+from tvjax.trackers.constrained import ConstrainedState, dual_of, shift_dual_of
 from tvjax.trackers.state import State
 
 MovingG: TypeAlias = Callable[[PyTree, PyTree], Convex]
 Record: TypeAlias = Callable[[Any, Objective], PyTree]
+Shift: TypeAlias = Callable[[PyTree], PyTree]
 
 
 class World(Module):
     """The source of each round's objective. Subclasses look rounds up, or react to decisions."""
 
     loss: Loss = function()
+    _: dataclasses.KW_ONLY
+    constraints: Constraints | None = function(default=None, kw_only=True)
+    shift: Shift | None = function(default=None, kw_only=True)
+    shift_dual: Shift | None = function(default=None, kw_only=True)
 
     def objective(self, row: PyTree) -> Objective:
-        return Objective(self.loss, row)
+        return Objective(self.loss, self.data_of(row), constraints=self.constraints)
+
+    def data_of(self, row: PyTree) -> PyTree:
+        """What the loss is given in the round with this row."""
+        return row
 
     def traced(self, x: Point, row: PyTree) -> tuple[Self, PyTree]:
         """The world with its functions as they are now, and the types of a round's data."""
-        return self.replace(loss=trace(self.loss, x, row)), row
+        return self.replace(
+            loss=trace(self.loss, x, row),
+            constraints=trace_if_given(self.constraints, x, row),
+            shift=trace_if_given(self.shift, x),
+        ), row
 
-    def react(self, state: State, row: PyTree) -> tuple["World", State]:
-        """The world and the state for the next round."""
-        return self, state
+    def react(self, state: State, row: PyTree) -> "World":
+        """The world in the next round."""
+        return self
 
-    @property
-    def moves_points(self) -> bool:
-        """Whether `react` can carry stored points out of g."""
-        return False
+    def shifted(self, state: State) -> State:
+        """The state from which the next round starts."""
+        moved = state if self.shift is None else state.shifted(self.shift)
+        return shift_dual_of(moved, self.shift_dual)
 
     def observe(self) -> PyTree:
         """What to record of the world before a round."""
@@ -63,6 +80,7 @@ def drive(
     if isinstance(world.loss, Objective):
         raise TypeError("loss must be the function (x, data_k) -> scalar, not an Objective")
     require_loss(world.loss)
+    require_constraints(world.constraints)
     if isinstance(g, Convex):
         raise TypeError(
             "g must be a function (solution, data_k) -> g; give a fixed g to the tracker"
@@ -73,12 +91,16 @@ def drive(
     count_rounds(data)
     state = first_state(tracker, start)
     world, round_data = world.traced(state.x, row_type(data))
-    f = Objective(world.loss, round_data)
-    options = _Options(
-        None if g is None else trace(g, state.solution, round_data),
-        None if record is None else trace(record, state, f),
-        every,
-    )
+    f = Objective(world.loss, round_data, constraints=world.constraints)
+    moving_g = trace_if_given(g, state.solution, round_data)
+    fitted = state
+    if isinstance(state, ConstrainedState) and (record or world.shift_dual):
+        # JAX is shown leaves alone, or it would keep the functions for good; see `compiled`.
+        leaves, structure = jax.tree.flatten((tracker, state, f, moving_g))
+        fitted = jax.eval_shape(lambda *xs: _fitted(*jax.tree.unflatten(structure, xs)), *leaves)
+    if world.shift_dual is not None and dual_of(fitted) is not None:
+        world = world.replace(shift_dual=trace(world.shift_dual, dual_of(fitted)))
+    options = _Options(moving_g, trace_if_given(record, fitted, f), every)
     return _scan(tracker, world, state, data, options)
 
 
@@ -89,6 +111,10 @@ def first_state(tracker: Tracker[Any], start: Point | State) -> State:
     if isinstance(start, Run):
         raise TypeError("start must be a point or a state; to go on from a run, pass run.state")
     return start if isinstance(start, State) else tracker.init(start)
+
+
+def row_of(data: PyTree, k: Integer) -> PyTree:
+    return jax.tree.map(lambda leaf: leaf[k], data)
 
 
 def row_type(data: PyTree) -> PyTree:
@@ -118,6 +144,14 @@ class _Options(Module):
     every: int = static()
 
 
+def _fitted(tracker: Tracker[Any], state: State, f: Objective, g: Program | None) -> State:
+    """The state with the shapes that the rounds call for, which a scan needs from the start."""
+    if g is not None and isinstance(state, ConstrainedState):
+        require_convex(moving := g(state.solution, f.data), "the round's g")
+        tracker = tracker.with_g(moving)
+    return tracker._fitted(state, f)
+
+
 @compiled
 def _scan(
     tracker: Tracker[Any], world: World, state: State, data: PyTree, options: _Options
@@ -125,7 +159,8 @@ def _scan(
     g, record, every = options.g, options.record, options.every
     rounds = count_rounds(data)
     fixed, state = Round.open(tracker, state)
-    admit_each_round = g is not None or world.moves_points
+    state = _fitted(tracker, state, world.objective(row_of(data, 0)), g)
+    admit_each_round = g is not None or world.shift is not None
     if not admit_each_round:
         state = fixed.admit(state)
 
@@ -138,19 +173,15 @@ def _scan(
             state = current.admit(state)
 
         def measure() -> tuple[jax.Array, PyTree]:
-            loss = cast(f(state.x) + current.tracker.g(state.x), state.x)
+            loss = cast(f(state.x) + current.tracker.g(state.x) + charge_of(f, state.x), state.x)
             return loss, None if record is None else record(state, f)
 
         loss, extra = measure() if recorded is True else _only_if(recorded, measure)
         after = current.play(state, f)
         columns = (state.round, state.x, loss, after.solution, after.status, extra)
         failures = failures.including(state.round, after.status)
-        next_world, state = world.react(after, row)
-        return (jax.tree.leaves(next_world), state, failures), (
-            columns,
-            after.info,
-            world.observe(),
-        )
+        carry = jax.tree.leaves(world.react(after, row)), world.shifted(after), failures
+        return carry, (columns, after.info, dual_of(after), world.observe())
 
     # JAX would keep the world's functions for good if it were shown them; see `compiled`.
     leaves, structure = jax.tree.flatten(world)
@@ -159,9 +190,9 @@ def _scan(
         carry, records = jax.lax.scan(functools.partial(play, recorded=True), carry, data)
     else:
         carry, records = _thinned_scan(play, carry, data, rounds, min(every, rounds))
-    (leaves, state, failures), (columns, info, observed) = carry, records
+    (leaves, state, failures), (columns, info, dual, observed) = carry, records
     world = jax.tree.unflatten(structure, leaves)
-    run = Run(state, *columns, failures=failures, info=info)  # type: ignore[misc]
+    run = Run(state, *columns, failures=failures, info=info, dual=dual)  # type: ignore[misc]
     return run, world.observe(), observed
 
 
@@ -170,9 +201,8 @@ def _thinned_scan(play: Any, carry: Any, data: PyTree, rounds: int, every: int) 
 
     Each round writes to the slot of the next recorded round, which then writes over it.
     """
-    first = jax.tree.map(lambda leaf: leaf[0], data)
     play = jax.jit(play)  # So that it is traced once for its shapes and the scan.
-    _, shapes = play.eval_shape(carry, first, jnp.bool_(True))
+    _, shapes = play.eval_shape(carry, row_of(data, 0), jnp.bool_(True))
     slots = (rounds - 2) // every + 2
     records = jax.tree.map(lambda shape: jnp.zeros((slots, *shape.shape), shape.dtype), shapes)
 

@@ -4,16 +4,16 @@ from collections.abc import Callable
 from typing import Any, Self
 
 import jax
-import jax.numpy as jnp
 
-from tvjax._core.inputs import own_data, require_range
+from tvjax._core.inputs import require_range
 from tvjax._core.module import function
 from tvjax._core.points import Point, as_arrays
 from tvjax._core.programs import trace
 from tvjax._core.types import PyTree
-from tvjax.drivers._scan import MovingG, Record, World, drive
+from tvjax.constraints import Constraints
+from tvjax.drivers._scan import MovingG, Record, Shift, World, drive
 from tvjax.drivers.run import Run, warn_of
-from tvjax.objective import Loss, Objective
+from tvjax.objective import Loss
 from tvjax.trackers.base import Tracker
 from tvjax.trackers.state import State
 
@@ -40,15 +40,17 @@ def closed_loop(
     *,
     plant: PyTree,
     dynamics: Dynamics,
-    shift: Callable[[Point], Point] | None = None,
     g: MovingG | None = None,
+    constraints: Constraints | None = None,
+    shift: Shift | None = None,
+    shift_dual: Shift | None = None,
     every: int = 1,
     record: Record | None = None,
 ) -> ClosedLoopRun:
     """Like `track`, where each round's problem depends on the decisions applied before it.
 
-    `loss` and `g` receive the pair `(plant, data_k)` as their data. After a skipped round the
-    last solution, shifted, is the one applied.
+    `loss`, `g` and `constraints` receive the pair `(plant, data_k)` as their data. After a skipped
+    round the last solution, shifted, is the one applied.
 
     Args:
         tracker: The method.
@@ -57,8 +59,10 @@ def closed_loop(
         data: A pytree of arrays whose leading axis is the round.
         plant: The first state of the system, as any pytree.
         dynamics: `dynamics(plant, solution, data_k)` returns the next plant.
-        shift: Applied to every stored point after each round; see `recede`.
         g: `g(solution, (plant, data_k))` gives the round's set or penalty.
+        constraints: `constraints(x, (plant, data_k))` gives the round's other limits.
+        shift: Applied to every stored point after each round; see `recede`.
+        shift_dual: Applied to the multipliers after each round, once they are recorded.
         every: As in `track`.
         record: As in `track`.
 
@@ -81,35 +85,20 @@ def closed_loop(
     """
     plant = as_arrays(plant)
     require_range(plant, "plant")
-    world = _Plant(loss, plant, dynamics, shift)
+    world = _Plant(
+        loss, plant, dynamics, constraints=constraints, shift=shift, shift_dual=shift_dual
+    )
     run, plant, plants = drive(tracker, world, start, data, g, every, record)
     warn_of(run)
     return ClosedLoopRun(**vars(run), plants=plants, plant=plant)
 
 
-def recede(plan: Point) -> Point:
-    """Move a plan on by one stage: drop the first row of each leaf, and repeat the last.
-
-    Args:
-        plan: A point whose leaves have a leading axis for the stages of the horizon.
-
-    Returns:
-        A plan of the same shape, from which the next round can start.
-
-    Example:
-        >>> print(tv.recede(jnp.array([1, 2, 3])))
-        [2 3 3]
-    """
-    return jax.tree.map(lambda leaf: jnp.concatenate([leaf[1:], leaf[-1:]]), own_data(plan))
-
-
 class _Plant(World):
     plant: PyTree
     dynamics: Dynamics = function()
-    shift: Callable[[Point], Point] | None = function()
 
-    def objective(self, row: PyTree) -> Objective:
-        return Objective(self.loss, (self.plant, row))
+    def data_of(self, row: PyTree) -> PyTree:
+        return self.plant, row
 
     def traced(self, x: Point, row: PyTree) -> tuple[Self, PyTree]:
         dynamics = trace(self.dynamics, self.plant, x, row)
@@ -119,21 +108,11 @@ class _Plant(World):
             raise ValueError(f"dynamics returns shape {wanted}, but plant has shape {before}")
         # A plant that starts at the integer 0 goes on in the dtype that the dynamics give it.
         plant = jax.tree.map(lambda a, b: a.astype(b.dtype), self.plant, after)
-        world = self.replace(
-            loss=trace(self.loss, x, (plant, row)),
-            plant=plant,
-            dynamics=trace(dynamics, plant, x, row),
-            shift=None if self.shift is None else trace(self.shift, x),
-        )
-        return world, (plant, row)
+        world, data = super().traced(x, (plant, row))
+        return world.replace(plant=plant, dynamics=trace(dynamics, plant, x, row)), data
 
-    def react(self, state: State, row: PyTree) -> tuple[World, State]:
-        world = self.replace(plant=self.dynamics(self.plant, state.solution, row))
-        return world, state if self.shift is None else state.shifted(self.shift)
-
-    @property
-    def moves_points(self) -> bool:
-        return self.shift is not None
+    def react(self, state: State, row: PyTree) -> World:
+        return self.replace(plant=self.dynamics(self.plant, state.solution, row))
 
     def observe(self) -> PyTree:
         return self.plant

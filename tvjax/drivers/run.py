@@ -71,12 +71,13 @@ class Run(Module):
         state: The state after the last round, from which a later call can go on.
         round: The state's count of rounds before this one.
         x: The decision x_k, chosen before f_k was seen.
-        loss: `f_k(x_k) + g(x_k)`.
+        loss: `f_k(x_k) + g(x_k)`, with the prices of any soft limits.
         solution: The solution after the update with f_k.
         status: The status of that update.
         extra: What `record(state, f)` returned before that update.
         failures: The tally of failed rounds, recorded or not.
         info: How good that update's answer is; see `Info`.
+        dual: The multipliers that go with `solution`, in the tree that the constraints return.
 
     Example:
         >>> def loss(x, target):
@@ -95,6 +96,7 @@ class Run(Module):
     extra: PyTree
     failures: Failures
     info: Info = dataclasses.field(default=None, kw_only=True)  # type: ignore[assignment]
+    dual: PyTree = dataclasses.field(default=None, kw_only=True)
 
     @property
     def status_names(self) -> np.ndarray:

@@ -13,7 +13,8 @@ from tvjax._core.inputs import own_data, require_range
 from tvjax._core.parameters import require_count
 from tvjax._core.points import Point, as_arrays
 from tvjax._core.types import PyTree
-from tvjax.drivers._scan import MovingG, Record, World, drive, first_state
+from tvjax.constraints import Constraints
+from tvjax.drivers._scan import MovingG, Record, Shift, World, drive, first_state
 from tvjax.drivers.run import Run, warn_of
 from tvjax.objective import Loss
 from tvjax.trackers.base import Tracker
@@ -28,6 +29,9 @@ def stream(
     *,
     chunk: int | None = 256,
     g: MovingG | None = None,
+    constraints: Constraints | None = None,
+    shift: Shift | None = None,
+    shift_dual: Shift | None = None,
     every: int = 1,
     record: Record | None = None,
     progress: bool = False,
@@ -45,6 +49,9 @@ def stream(
         chunk: The rounds in a chunk. With `None`, the items of `rounds` are chunks already.
             Each length of chunk is compiled once.
         g: As in `track`.
+        constraints: As in `track`.
+        shift: As in `track`.
+        shift_dual: As in `track`.
         every: As in `track`, counted from the start of each chunk.
         record: As in `track`.
         progress: Whether to show a progress bar, which needs tqdm.
@@ -69,6 +76,7 @@ def stream(
         require_count(chunk, "chunk")
 
     first = first_state(tracker, own_data(start) if isinstance(start, State) else start)
+    world = World(loss, constraints=constraints, shift=shift, shift_dual=shift_dual)
 
     def runs() -> Iterator[Run]:
         warned = False
@@ -76,7 +84,7 @@ def stream(
         def play(state: State, items: list[PyTree]) -> Run:
             nonlocal warned
             data = items[0] if chunk is None else jax.tree.map(lambda *rows: np.stack(rows), *items)
-            run, _, _ = drive(tracker, World(loss), state, data, g, every, record)
+            run, _, _ = drive(tracker, world, state, data, g, every, record)
             warned = warned or warn_of(run)
             if bar is not None:
                 bar.update(int(run.state.round) - int(first.round) - bar.n)

@@ -4,7 +4,8 @@ from typing import Any
 
 from tvjax._core.points import Point
 from tvjax._core.types import PyTree
-from tvjax.drivers._scan import MovingG, Record, World, drive
+from tvjax.constraints import Constraints
+from tvjax.drivers._scan import MovingG, Record, Shift, World, drive
 from tvjax.drivers.run import Run, warn_of
 from tvjax.objective import Loss
 from tvjax.trackers.base import Tracker
@@ -18,14 +19,17 @@ def track(
     data: PyTree,
     *,
     g: MovingG | None = None,
+    constraints: Constraints | None = None,
+    shift: Shift | None = None,
+    shift_dual: Shift | None = None,
     every: int = 1,
     record: Record | None = None,
 ) -> Run:
     """Play one round for each row of `data`, in one compiled loop.
 
-    `loss`, `g` and `record` are used as they are at this call, with the present values of what
-    they close over. A bad round is skipped and counted. Outside `jit` and `vmap` that also gives
-    one `TrackingWarning`.
+    All functions are used as they are at this call, with the present values of what they close
+    over. A bad round is skipped and counted. Outside `jit` and `vmap` that also gives one
+    `TrackingWarning`.
 
     Args:
         tracker: The method.
@@ -35,6 +39,10 @@ def track(
             their masked entries become NaN.
         g: `g(solution, data_k)` gives the round's set or penalty from the last solution. Stored
             points are projected onto it before anything is recorded.
+        constraints: `constraints(x, data_k)` gives the round's other limits; see `Objective`.
+        shift: Applied to every stored point after each round, as a moving horizon needs; see
+            `recede`.
+        shift_dual: Applied to the multipliers after each round, once they are recorded.
         every: Record rounds 0, `every`, 2 `every`, ... of this call, and the last.
         record: `record(state, f)` returns a pytree for `run.extra`, before each recorded update.
 
@@ -52,6 +60,7 @@ def track(
         >>> print(run.x, run.solution)
         [0. 1. 2.] [1. 2. 2.]
     """
-    run, _, _ = drive(tracker, World(loss), start, data, g, every, record)
+    world = World(loss, constraints=constraints, shift=shift, shift_dual=shift_dual)
+    run, _, _ = drive(tracker, world, start, data, g, every, record)
     warn_of(run)
     return run

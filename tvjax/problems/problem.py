@@ -14,19 +14,16 @@ from tvjax._core.module import Module, function
 from tvjax._core.points import Point, Scalar, Tree, as_arrays, as_point, is_traced, namespace
 from tvjax._core.programs import trace
 from tvjax._core.types import Integer, PyTree
+from tvjax.constraints import Constraints
 from tvjax.convex.base import Convex, require_convex
 from tvjax.convex.boxes import Reals
-from tvjax.drivers._scan import MovingG, Record, World, count_rounds, drive, row_type
+from tvjax.drivers._scan import MovingG, Record, World, count_rounds, drive, row_of, row_type
 from tvjax.drivers.run import Run, warn_of
-from tvjax.objective import Loss, Objective, require_loss
+from tvjax.objective import Loss, Objective, require_constraints, require_loss
 from tvjax.trackers.base import Tracker
 from tvjax.trackers.state import State
 
 P = TypeVar("P", bound="Problem")
-
-
-def row_of(data: PyTree, k: Integer) -> PyTree:
-    return jax.tree.map(lambda leaf: leaf[k], data)
 
 
 class Problem(Module):
@@ -42,6 +39,7 @@ class Problem(Module):
         data: By default, a pytree of arrays with a row for each round.
         g: The set or penalty.
         smoothness: A bound L on the curvature of the loss, for the trackers that need it.
+        constraints: `constraints(x, data_k)` gives the other limits; see `Objective`.
         minimum: `minimum(data_k)` gives `min F_k`, if that is known.
         prepare: `prepare(data, k)` gives `data_k`, such as a window on a table. It runs once a
             round. A problem that sets it also sets `rounds`.
@@ -69,6 +67,7 @@ class Problem(Module):
     g: Convex = Reals()
     smoothness: Scalar | None = None
     _: dataclasses.KW_ONLY
+    constraints: Constraints | None = function(default=None, kw_only=True)
     minimum: Callable[[PyTree], Scalar] | None = function(default=None, kw_only=True)
     prepare: Callable[[PyTree, Any], PyTree] = function(default=row_of, kw_only=True)
     rounds: Any = None
@@ -80,6 +79,7 @@ class Problem(Module):
     def __post_init__(self) -> None:
         require_convex(self.g)
         require_loss(self.loss)
+        require_constraints(self.constraints)
         data = as_arrays(self.data)
         if self.rounds is None and self.prepare is not row_of:
             raise TypeError("Problem: with prepare=, also pass rounds=, the values of k")
@@ -108,7 +108,7 @@ class Problem(Module):
             k: One of `rounds` or `history`.
 
         Returns:
-            The objective `loss(x, prepare(data, k))`, without g.
+            The objective `loss(x, prepare(data, k))` with its constraints, and without g.
 
         Raises:
             ValueError: If k is neither.
@@ -119,7 +119,8 @@ class Problem(Module):
         k = namespace(k).asarray(k, self.rounds.dtype)
         require_range(self.data, "the problem's data")
         prepare = self.prepare if self.prepare is row_of else trace(self.prepare, self.data, k)
-        return Objective(self.loss, _round_data(_Rows(prepare, self.data), k))
+        data = _round_data(_Rows(prepare, self.data), k)
+        return Objective(self.loss, data, constraints=self.constraints)
 
     def traced(self) -> Self:
         """This problem with its functions fixed as they are now, at the present precision.
@@ -130,10 +131,14 @@ class Problem(Module):
             A problem with the same rounds and values.
         """
         require_range(self.rounds, "the problem's rounds")
-        lookup = _Lookup(self.loss, self.prepare, self.data)
-        lookup, data = lookup.traced(as_point(self.x0), row_type(self.rounds))
+        lookup, data = self._world().traced(as_point(self.x0), row_type(self.rounds))
         minimum = None if self.minimum is None else trace(self.minimum, data)
-        return self.replace(loss=lookup.loss, prepare=lookup.prepare, minimum=minimum)
+        return self.replace(
+            loss=lookup.loss,
+            prepare=lookup.prepare,
+            constraints=lookup.constraints,
+            minimum=minimum,
+        )
 
     def track(
         self,
@@ -156,9 +161,8 @@ class Problem(Module):
         Returns:
             The `Run`.
         """
-        world = _Lookup(self.loss, self.prepare, self.data)
         start = self.x0 if start is None else start
-        run, _, _ = drive(tracker, world, start, self.rounds, g, every, record)
+        run, _, _ = drive(tracker, self._world(), start, self.rounds, g, every, record)
         warn_of(run)
         return run
 
@@ -175,6 +179,9 @@ class Problem(Module):
         if part.ndim != 1 or part.size == 0:
             raise ValueError(f"{rounds} is not a slice that holds any of the problem's rounds")
         return self.replace(rounds=part)
+
+    def _world(self) -> "_Lookup":
+        return _Lookup(self.loss, self.prepare, self.data, constraints=self.constraints)
 
 
 def stack(problems: Sequence[Tree]) -> Tree:
@@ -193,14 +200,14 @@ class _Lookup(World):
     prepare: Callable[[PyTree, Any], PyTree] = function()
     data: PyTree
 
-    def objective(self, row: PyTree) -> Objective:
-        return Objective(self.loss, self.prepare(self.data, row))
+    def data_of(self, row: PyTree) -> PyTree:
+        return self.prepare(self.data, row)
 
     def traced(self, x: Point, row: PyTree) -> tuple[Self, PyTree]:
         require_range(self.data, "the problem's data")
         prepare = trace(self.prepare, self.data, row)
-        loss = trace(self.loss, x, prepare.result)
-        return self.replace(loss=loss, prepare=prepare), prepare.result
+        world, data = super().traced(x, prepare.result)
+        return world.replace(prepare=prepare), data
 
 
 class _Rows(Module):

@@ -64,6 +64,8 @@ class Bench:
 
     def prepare(self, problem: Problem, tracker: Tracker[Any]) -> Job:
         """The run of `tracker` on a traced problem."""
+        if problem.constraints is not None:
+            raise TypeError("compare takes no problem with constraints; use problem.track")
         state = tracker.init(problem.x0)
         leaves, structure = jax.tree.flatten((problem, tracker._sized(problem.x0), state))
         leaves = jax.device_put(leaves)

@@ -38,7 +38,7 @@ class Gradients(NamedTuple):
 
 def with_gradients(advance: Callable[[Objective], Tree], f: Objective) -> tuple[Tree, Gradients]:
     """`advance(f)`, and the gradients that it took."""
-    labelled = _Labelled(f.loss, f.data)
+    labelled = _Labelled(f.loss, f.data, constraints=f.constraints)
     traced, shapes = jax.make_jaxpr(lambda: advance(labelled), return_shape=True)()
     program, (leaves, structure) = traced.jaxpr, jax.tree.flatten(shapes)
     columns = [[e.outvars[0] for e in program.eqns if _label(e) == name] for name in _COLUMNS]

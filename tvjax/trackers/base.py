@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import ClassVar, Generic, Self, TypeVar
+from typing import Any, ClassVar, Generic, Self, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -22,12 +22,13 @@ from tvjax._core.points import (
     nan_unless,
     select,
 )
-from tvjax._core.types import Integer
+from tvjax._core.types import Integer, PyTree
 from tvjax.convex._flat import trusted
 from tvjax.convex.base import Convex, require_convex
 from tvjax.objective import Objective, require_objective
 from tvjax.status import Info, Status, is_played
 from tvjax.trackers._gradients import Gradients, with_gradients
+from tvjax.trackers.constrained import ConstrainedState, shift_dual_of
 from tvjax.trackers.state import State
 
 S = TypeVar("S", bound=State)
@@ -97,23 +98,27 @@ class Tracker(Parametrized, Generic[S]):
         """
         raise NotImplementedError(f"{type(self).__name__} must define advance(state, f)")
 
-    def init(self, x0: Point) -> S:
+    def init(self, x0: Point, f: Objective | None = None) -> S:
         """The state before the first round, with `x0` projected onto the domain of g.
 
         Args:
             x0: An array, a list of numbers or a pytree of arrays. Its dtype is that of the run.
+            f: An objective with the run's constraints, which gives the shapes of `state.dual`.
 
         Returns:
             The state to pass to the first `update`.
 
         Raises:
             ValueError: If `x0` is not finite, or a parameter does not suit its shape or dtype.
+            TypeError: If `f` has constraints, and this tracker takes none.
         """
         x0 = as_point(x0, "x0")
         if not is_traced(x0) and not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(x0)):
             raise ValueError("x0 must be finite, but holds NaN or infinity")
         fault = self.validate(x0)
-        return _init(self._sized(x0), x0, fault)
+        if f is not None:
+            require_objective(f)
+        return _init(self._sized(x0), x0, fault, None if f is None else f.traced(x0))
 
     def update(self, state: S, f: Objective, g: Convex | None = None) -> S:
         """Play one round. A bad round raises nothing: it is skipped, and `status` says why.
@@ -135,7 +140,12 @@ class Tracker(Parametrized, Generic[S]):
         require_objective(f)
         return _update(self._on_device(), state, f, g)
 
-    def shift(self, state: S, move: Callable[[Point], Point]) -> S:
+    def shift(
+        self,
+        state: S,
+        move: Callable[[Point], Point],
+        move_dual: Callable[[PyTree], PyTree] | None = None,
+    ) -> S:
         """Apply `move` to every stored point, as a receding horizon needs between rounds.
 
         The next round projects the moved points onto its g.
@@ -143,11 +153,13 @@ class Tracker(Parametrized, Generic[S]):
         Args:
             state: The state after a round.
             move: A function from a point to a point, such as `tv.recede`.
+            move_dual: The same for `state.dual`, whose rows need not be stages.
 
         Returns:
             The state with its points moved.
         """
-        return own_data(state).shifted(lambda x: cast(own_data(move(x)), x))
+        moved = own_data(state).shifted(lambda x: cast(own_data(move(x)), x))
+        return shift_dual_of(moved, move_dual)
 
     def with_g(self, g: Convex) -> Self:
         """This tracker with another set or penalty.
@@ -190,6 +202,18 @@ class Tracker(Parametrized, Generic[S]):
     def _sized(self, x0: Point) -> Self:
         """A copy with any size fixed that follows from concrete parameters."""
         return self
+
+    def _fitted(self, state: S, f: Objective) -> S:
+        """The state with room for the multipliers of f. Only shapes are read."""
+        if f.constraints is not None:
+            raise TypeError(
+                f"{type(self).__name__} takes no constraints; use Newton, Adaptive or PrimalDual"
+            )
+        return state
+
+    def _skipped(self, before: S, after: S) -> S:
+        """The state to go on from if the round that led to `after` is skipped."""
+        return before
 
     def _attempt(self, state: S, f: Objective) -> S:
         """`advance`, with the status and info that follow from the gradients that it took."""
@@ -238,7 +262,9 @@ class Round(Generic[S]):
         fault = tracker.validate(state.x)
         tracker = _ready(tracker, state.x)
         fresh = jax.eval_shape(lambda x: tracker.first_state(x), state.x)
-        if len({jax.tree.structure(fresh), jax.tree.structure(state)}) > 1:
+        # Constraints add parts to a state, which `fit` checks.
+        kind: Any = type if isinstance(state, ConstrainedState) else jax.tree.structure
+        if kind(fresh) != kind(state):
             raise TypeError(
                 f"state was made by another kind of tracker than this {type(tracker).__name__}; "
                 "to change over, start from tracker.init(state.x)"
@@ -252,6 +278,10 @@ class Round(Generic[S]):
         fault = jnp.where(self.fault == 0, tracker.validate(like), self.fault)
         return Round(_ready(tracker, like), fault)
 
+    def fit(self, state: S, f: Objective) -> S:
+        """Give the state the shapes that this round's g and constraints call for."""
+        return self.tracker._fitted(state, f)
+
     def admit(self, state: S) -> S:
         """Project the stored points, unless the round's g is unusable."""
         restore = self.tracker.g.restore
@@ -262,7 +292,7 @@ class Round(Generic[S]):
         blank = state.replace(status=jnp.zeros_like(state.status), info=Info.unknown(state.x))
         after = self.tracker._attempt(blank, f)
         status = jnp.where(self.fault == 0, after.status, self.fault)
-        return _settle(state, after.replace(status=status))
+        return _settle(self.tracker._skipped(state, after), after.replace(status=status))
 
 
 def _invalidate(state: S, fault: Integer) -> S:
@@ -275,9 +305,10 @@ def _ready(tracker: Tracker[S], like: Point) -> Tracker[S]:
 
 
 @compiled
-def _init(tracker: Tracker[S], x0: Point, fault: Integer) -> S:
+def _init(tracker: Tracker[S], x0: Point, fault: Integer, f: Objective | None) -> S:
     tracker = _ready(tracker, x0)
     state = tracker.first_state(tracker.g.restore(cast(x0, x0)))
+    state = state if f is None else tracker._fitted(state, f)
     return _invalidate(state, fault).replace(status=fault)
 
 
@@ -286,4 +317,4 @@ def _update(tracker: Tracker[S], state: S, f: Objective, g: Convex | None) -> S:
     current, state = Round.open(tracker, state)
     if g is not None:
         current = current.on(g, state.x)
-    return current.play(current.admit(state), f)
+    return current.play(current.admit(current.fit(state, f)), f)

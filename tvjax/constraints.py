@@ -1,0 +1,153 @@
+"""The limits that a `constraints` function returns."""
+
+from collections.abc import Callable
+from typing import TypeAlias
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.typing import ArrayLike
+
+from tvjax._core.module import Module, static
+from tvjax._core.points import as_arrays, is_traced, require_real
+from tvjax._core.types import Array, PyTree
+
+Constraints: TypeAlias = Callable[[PyTree, PyTree], PyTree]
+"""`constraints(x, data)`, which returns any pytree of `Limit`s."""
+
+
+class Limit(Module):
+    """Rows `lower <= value <= upper`, made by `equal`, `between`, `at_most` or `at_least`.
+
+    Attributes:
+        value: What is limited.
+        lower: Its least value, or `None`.
+        upper: Its largest value, or `None`.
+        price: The cost of a unit of violation, or `None` for a hard limit.
+        is_equality: Whether `lower` and `upper` are one and the same.
+    """
+
+    value: Array
+    lower: Array | None
+    upper: Array | None
+    price: Array | None
+    is_equality: bool = static(default=False)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The shape of the rows and of their multipliers, to which all the parts broadcast."""
+        return np.broadcast_shapes(*(part.shape for part in jax.tree.leaves(self)))
+
+    @property
+    def violation(self) -> jax.Array:
+        """How far each row is outside its limits, in the units of `value`."""
+        below = 0 if self.lower is None else jnp.maximum(self.lower - self.value, 0)
+        above = 0 if self.upper is None else jnp.maximum(self.value - self.upper, 0)
+        return jnp.broadcast_to(jnp.add(below, above), self.shape)
+
+
+def equal(value: ArrayLike, target: ArrayLike, *, price: ArrayLike | None = None) -> Limit:
+    """The limit `value == target`. With a price it is the penalty `price * |value - target|`.
+
+    Args:
+        value: An affine function of x. If it is not affine, the answer is a local one.
+        target: What it must equal, which may depend on x too.
+        price: The cost of a unit of violation, which makes the limit soft. Infinity is hard.
+
+    Returns:
+        The limit, with a row for each entry of the arguments once they are broadcast.
+
+    Example:
+        >>> print(tv.equal(jnp.array([1.0, 4.0]), 3.0).violation)
+        [2. 1.]
+    """
+    limit = _limit("equal", value=value, lower=target, upper=target, price=price)
+    return limit.replace(is_equality=True)
+
+
+def between(
+    lower: ArrayLike, value: ArrayLike, upper: ArrayLike, *, price: ArrayLike | None = None
+) -> Limit:
+    """The limit `lower <= value <= upper`.
+
+    Args:
+        lower: The least value. It may be `-inf`, and may depend on x.
+        value: A function of x that is affine wherever both limits are finite.
+        upper: The largest value. It may be `inf`, and may depend on x.
+        price: The cost of a unit of violation, which makes the limit soft. Infinity is hard.
+
+    Returns:
+        The limit, with a row for each entry of the arguments once they are broadcast.
+
+    Example:
+        >>> print(tv.between(0.0, jnp.array([-1.0, 1.0, 5.0]), 2.0).violation)
+        [1. 0. 3.]
+    """
+    return _limit("between", value=value, lower=lower, upper=upper, price=price)
+
+
+def at_most(value: ArrayLike, upper: ArrayLike, *, price: ArrayLike | None = None) -> Limit:
+    """The limit `value <= upper`.
+
+    Args:
+        value: A smooth convex function of x.
+        upper: The largest value. It may be `inf`, or a concave function of x.
+        price: The cost of a unit of violation, which makes the limit soft. Infinity is hard.
+
+    Returns:
+        The limit, with a row for each entry of the arguments once they are broadcast.
+
+    Example:
+        >>> print(tv.at_most(jnp.array([1.0, 5.0]), 2.0).violation)
+        [0. 3.]
+    """
+    return _limit("at_most", value=value, upper=upper, price=price)
+
+
+def at_least(value: ArrayLike, lower: ArrayLike, *, price: ArrayLike | None = None) -> Limit:
+    """The limit `value >= lower`.
+
+    Args:
+        value: A smooth concave function of x.
+        lower: The least value. It may be `-inf`, or a convex function of x.
+        price: The cost of a unit of violation, which makes the limit soft. Infinity is hard.
+
+    Returns:
+        The limit, with a row for each entry of the arguments once they are broadcast.
+
+    Example:
+        >>> print(tv.at_least(jnp.array([1.0, 5.0]), 2.0).violation)
+        [1. 0.]
+    """
+    return _limit("at_least", value=value, lower=lower, price=price)
+
+
+def limits_in(tree: PyTree) -> tuple[list[Limit], PyTree]:
+    """The limits in what a `constraints` function returned, and the structure that holds them."""
+    leaves, structure = jax.tree.flatten(tree, is_leaf=lambda node: isinstance(node, Limit))
+    if tree is None or not all(isinstance(leaf, Limit) for leaf in leaves):
+        raise TypeError(
+            "constraints must return tv.equal, tv.between, tv.at_most or tv.at_least, or a pytree "
+            "of them; write `a <= b` as tv.at_most(a, b)"
+        )
+    return leaves, structure
+
+
+def _limit(name: str, price: ArrayLike | None, **given: ArrayLike) -> Limit:
+    parts = as_arrays(given if price is None else {**given, "price": price})
+    for part, array in parts.items():
+        if not hasattr(array, "dtype"):
+            hint = "; give an infinity for no limit" if array is None else ""
+            raise TypeError(f"{name}: {part} must be a number or an array, not {array!r}{hint}")
+        require_real(array, f"{name}: {part}")
+    if parts["value"].dtype == bool:
+        raise TypeError(f"{name}: value is a comparison; write `a <= b` as tv.at_most(a, b)")
+    shapes = {part: array.shape for part, array in parts.items()}
+    try:
+        np.broadcast_shapes(*shapes.values())
+    except ValueError:
+        raise ValueError(f"{name}: the shapes {shapes} do not broadcast together") from None
+    known = price is not None and not is_traced(parts["price"])
+    if known and not np.all(np.asarray(parts["price"]) >= 0):
+        raise ValueError(f"{name}: price must be non-negative, not {price}")
+    return Limit(parts["value"], parts.get("lower"), parts.get("upper"), parts.get("price"))

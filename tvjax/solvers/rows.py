@@ -1,0 +1,195 @@
+"""An objective's constraints as the solvers see them: flat rows of a flat x."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.custom_derivatives import SymbolicZero
+from jax.flatten_util import ravel_pytree
+
+from tvjax._core.points import Point, dtype_of
+from tvjax._core.types import Numeric, PyTree
+from tvjax.constraints import Limit, limits_in
+from tvjax.objective import Objective
+
+INFINITE = 1e19
+"""A limit of this size or more is no limit, since other solvers write 1e20 for infinity."""
+
+
+class Rows(NamedTuple):
+    """`lower <= value <= upper` at one point. Only `value` changes with the point.
+
+    Attributes:
+        price: The cost of a unit of violation: infinite for a hard row, and NaN for a bad price.
+        leaf_size: The largest finite limit or value among the rows of the same `Limit`. A row that
+            does not depend on x has no size of its own, and is judged by this.
+    """
+
+    value: jax.Array
+    lower: jax.Array
+    upper: jax.Array
+    price: jax.Array
+    leaf_size: jax.Array
+
+    @classmethod
+    def of(cls, value: jax.Array, lower: Numeric, upper: Numeric, price: Numeric = np.inf) -> Self:
+        """The rows of one leaf. The other arguments broadcast over `value`."""
+        lower, upper, price = (
+            jnp.broadcast_to(jnp.asarray(part, value.dtype), value.shape).ravel()
+            for part in (lower, upper, price)
+        )
+        value, sizes = value.ravel(), jnp.abs(jnp.stack([value.ravel(), lower, upper]))
+        size = jnp.max(jax.lax.stop_gradient(sizes), where=sizes < INFINITE, initial=0)
+        return cls(
+            value,
+            jnp.where(lower <= -INFINITE, -jnp.inf, lower),
+            jnp.where(upper >= INFINITE, jnp.inf, upper),
+            jnp.where(price >= INFINITE, jnp.inf, jnp.where(price >= 0, price, jnp.nan)),
+            jnp.full_like(value, size),
+        )
+
+    @classmethod
+    def joined(cls, blocks: Sequence[Self], dtype: Any) -> Self:
+        empty = cls(*[jnp.zeros(0, dtype)] * len(cls._fields))
+        return cls(*map(jnp.concatenate, zip(empty, *blocks, strict=True)))
+
+    @property
+    def is_hard(self) -> jax.Array:
+        return self.price == jnp.inf
+
+    @property
+    def is_defined(self) -> jax.Array:
+        """For each row, whether its data holds no NaN and its value is finite."""
+        gaps = jnp.isnan(self.lower) | jnp.isnan(self.upper) | jnp.isnan(self.price)
+        return jnp.isfinite(self.value) & ~gaps
+
+    @property
+    def violation(self) -> jax.Array:
+        below, above = self.lower - self.value, self.value - self.upper
+        return jnp.where(below > 0, below, 0) + jnp.where(above > 0, above, 0)
+
+    @property
+    def worst_violation(self) -> jax.Array:
+        """That of the hard rows, in their own units, which `Info` reports."""
+        return jnp.max(jnp.where(self.is_hard, self.violation, 0), initial=0)
+
+    @property
+    def charge(self) -> jax.Array:
+        """What the soft rows add to F."""
+        return jnp.sum(jnp.where(self.is_hard, 0, self.price) * self._soft_violation)
+
+    @property
+    def _soft_violation(self) -> jax.Array:
+        return jnp.where(self.is_hard | (self.price == 0), 0, self.violation)
+
+
+class FlatConstraints:
+    """The constraints of `f`, which may have none, for points shaped as `like`.
+
+    A limit that depends on x is subtracted from its value, and a two-sided one then takes two
+    rows. So the limits of all rows are the same at every point.
+
+    Attributes:
+        count: The number of rows.
+    """
+
+    def __init__(self, f: Objective, like: Point) -> None:
+        self._f, self._unflatten, self._dtype = f, ravel_pytree(like)[1], dtype_of(like)
+        self._moving: list[bool] = []
+        self._shapes: list[tuple[int, ...]] = []
+        self._split: list[bool] = []
+        self._structure = jax.tree.structure(None)
+        if f.constraints is not None:
+            shapes, dependence = _dependence(f.limits, like)
+            limits, self._structure = limits_in(shapes)
+            for limit, depends in zip(limits, limits_in(dependence)[0], strict=True):
+                if depends.price:
+                    raise ValueError("the price of a limit must not depend on x")
+                two_sided = limit.lower is not None and limit.upper is not None
+                self._moving.append(bool(depends.lower or depends.upper))
+                self._split.append(self._moving[-1] and two_sided and not limit.is_equality)
+                self._shapes.append(limit.shape)
+        sizes = [int(np.prod(shape)) for shape in self._shapes]
+        self._counts = [size * (1 + split) for size, split in zip(sizes, self._split, strict=True)]
+        self.count = sum(self._counts)
+
+    def at(self, x: jax.Array) -> Rows:
+        """The rows at the flat point x."""
+        limits = limits_in(self._f.limits(self._unflatten(x)))[0] if self._shapes else []
+        pairs = zip(limits, self._moving, strict=True)
+        return Rows.joined([b for pair in pairs for b in self._blocks(*pair)], self._dtype)
+
+    def zeros(self) -> PyTree:
+        """Multipliers of 0, in the tree that the constraints return."""
+        return self.unflatten(jnp.zeros(self.count, self._dtype))
+
+    def flatten(self, dual: PyTree) -> jax.Array:
+        """A multiplier for each row, from those in the user's tree."""
+        parts = [jnp.zeros(0, self._dtype)]
+        for leaf, split in zip(jax.tree.leaves(dual), self._split, strict=True):
+            parts += [jnp.minimum(leaf, 0), jnp.maximum(leaf, 0)] if split else [leaf]
+        return jnp.concatenate([part.ravel() for part in parts]).astype(self._dtype)
+
+    def unflatten(self, multipliers: jax.Array) -> PyTree:
+        """The inverse of `flatten`."""
+        parts = jnp.split(multipliers, np.cumsum(self._counts, dtype=int))
+        leaves = [
+            part.reshape(2, *shape).sum(axis=0) if split else part.reshape(shape)
+            for part, shape, split in zip(parts, self._shapes, self._split, strict=False)
+        ]
+        return jax.tree.unflatten(self._structure, leaves)
+
+    def _blocks(self, limit: Limit, moving: bool) -> list[Rows]:
+        value = jnp.broadcast_to(jnp.asarray(limit.value, self._dtype), limit.shape)
+        price = np.inf if limit.price is None else limit.price
+        if not moving:
+            lower = -np.inf if limit.lower is None else limit.lower
+            return [Rows.of(value, lower, np.inf if limit.upper is None else limit.upper, price)]
+
+        def less(bound: Numeric) -> tuple[jax.Array, jax.Array]:
+            """The value less a bound, and what is left of the bound: 0, an infinity or NaN."""
+            bound = jnp.asarray(bound, self._dtype)
+            finite = jnp.abs(bound) < INFINITE
+            return value - jnp.where(finite, bound, 0), jnp.where(finite, 0, bound)
+
+        blocks = []
+        if limit.lower is not None:
+            rest, bound = less(limit.lower)
+            blocks.append(Rows.of(rest, bound, bound if limit.is_equality else np.inf, price))
+        if limit.upper is not None and not limit.is_equality:
+            rest, bound = less(limit.upper)
+            blocks.append(Rows.of(rest, -np.inf, bound, price))
+        return blocks
+
+
+def charge_of(f: Objective, x: Point) -> jax.Array:
+    """What the soft limits of f add to F at x."""
+    if f.constraints is None or all(limit.price is None for limit in limits_in(f.limits(x))[0]):
+        return jnp.zeros((), dtype_of(x))
+    return FlatConstraints(f, x).at(ravel_pytree(x)[0]).charge
+
+
+def _dependence(function: Callable[[Point], PyTree], x: Point) -> tuple[PyTree, PyTree]:
+    """The types of `function(x)`, and for each leaf whether it has a derivative in x."""
+    found = []
+
+    def inspect(x: Point) -> PyTree:
+        leaves, structure = jax.tree.flatten(function(x))
+        found.append(jax.tree.unflatten(structure, [False] * len(leaves)))
+
+        @jax.custom_jvp
+        def watch(leaves: list[jax.Array]) -> jax.Array:
+            return jnp.zeros(())
+
+        def note(_: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
+            moved = [not isinstance(tangent, SymbolicZero) for tangent in tangents[0]]
+            found.append(jax.tree.unflatten(structure, moved))
+            return jnp.zeros(()), jnp.zeros(())
+
+        watch.defjvp(note, symbolic_zeros=True)
+        watch(leaves)
+        return jax.tree.unflatten(structure, leaves)
+
+    return jax.eval_shape(lambda x: jax.jvp(inspect, (x,), (x,))[0], x), found[-1]
