@@ -1,5 +1,6 @@
 """Losses, trackers and checks that several test files use."""
 
+import itertools
 import os
 import subprocess
 import sys
@@ -31,7 +32,14 @@ TRACKERS = {
     "Adaptive": lambda g, L: tv.Adaptive(g, steps=5),
     "Safeguarded": lambda g, L: tv.Safeguarded(tv.Adaptive(g, steps=3), tv.TVAPG(g, L, steps=2)),
     "OptaxTracker": lambda g, L: tv.OptaxTracker(g, MOMENTUM, steps=5),
+    "PrimalDual": lambda g, L: tv.PrimalDual(g, 1 / L, steps=5),
 }
+
+
+def stored_states(name):
+    """A tracker's checkpoints, one in each format since the one that it came with."""
+    files = [folder / f"{name}.npz" for folder in sorted((ROOT / "tests/stored").iterdir())]
+    return list(itertools.dropwhile(lambda file: not file.exists(), files[:-1])) + files[-1:]
 
 
 def slow_except(quick, cases):

@@ -33,6 +33,7 @@ from tvjax.trackers.paper.swordpp import SwordPP
 from tvjax.trackers.paper.tvapg import TVAPG
 from tvjax.trackers.paper.tvapge import TVAPGe
 from tvjax.trackers.paper.tvpg import TVPG
+from tvjax.trackers.primal_dual import PrimalDual
 from tvjax.trackers.safeguarded import Safeguarded
 from tvjax.trackers.smooth import BoundedTracker, SmoothTracker
 from tvjax.trackers.state import State, point
@@ -65,6 +66,7 @@ __all__ = [
     "Objective",
     "OptaxTracker",
     "PredictionCorrection",
+    "PrimalDual",
     "Product",
     "Reals",
     "Run",

@@ -5,7 +5,7 @@ import json
 import jax
 import numpy as np
 import pytest
-from support import ROOT, TRACKERS, assert_same
+from support import ROOT, TRACKERS, assert_same, stored_states
 
 import tvjax as tv
 from tvjax._core.files import write_archive
@@ -42,7 +42,9 @@ def like(name):
     return jax.eval_shape(TRACKERS[name](BOX, 3.0).init, X0)
 
 
-@pytest.mark.parametrize("name", TRACKERS)
+@pytest.mark.parametrize(
+    "name", [name for name in TRACKERS if stored_states(name)[0].match("v1/*")]
+)
 def test_all_that_a_user_could_read_is_unchanged(name):
     state = tv.load(ROOT / f"tests/stored/v1/{name}.npz", like=like(name))
     leaves = by_path(state)

@@ -4,14 +4,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from support import ROOT, TRACKERS, assert_same, slow_except, waves
+from support import TRACKERS, assert_same, slow_except, stored_states, waves
 
 import tvjax as tv
 
 pytestmark = pytest.mark.filterwarnings("ignore::tvjax.TrackingWarning")
 BOX, X0, DATA = tv.Box(-1, 1), np.array([-2.0, 1.0, -0.5]), waves(6, 3, speed=0.3)
 H = np.array([[2.0, 1.0, 0.0], [1.0, 1.0, 0.0], [0.0, 0.0, 0.25]])
-WITHOUT_SMOOTHNESS = {"Adaptive", "OptaxTracker"}
+WITHOUT_SMOOTHNESS = {"Adaptive", "OptaxTracker", "PrimalDual"}
 
 
 def loss(x, y):
@@ -88,8 +88,8 @@ def test_live_updates_match_track_and_checkpoints(name, tracker, tmp_path, compi
     tv.save(tmp_path / "state", halfway)
     assert_same(play(tv.load(tmp_path / "state", like=fresh), DATA[3:]), whole)
 
-    for folder in sorted((ROOT / "tests/stored").iterdir()):
-        stored = tv.load(folder / f"{name}.npz", like=fresh)
+    for file in stored_states(name):
+        stored = tv.load(file, like=fresh)
         assert stored.round == 3
         resumed = play(stored, DATA[3:])
         if name in ("Adaptive", "Safeguarded"):  # Its algorithm may change between releases.

@@ -13,19 +13,19 @@ from typing import Any, TypeAlias
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax.core import eval_jaxpr
 from jax.flatten_util import ravel_pytree
 from jax.lax import stop_gradient
 
-from tvjax._core.points import Point, divide, epsilon, flatten, inner, matmul, norm
+from tvjax._core.points import Point, divide, flatten, matmul, size_of
 from tvjax.convex._flat import built_in, trusted
 from tvjax.convex.base import Convex
 from tvjax.objective import Objective
+from tvjax.solvers.krylov import Map, conjugate_residuals, least_norm, minres, noise
 
-Map: TypeAlias = Callable[[jax.Array], jax.Array]
 Prox: TypeAlias = Callable[[jax.Array, jax.Array], tuple[jax.Array, jax.Array]]
 """Takes v and steps, and returns the prox and the steps that it really took."""
+Solve: TypeAlias = Callable[[Map, jax.Array], jax.Array]
 
 DENSE = 200
 """Up to this many entries a matrix is formed. Its eigenvalues then take a few milliseconds."""
@@ -37,8 +37,6 @@ _PASSES = 8
 """Each pass of scaling halves the logarithm of the error, so these take 1e40 to under 2."""
 _ALIKE = 10
 """Curvatures within this factor of each other are not worth a scale each."""
-_MAX_PRODUCTS = 100
-"""For each entry of x. Round-off makes an ill-conditioned Krylov solve need far more than one."""
 
 
 def as_minimizer(x: jax.Array, f: Objective, g: Convex, like: Point) -> jax.Array:
@@ -54,13 +52,25 @@ def as_minimizer(x: jax.Array, f: Objective, g: Convex, like: Point) -> jax.Arra
         g: The set or penalty.
         like: A point with the structure that f and g take.
     """
-    x, unflatten = stop_gradient(x), ravel_pytree(like)[1]
+    unflatten = ravel_pytree(like)[1]
+    return as_stationary(x, lambda x: flatten(f.grad(unflatten(x))), g, like)
+
+
+def as_stationary(x: jax.Array, gradient_at: Map, g: Convex, like: Point) -> jax.Array:
+    """`as_minimizer` for a flat gradient, which may be that of a Lagrangian.
+
+    Any entries of x beyond those of `like` are multipliers, on which g does not act.
+    """
+    x, unflatten, size = stop_gradient(x), ravel_pytree(like)[1], size_of(like)
+    method = conjugate_residuals if x.size == size else minres
+    solve = _solve_dense if x.size <= DENSE else functools.partial(least_norm, method)
 
     def prox_of(g: Convex, v: jax.Array, steps: jax.Array) -> tuple[jax.Array, jax.Array]:
-        taken = g.admissible_steps(unflatten(steps))
-        return flatten(g.diagonal_prox(unflatten(v), taken)), flatten(taken)
+        taken = g.admissible_steps(unflatten(steps[:size]))
+        point = g.diagonal_prox(unflatten(v[:size]), taken)
+        return flatten((point, v[size:])), flatten((taken, steps[size:]))
 
-    gradient, of_f = _hoist(lambda x: [flatten(f.grad(unflatten(x)))], x)
+    gradient, of_f = _hoist(lambda x: [gradient_at(x)], x)
     # A built-in g closes over nothing, so its prox need not be traced yet.
     operator, of_g = (
         (prox_of, trusted(g)) if built_in(g) else _hoist(functools.partial(prox_of, g), x, x)
@@ -75,7 +85,8 @@ def as_minimizer(x: jax.Array, f: Objective, g: Convex, like: Point) -> jax.Arra
         x, (_, of_f, of_g) = minimizer(*primals), primals
         at_x, hessian = jax.linearize(lambda x: gradient(of_f, x)[0], x)
         prox = functools.partial(operator, of_g)
-        wanted = _steps(hessian, functools.partial(operator, stop_gradient(of_g)), x, at_x)
+        fixed_prox = functools.partial(operator, stop_gradient(of_g))
+        wanted = _saddle_steps(hessian, fixed_prox, x, at_x, size)
         v = x - prox(x, wanted)[1] * at_x
         _, jacobian, taken = jax.linearize(lambda v: tuple(prox(v, wanted)), v, has_aux=True)
         # Where a user's prox took a shorter step but is only a shift, the full step will do.
@@ -83,7 +94,7 @@ def as_minimizer(x: jax.Array, f: Objective, g: Convex, like: Point) -> jax.Arra
         steps = jnp.where(jacobian(probe) == probe, wanted, taken)
         _, by_f = jax.jvp(lambda of_f: gradient(of_f, x)[0], (of_f,), (tangents[1],))
         _, by_g = jax.jvp(lambda of_g: operator(of_g, v, wanted)[0], (of_g,), (tangents[2],))
-        return x, _response(hessian, jacobian, steps, by_f, by_g * (steps / taken))
+        return x, _response(hessian, jacobian, steps, by_f, by_g * (steps / taken), solve)
 
     return minimizer(x, of_f, of_g)
 
@@ -95,7 +106,7 @@ def _hoist(function: Callable[..., Any], *examples: jax.Array) -> tuple[Callable
 
 
 def _response(
-    hessian: Map, jacobian: Map, steps: jax.Array, by_f: jax.Array, by_g: jax.Array
+    hessian: Map, jacobian: Map, steps: jax.Array, by_f: jax.Array, by_g: jax.Array, solve: Solve
 ) -> jax.Array:
     """How the fixed point moves when the gradient moves by `by_f` and the prox by `by_g`.
 
@@ -118,8 +129,26 @@ def _response(
     direct = by_g / unit
     across = direct - P(direct)
     right = P(direct + across - H(across) - unit * by_f)
-    solve = _solve_dense if steps.size <= DENSE else _solve_matrix_free
     return unit * (across + P(jax.lax.custom_linear_solve(system, right, solve, symmetric=True)))
+
+
+def _saddle_steps(
+    hessian: Map, prox: Prox, x: jax.Array, gradient: jax.Array, size: int
+) -> jax.Array:
+    """`_steps` for the first `size` entries, and for the rest those that give each row norm 1."""
+    if x.size == size:
+        return _steps(hessian, prox, x, gradient)
+
+    def padded(v: jax.Array) -> jax.Array:
+        return jnp.pad(v, (0, x.size - size))
+
+    def prox_of_point(v: jax.Array, steps: jax.Array) -> tuple[jax.Array, jax.Array]:
+        point, taken = prox(padded(v), padded(steps))
+        return point[:size], taken[:size]
+
+    steps = _steps(lambda w: hessian(padded(w))[:size], prox_of_point, x[:size], gradient[:size])
+    rows = _row_norms(lambda w: hessian(padded(jnp.sqrt(steps) * w))[size:], steps)
+    return jnp.concatenate([steps, stop_gradient(divide(1, rows, 1) ** 2)])
 
 
 def _steps(hessian: Map, prox: Prox, x: jax.Array, gradient: jax.Array) -> jax.Array:
@@ -186,66 +215,8 @@ def _matrix(operator: Map, like: jax.Array) -> jax.Array:
     return rows.reshape(basis.shape)[: like.size]
 
 
-def _noise(largest: jax.Array) -> jax.Array:
-    """The eigenvalue that round-off may give to a flat direction, if the others reach `largest`.
-
-    The Jacobian of the prox has eigenvalues up to 1, and brings its own round-off.
-    """
-    return 8 * epsilon(largest) * jnp.maximum(largest, 1)
-
-
 def _solve_dense(system: Map, right: jax.Array) -> jax.Array:
     """The least-norm solution in the least-squares sense, from the eigenvalues."""
     values, vectors = jnp.linalg.eigh(_matrix(system, right))
-    flat = jnp.abs(values) <= _noise(values[-1])
+    flat = jnp.abs(values) <= noise(jnp.abs(values).max())
     return matmul(vectors, divide(matmul(right, vectors), jnp.where(flat, 0, values)))
-
-
-def _solve_matrix_free(system: Map, right: jax.Array) -> jax.Array:
-    """The same from products alone.
-
-    A first solve finds the part of `right` that no solution reaches. That part leaks into the
-    solution, so if there is one a second solve goes without it.
-    """
-    length = norm(right)
-
-    def solve(carry: Any) -> Any:
-        _, target, residual, count = carry
-        target = target - residual
-        w, residual = _conjugate_residuals(system, target)
-        return w, target, residual, count + 1
-
-    def unfinished(carry: Any) -> jax.Array:
-        *_, residual, count = carry
-        return (count == 0) | ((count == 1) & (norm(residual) > epsilon(right) ** 0.75))
-
-    zeros = jnp.zeros_like(right)
-    return (
-        length * jax.lax.while_loop(unfinished, solve, (zeros, divide(right, length), zeros, 0))[0]
-    )
-
-
-def _conjugate_residuals(system: Map, right: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """Stiefel's method, until the residual is round-off or lies in the flat directions.
-
-    Unlike conjugate gradients it stays bounded when the system has no solution. `right` has a
-    norm of at most 1. Returns the solution and the residual.
-    """
-
-    def step(carry: Any) -> Any:
-        w, residual, direction, image, last, largest, _, count = carry
-        product = system(residual)
-        energy, square = inner(residual, product), inner(residual, residual)
-        largest = jnp.maximum(largest, divide(inner(product, product), energy))
-        going = (square > epsilon(w) ** 2) & ~(energy <= _noise(largest) * square)
-        beta = divide(energy, last)
-        direction, image = residual + beta * direction, product + beta * image
-        alpha = jnp.where(going, divide(energy, inner(image, image)), 0)
-        w, residual = w + alpha * direction, residual - alpha * image
-        return w, residual, direction, image, energy, largest, going, count + 1
-
-    zeros, zero = jnp.zeros_like(right), jnp.zeros((), right.dtype)
-    limit = min(_MAX_PRODUCTS * right.size, np.iinfo(np.int32).max)
-    start = zeros, right, zeros, zeros, zero, zero, jnp.asarray(True), 0
-    w, residual, *_ = jax.lax.while_loop(lambda carry: carry[-2] & (carry[-1] < limit), step, start)
-    return w, residual

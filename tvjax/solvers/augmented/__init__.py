@@ -1,0 +1,1 @@
+"""Constraints without a matrix: an augmented Lagrangian around the descent. Start at `method`."""
