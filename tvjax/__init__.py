@@ -24,6 +24,7 @@ from tvjax.solvers.minimize import ConvergenceError, Minimum, minimize
 from tvjax.status import Info, Status
 from tvjax.trackers.adaptive import Adaptive
 from tvjax.trackers.base import Tracker
+from tvjax.trackers.newton import Newton
 from tvjax.trackers.optax_bridge import OptaxTracker, as_optax
 from tvjax.trackers.paper.apg1 import TVAPGn, TVAPGr
 from tvjax.trackers.paper.orpg import ORPG
@@ -63,6 +64,7 @@ __all__ = [
     "L1Ball",
     "Limit",
     "Minimum",
+    "Newton",
     "Objective",
     "OptaxTracker",
     "PredictionCorrection",

@@ -1,5 +1,6 @@
 """Choosing the derivative of a computation, whatever it closes over."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -17,6 +18,12 @@ def without_derivative(compute: Callable[[], Tree]) -> Tree:
         jax.lax.stop_gradient(c) if isinstance(c, jax.core.Tracer) else c for c in traced.consts
     ]
     return jax.tree.unflatten(jax.tree.structure(shapes), eval_jaxpr(traced.jaxpr, inputs))
+
+
+def hoist(function: Callable[..., Any], *examples: jax.Array) -> tuple[Callable[..., Any], Any]:
+    """The function with all that it closes over as a first argument, and that argument."""
+    traced = jax.make_jaxpr(function)(*examples)
+    return functools.partial(eval_jaxpr, traced.jaxpr), list(map(jnp.asarray, traced.consts))
 
 
 def with_derivative_of(compute: Callable[[], jax.Array], value: jax.Array) -> jax.Array:

@@ -109,3 +109,17 @@ def _norms_jvp(
         v / jnp.where(length == 0, 1, length) for v, length in zip(vectors, lengths, strict=True)
     ]
     return lengths, [jnp.sum(unit * tangent) for unit, tangent in zip(units, tangents, strict=True)]
+
+
+def largest(values: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """The largest entry of a vector, and its first index. `argmax` fails in `in_float64`."""
+
+    def merge(left: Sequence[jax.Array], right: Sequence[jax.Array]) -> list[jax.Array]:
+        keep = (left[0] > right[0]) | ((left[0] == right[0]) & (left[1] < right[1]))
+        return [jnp.where(keep, a, b) for a, b in zip(left, right, strict=True)]
+
+    operands = [values, jnp.arange(values.size, dtype=jnp.int32)]
+    value, index = jax.lax.reduce(
+        operands, [jnp.asarray(-jnp.inf, values.dtype), jnp.int32(0)], merge, [0]
+    )
+    return value, index

@@ -1,0 +1,65 @@
+"""Computing in float64 for a caller who works in float32."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax.core import eval_jaxpr
+from jax.custom_batching import custom_vmap
+
+from tvjax._core.points import Tree, map_floats
+
+
+def in_float64(compute: Callable[[], Tree]) -> Tree:
+    """`compute()` with float64 enabled, and without a derivative.
+
+    `vmap` would batch its operations later, at the caller's precision, and so round them. Here it
+    has its own rule. On the CPU that rule runs the lanes in turn, which also spares each lane the
+    loops and branches of the others.
+    """
+    with jax.enable_x64(True):
+        traced, shapes = jax.make_jaxpr(compute, return_shape=True)()
+
+    def run(*inputs: jax.Array) -> list[jax.Array]:
+        with jax.enable_x64(True):
+            return eval_jaxpr(traced.jaxpr, inputs)
+
+    with jax.enable_x64(True):
+        inputs = [jax.lax.stop_gradient(jnp.asarray(const)) for const in traced.consts]
+        return jax.tree.unflatten(jax.tree.structure(shapes), _batchable(run)(*inputs))
+
+
+def _batchable(function: Callable[..., list[jax.Array]]) -> Callable[..., list[jax.Array]]:
+    wrapped = custom_vmap(function)
+
+    @wrapped.def_vmap
+    def rule(_: int, batched: list[bool], *inputs: jax.Array) -> tuple[Any, list[bool]]:
+        with jax.enable_x64(True):
+            results = _batchable(functools.partial(_lanes, function, batched))(*inputs)
+        return results, [True] * len(results)
+
+    return wrapped
+
+
+def _lanes(function: Callable[..., Any], batched: list[bool], *inputs: jax.Array) -> Any:
+    def lane(own: list[jax.Array | None]) -> Any:
+        return function(*(x if mine is None else mine for x, mine in zip(inputs, own, strict=True)))
+
+    rows = [x if is_batched else None for x, is_batched in zip(inputs, batched, strict=True)]
+    return jax.lax.map(lane, rows) if jax.default_backend() == "cpu" else jax.vmap(lane)(rows)
+
+
+def packed(tree: Tree) -> Tree:
+    """Each float64 as two integers on a last axis, so that float32 code can carry it unrounded."""
+    return map_floats(lambda leaf: jax.lax.bitcast_convert_type(leaf, jnp.uint32), tree)
+
+
+def unpacked(tree: Tree) -> Tree:
+    """The inverse of `packed`, for a tree with no other unsigned integers."""
+
+    def unpack(leaf: jax.Array) -> jax.Array:
+        return jax.lax.bitcast_convert_type(leaf, jnp.float64) if leaf.dtype == jnp.uint32 else leaf
+
+    return jax.tree.map(unpack, tree)

@@ -1,0 +1,1 @@
+"""Sequential quadratic programming on dense matrices, which `Newton` and `minimize` share."""

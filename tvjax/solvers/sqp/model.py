@@ -1,0 +1,169 @@
+"""The quadratic model of a program: its derivatives, a scale for each unknown, and a factor."""
+
+from typing import NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+
+from tvjax._core.module import Module
+from tvjax._core.points import divide
+
+_LINEAR = 1e-8
+"""The curvature given to an unknown that has none, so that a step is at most 1e8 of its lengths.
+
+A step then solves a linear program all but exactly, and keeps half of float64's digits.
+"""
+_PASSES = 10
+"""Of equilibration. The solver needs lengths only to within some orders of magnitude."""
+_ALONG_ROWS = 100
+"""An indefinite Hessian gets this much more curvature across the active rows than elsewhere.
+
+That does not change a step which keeps them active, so convergence stays fast.
+"""
+_MOST_SHIFTS = 60
+"""Each is ten times the last, so only a Hessian that overflows needs more."""
+
+
+class Derivatives(NamedTuple):
+    """What a model is built from, at the point z.
+
+    Attributes:
+        hessian: That of the Lagrangian.
+        matrix: The rows' gradients.
+        gradient: That of the loss.
+        violation: That of each hard row.
+        room: The distance from each row to its nearest other limit.
+        active: Whether each row is held at a limit.
+    """
+
+    z: jax.Array
+    hessian: jax.Array
+    matrix: jax.Array
+    gradient: jax.Array
+    violation: jax.Array
+    room: jax.Array
+    active: jax.Array
+
+
+class Model(Module):
+    """The matrices of a step's quadratic program, which are kept for as long as they serve.
+
+    Attributes:
+        hessian: That of the Lagrangian.
+        metric: M, which is the Hessian made positive definite.
+        matrix: The rows' gradients.
+        lengths: A typical size for each unknown, in its own units.
+        energy: The change in the loss over such a length.
+        row_lengths: The change in each row over such a length.
+        row_norms: The norm of each row's gradient, in the inverse of M.
+        euclidean_norms: The same in the units of x.
+    """
+
+    hessian: jax.Array
+    metric: jax.Array
+    matrix: jax.Array
+    lengths: jax.Array
+    energy: jax.Array
+    row_lengths: jax.Array
+    row_norms: jax.Array
+    euclidean_norms: jax.Array
+
+    @classmethod
+    def blank(cls, size: int, rows: int) -> Self:
+        square, ones = jnp.zeros((size, size)), jnp.ones(rows)
+        return cls(
+            square, square, jnp.zeros((rows, size)), jnp.ones(size), jnp.ones(()), *[ones] * 3
+        )
+
+    @classmethod
+    def build(
+        cls, at: Derivatives, eps: float, relief: jax.Array, damping: jax.Array
+    ) -> tuple[Self, jax.Array]:
+        """The model, and a basis that is orthonormal in its metric.
+
+        Args:
+            eps: The precision in which the derivatives were taken.
+            relief: A factor up to 1 on the curvature that a singular Hessian is given.
+            damping: Further curvature, as a share of `energy` for each length squared.
+        """
+        # Where a derivative does not exist, as at a kink, the gradients alone must do.
+        hessian = jnp.where(jnp.isfinite(at.hessian), at.hessian, 0)
+        hessian = (hessian + hessian.T) / 2
+        curvature = jnp.abs(jnp.diag(hessian))
+        lengths, curved = _lengths(at, curvature)
+        energy = jnp.max((jnp.abs(at.gradient) + curvature * lengths) * lengths)
+        energy = jnp.where(energy > 0, energy, 1)
+        natural = energy / lengths / lengths
+        row_lengths = jnp.abs(at.matrix) @ lengths
+        floor = jnp.where(curved, 0, relief * _LINEAR * natural)
+        shifted = hessian + jnp.diag(jnp.maximum(floor - curvature, 0) + damping * natural)
+        metric, factor = _convexified(shifted, at, eps, relief)
+        basis = jax.scipy.linalg.solve_triangular(factor, jnp.eye(len(factor)), lower=True)
+        norms = (jnp.linalg.norm(rows, axis=1) for rows in (at.matrix @ basis.T, at.matrix))
+        return cls(hessian, metric, at.matrix, lengths, energy, row_lengths, *norms), basis
+
+
+def _lengths(at: Derivatives, curvature: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """A typical size for each unknown, and whether the loss is curved enough to give it."""
+    units = curvature**-0.5
+    newton_step = jnp.max(jnp.abs(at.gradient) * units)
+    size = _size(at, units, jnp.where(newton_step > 0, newton_step, 1))
+    curved = jnp.all(curvature > 0) & (_LINEAR * newton_step <= size)
+
+    def from_rows() -> jax.Array:
+        units = _equilibrated(at, curvature)
+        return units * _size(at, units, jnp.ones(()))
+
+    return jax.lax.cond(curved, lambda: units * size, from_rows), curved
+
+
+def _size(at: Derivatives, units: jax.Array, default: jax.Array) -> jax.Array:
+    """The size of the point in these units, or of the way to the rows that it violates."""
+    per_unit = divide(1, jnp.abs(at.matrix) @ units)
+    size = jnp.maximum(jnp.max(jnp.abs(at.z) / units), jnp.max(at.violation * per_unit))
+    # A feasible origin has no size, so the distances to the limits stand in.
+    room = at.room * per_unit
+    known = (room > 0) & (room < jnp.inf)
+    typical = jnp.exp(divide(jnp.sum(jnp.log(jnp.where(known, room, 1))), jnp.sum(known * 1.0)))
+    return jnp.where(size > 0, size, jnp.where(jnp.any(known), typical, default))
+
+
+def _equilibrated(at: Derivatives, curvature: jax.Array) -> jax.Array:
+    """Column scales for the rows and the loss together, by Sinkhorn and Knopp's iteration."""
+    squares = jnp.vstack([at.matrix**2, at.gradient**2, curvature])
+    # A row with one entry says nothing of how the unknowns compare.
+    squares *= jnp.sum((squares > 0) * 1.0, axis=1, keepdims=True) > 1
+
+    def balance(_: jax.Array, columns: jax.Array) -> jax.Array:
+        return divide(1, divide(1, squares @ columns) @ squares, 1)
+
+    columns = divide(1, jnp.max(squares, axis=0), 1)
+    return jnp.sqrt(jax.lax.fori_loop(0, _PASSES, balance, columns))
+
+
+def _convexified(
+    hessian: jax.Array, at: Derivatives, eps: float, relief: jax.Array
+) -> tuple[jax.Array, jax.Array]:
+    """The Hessian with the least shift that makes it safely definite, and its Cholesky factor.
+
+    The first shift is for a singular Hessian, and is large enough that round-off in a gradient
+    moves x little along the flat directions.
+    """
+    diagonal = jnp.abs(jnp.diag(hessian))
+
+    def across_rows() -> jax.Array:
+        rows = at.matrix * at.active[:, None]
+        rows = divide(rows, jnp.sqrt(rows**2 @ (1 / diagonal))[:, None])
+        return _ALONG_ROWS * rows.T @ rows
+
+    def attempt(carry: tuple) -> tuple:
+        *_, tries = carry
+        shift = jnp.where(tries == 0, 0, relief * eps**0.5 * 10.0 ** (tries - 1))
+        extra = jax.lax.cond(shift > 10 * eps**0.5, across_rows, lambda: jnp.zeros_like(hessian))
+        metric = hessian + shift * (jnp.diag(diagonal) + extra)
+        factor = jax.lax.linalg.cholesky(metric, symmetrize_input=False)
+        least = jnp.where(tries == 0, eps**0.75, shift / 2)
+        return metric, factor, jnp.all(jnp.diag(factor) ** 2 >= least * diagonal), tries + 1
+
+    start = hessian, hessian, jnp.asarray(False), jnp.int32(0)
+    return jax.lax.while_loop(lambda c: ~c[2] & (c[3] < _MOST_SHIFTS), attempt, start)[:2]

@@ -1,0 +1,223 @@
+"""A dual active-set method for the quadratic program of one step.
+
+    minimize    gradient' d + d' M d / 2 + sum(cap * violation)
+    where the rows are    lower <= value + matrix d <= upper.
+
+Each multiplier is limited by its row's cap. A soft limit's cap is its price, and a hard one's is
+so large that it is reached only if the rows conflict. The method starts from any multipliers and
+any working set, so a small change in the problem takes few pivots. Without caps, it is that of
+Arnström, Bemporad and Axehill, "A Dual Active-Set Solver for Embedded Quadratic Programming Using
+Recursive LDL' Updates", on another factorization.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from tvjax._core.reductions import largest
+from tvjax.solvers.sqp.model import Model
+from tvjax.solvers.sqp.working_set import WorkingSet
+
+_PIVOTS = 10
+"""For each unknown and row. Cold starts on degenerate linear programs take about two."""
+_DEPENDENT = 1e-11
+"""A row is a combination of those in the set if it leaves their span by a smaller angle."""
+_DRIFT = 8 * float(np.finfo(np.float64).eps)
+"""The round-off that a step leaves in a row, for each unit of the longest step on the way."""
+_FIRST = 1e100
+"""Rows that already have a multiplier enter first, since they were probably right."""
+
+
+class Limits(NamedTuple):
+    """For each row, its limits and the largest size of its multiplier."""
+
+    lower: jax.Array
+    upper: jax.Array
+    cap: jax.Array
+
+    def admissible(self, y: jax.Array) -> jax.Array:
+        """The nearest multipliers that are within the caps, and 0 towards an infinite limit."""
+        least = jnp.where(self.lower > -jnp.inf, -self.cap, 0)
+        return jnp.clip(y, least, jnp.where(self.upper < jnp.inf, self.cap, 0))
+
+    def target(self, value: jax.Array, y: jax.Array) -> jax.Array:
+        """The limit that each multiplier presses on, or without one the nearest allowed value."""
+        nearest = jnp.clip(value, self.lower, self.upper)
+        return jnp.where(y > 0, self.upper, jnp.where(y < 0, self.lower, nearest))
+
+    def excess(self, value: jax.Array, y: jax.Array) -> jax.Array:
+        """How far each row is above where its multiplier allows it to be: 0 at a solution."""
+        excess = value - self.target(value, y)
+        return jnp.where(jnp.sign(excess) * y >= self.cap, 0, excess)
+
+    def holds(self, y: jax.Array) -> jax.Array:
+        """The rows that these multipliers hold at a limit."""
+        return (y != 0) & (jnp.abs(y) < self.cap)
+
+    def span(self, y: jax.Array, side: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """The ends of the range over which each multiplier presses on the limit at its `side`."""
+        equal = self.lower == self.upper
+        return jnp.where(equal | (side < 0), -self.cap, 0), jnp.where(
+            equal | (side > 0), self.cap, 0
+        )
+
+
+class Step(NamedTuple):
+    """The solution, or the state on the way to it.
+
+    Attributes:
+        d: The step.
+        y: The multipliers.
+        value: The rows' values after the step.
+        rows: The working set.
+        pivots: The changes of the working set or of a multiplier so far.
+    """
+
+    d: jax.Array
+    y: jax.Array
+    value: jax.Array
+    rows: WorkingSet
+    pivots: jax.Array
+
+
+def solve(
+    model: Model,
+    rows: WorkingSet,
+    limits: Limits,
+    value: jax.Array,
+    y: jax.Array,
+    residual: jax.Array,
+    tolerance: jax.Array,
+    noise: jax.Array,
+) -> tuple[Step, jax.Array]:
+    """The step, and whether it was found within the most pivots.
+
+    Args:
+        value: The rows' values before the step.
+        y: Admissible multipliers to start from.
+        residual: `gradient + y @ matrix`. Solving for corrections keeps the step accurate.
+        tolerance: The violation that each row may keep.
+        noise: The round-off in each row's value.
+    """
+    d, y, rows, pivots = _settle(model, rows, limits, value, y, residual)
+    start = Step(d, y, value + model.matrix @ d, rows, pivots)
+    return _enter_rows(model, limits, start, tolerance, noise)
+
+
+def _settle(
+    model: Model,
+    rows: WorkingSet,
+    limits: Limits,
+    value: jax.Array,
+    y: jax.Array,
+    residual: jax.Array,
+) -> tuple[jax.Array, jax.Array, WorkingSet, jax.Array]:
+    """Minimize on the working set, dropping each row whose multiplier would leave its span."""
+    shortfall, span = limits.target(value, y) - value, limits.span(y, y)
+
+    def attempt(rows: WorkingSet, y: jax.Array, residual: jax.Array) -> tuple[jax.Array, ...]:
+        d = jnp.where(rows.used, rows.by_slot(shortfall), -(rows.basis @ residual)) @ rows.basis
+        change = -rows.by_row(rows.basis @ (residual + model.metric @ d))
+        share, blocker = _ratio_test(y, change, *span)
+        return d, _moved(y, jnp.minimum(share, 1), change, *span), share < 1, blocker
+
+    def drop(carry: tuple) -> tuple:
+        rows, pivots, (_, moved, _, blocker) = carry
+        rows = rows.without(blocker, model.metric)
+        return rows, pivots + 1, attempt(rows, moved, residual + (moved - y) @ model.matrix)
+
+    start = rows, jnp.int32(0), attempt(rows, y, residual)
+    rows, pivots, (d, settled, *_) = jax.lax.while_loop(lambda carry: carry[2][2], drop, start)
+    return d, settled, rows, pivots
+
+
+def _enter_rows(
+    model: Model, limits: Limits, start: Step, tolerance: jax.Array, noise: jax.Array
+) -> tuple[Step, jax.Array]:
+    """Move the multiplier of the worst row until that row is met, and repeat."""
+    most = _PIVOTS * sum(model.matrix.shape)
+
+    def worst(step: Step, tolerance: jax.Array, longest: jax.Array) -> tuple[jax.Array, ...]:
+        longest = jnp.maximum(longest, jnp.max(jnp.abs(step.d) / model.lengths))
+        excess = jnp.abs(limits.excess(step.value, step.y))
+        unmet = ~step.rows.members & (excess > tolerance + _DRIFT * longest * model.row_lengths)
+        distance = excess / model.row_norms * jnp.where(step.y == 0, 1, _FIRST)
+        distance, row = largest(jnp.where(unmet, distance, -1))
+        return distance >= 0, row, tolerance, longest
+
+    def pivot(carry: tuple) -> tuple:
+        step, (_, row, tolerance, longest) = carry
+        step, tolerance = _pivot(model, limits, step, row, tolerance, noise)
+        return step, worst(step, tolerance, longest)
+
+    def unfinished(carry: tuple) -> jax.Array:
+        return carry[1][0] & (carry[0].pivots < most)
+
+    first = start, worst(start, tolerance, jnp.zeros(()))
+    step, (unmet, *_) = jax.lax.while_loop(unfinished, pivot, first)
+    return step, ~unmet
+
+
+def _pivot(
+    model: Model, limits: Limits, step: Step, row: jax.Array, tolerance: jax.Array, noise: jax.Array
+) -> tuple[Step, jax.Array]:
+    """Move one row's multiplier until the row is met, or some multiplier ends its span."""
+    rows, y = step.rows, step.y
+    chosen = jnp.arange(len(y), dtype=jnp.int32) == row
+    excess = limits.excess(step.value, y)[row]
+    sign = jnp.sign(excess)
+    coordinates = rows.basis @ model.matrix[row]
+    free = jnp.where(rows.used, 0, coordinates)
+    square, direction = free @ free, free @ rows.basis
+    independent = square > (_DEPENDENT * model.row_norms[row]) ** 2
+
+    # The other multipliers change so as to keep their rows at their limits.
+    change = sign * jnp.where(chosen, 1, -rows.by_row(coordinates))
+    span = limits.span(y, jnp.where(chosen & (y == 0), sign, y))
+    to_block, blocker = _ratio_test(y, change, *span)
+    to_meet = jnp.where(independent, jnp.abs(excess) / square, jnp.inf)
+    # A row that the others fix, and that is unmet only by their round-off, is no conflict.
+    excused = ~independent & (jnp.abs(excess) <= jnp.abs(change) @ noise)
+    excused |= jnp.minimum(to_meet, to_block) == jnp.inf
+    length = jnp.where(excused, 0, jnp.minimum(to_meet, to_block))
+    move = jnp.where(independent, -sign * length, 0) * direction
+
+    enters = ~excused & (to_meet <= to_block)
+    leaves = ~excused & ~enters & (blocker != row)
+    slot = largest(jnp.where(rows.used, -1, jnp.abs(free)))[1]
+    rows = jax.lax.switch(
+        enters + 2 * leaves.astype(jnp.int32),
+        [
+            lambda: rows,
+            lambda: rows.adding(row, slot, coordinates, direction),
+            lambda: rows.without(blocker, model.metric),
+        ],
+    )
+    value = step.value + model.matrix @ move
+    after = Step(step.d + move, _moved(y, length, change, *span), value, rows, step.pivots + 1)
+    return after, jnp.where(chosen & excused, 2 * jnp.abs(excess), tolerance)
+
+
+def _room(y: jax.Array, change: jax.Array, low: jax.Array, high: jax.Array) -> jax.Array:
+    """How many times `change` each multiplier can move within its span."""
+    return jnp.where(change == 0, jnp.inf, (jnp.where(change > 0, high, low) - y) / change)
+
+
+def _ratio_test(
+    y: jax.Array, change: jax.Array, low: jax.Array, high: jax.Array
+) -> tuple[jax.Array, jax.Array]:
+    """The least room, and its row."""
+    least, row = largest(-_room(y, change, low, high))
+    return -least, row
+
+
+def _moved(
+    y: jax.Array, length: jax.Array, change: jax.Array, low: jax.Array, high: jax.Array
+) -> jax.Array:
+    """`y + length * change`, with those that have no more room exactly at the end of their span."""
+    ended = _room(y, change, low, high) <= length
+    return jnp.where(
+        ended, jnp.where(change > 0, high, low), jnp.clip(y + length * change, low, high)
+    )

@@ -1,0 +1,109 @@
+"""A second-order tracker for small problems, with or without constraints."""
+
+from typing import ClassVar
+
+import jax.numpy as jnp
+
+from tvjax._core.module import static
+from tvjax._core.parameters import parameter
+from tvjax._core.points import Point, Scalar
+from tvjax.convex.base import Convex
+from tvjax.convex.boxes import Reals
+from tvjax.objective import Objective
+from tvjax.solvers.sqp.formulation import Formulation, refusal
+from tvjax.solvers.sqp.solve import WarmStart, solve
+from tvjax.trackers.base import Tracker
+from tvjax.trackers.constrained import ConstrainedState, with_dual
+
+
+class NewtonState(ConstrainedState):
+    """The state of `Newton`.
+
+    Attributes:
+        learned: The method's working memory, which may change from one release to the next.
+    """
+
+    learned: WarmStart
+
+
+class Newton(Tracker[NewtonState]):
+    """A tracker that solves each round, for up to a few hundred variables and with constraints.
+
+    Each step minimizes a quadratic model of the loss subject to g and the linearized constraints,
+
+        minimize  grad f(x)' d + d' H d / 2,
+
+    where H is the Hessian of the Lagrangian. A dual active-set method solves that, starting from
+    the rows that were active last time. The matrices come from autodiff, and are kept for as long
+    as they serve, so a quadratic program with fixed matrices takes two gradients a round and no
+    factorization. Under `grad`, `solution` and `dual` have the derivatives of the exact ones.
+
+    Args:
+        g: `Reals`, `Box`, `Ball`, `L1Ball`, `Simplex`, `BoxSum`, `HalfSpace`, `Affine`, `L1`,
+            `ElasticNet`, or a `Product` of these.
+        steps: The most gradients a round. At least 2.
+        tolerance: A round stops once `info.residual` is within this, and has the status
+            `NOT_CONVERGED` if it cannot get there. By default it is 1e-5 in float32 and 1e-8 in
+            float64.
+
+    Raises:
+        ValueError: From `init` or a round, for another g, or past 1,000 variables or 10,000 rows.
+
+    Example:
+        >>> def cost(output, load):
+        ...     return jnp.array([1.0, 3.0]) @ output
+        >>> def limits(output, load):
+        ...     return tv.at_least(output.sum(), load)
+        >>> tracker = tv.Newton(tv.Box(0, 5))
+        >>> run = tv.track(tracker, cost, jnp.zeros(2), [4.0, 7.0], constraints=limits)
+        >>> print(run.solution.tolist(), run.dual.round(3))
+        [[4.0, 0.0], [5.0, 2.0]] [-1. -3.]
+    """
+
+    g: Convex = Reals()
+    steps: int = static(default=100, kw_only=True)
+    tolerance: Scalar | None = parameter("non-negative", default=None, kw_only=True)
+
+    least_steps: ClassVar[int] = 2
+
+    def start(self, x: Point) -> NewtonState:
+        return NewtonState(x, WarmStart.cold(self._program(_NO_LOSS, x)))
+
+    def advance(self, state: NewtonState, f: Objective) -> NewtonState:
+        program = self._program(f, state.x)
+        if not state.learned.suits(program):
+            raise ValueError("inside a wrapper, Newton needs a g of the same kind in every round")
+        found = solve(program, state.x, state.dual, state.learned, self.tolerance, self.steps)
+        return state.replace(
+            x=found.x,
+            solution=found.x,
+            dual=found.dual,
+            learned=found.warm,
+            status=found.status,
+            info=found.info,
+        )
+
+    def _attempt(self, state: NewtonState, f: Objective) -> NewtonState:
+        """The search has itself counted, projected and tested every point."""
+        return self.advance(state, f)
+
+    def _fitted(self, state: NewtonState, f: Objective) -> NewtonState:
+        program = self._program(f, state.x)
+        state = with_dual(state, program.constraints.zeros())
+        return (
+            state
+            if state.learned.suits(program)
+            else state.replace(learned=WarmStart.cold(program))
+        )
+
+    def _skipped(self, before: NewtonState, after: NewtonState) -> NewtonState:
+        """Every round tests the model before it uses it, so no copy is kept to go back to."""
+        return before.replace(learned=before.learned.replace(factored=after.learned.factored))
+
+    def _program(self, f: Objective, like: Point) -> Formulation:
+        if reason := refusal(self.g, f, like):
+            raise ValueError(f"Newton {reason}; use Adaptive")
+        return Formulation(f, self.g, like)
+
+
+_NO_LOSS = Objective(lambda x, data: jnp.zeros(()))
