@@ -1,21 +1,22 @@
 """The loop of one round: evaluate, keep the model true, test, and solve for the next step."""
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 
-from tvjax._core.points import Tree, divide, select
+from tvjax._core.kernels import in_one_kernel, when
+from tvjax._core.points import divide, select
 from tvjax.solvers.rows import Rows
-from tvjax.solvers.secant import ROUND_OFF
 from tvjax.solvers.sqp import qp
 from tvjax.solvers.sqp.caps import Caps
 from tvjax.solvers.sqp.evaluation import Evaluation, Evaluator
 from tvjax.solvers.sqp.line_search import Line
 from tvjax.solvers.sqp.memory import Factored
+from tvjax.solvers.sqp.model import Model
 from tvjax.solvers.sqp.optimality import Optimality
 from tvjax.solvers.sqp.runaway import Origin
+from tvjax.solvers.sqp.working_set import WorkingSet
 from tvjax.solvers.stop_rule import default_tolerance
 from tvjax.status import Status
 
@@ -65,7 +66,6 @@ class _Search(NamedTuple):
         idle: The negligible steps so far.
     """
 
-    factored: Factored
     at: Evaluation
     y: jax.Array
     optimality: Optimality
@@ -95,6 +95,7 @@ class Iteration:
         )
         self.rows = rows = evaluator.rows(start)
         self.is_users = jnp.arange(len(rows.value)) >= evaluator.program.own_rows
+        self.is_impossible = (rows.lower > rows.upper) | (rows.violation == jnp.inf)
         # Between limits that cross, every value has the same violation.
         ends = jnp.minimum(rows.lower, rows.upper), jnp.maximum(rows.lower, rows.upper)
         self.ends = [
@@ -107,14 +108,13 @@ class Iteration:
         z, zero, no = self.start, jnp.zeros(()), jnp.asarray(False)
         y = qp.Limits(*self.ends, self.rows.price).admissible(jnp.where(jnp.isfinite(y), y, 0))
         first = _Search(
-            factored=factored,
             at=Evaluation(z, zero + jnp.nan, z, self.rows.value),
             y=y,
             optimality=Optimality(z, y, z, z, zero + jnp.inf),
             line=Line(z, z, no, zero + 1, jnp.int32(0), no),
             trial=z,
             caps=Caps(jnp.ones_like(y), zero),
-            origin=Origin(zero, zero, z),
+            origin=Origin(zero, zero, z, z),
             outdated=no,
             relief=zero + 1,
             damping=zero,
@@ -124,7 +124,11 @@ class Iteration:
                 jnp.all(self.rows.is_defined), jnp.int32(_GOING), _code(Status.NONFINITE)
             ),
         )
-        last = jax.lax.while_loop(lambda search: search.status == _GOING, self._iterate, first)
+        last, factored = jax.lax.while_loop(
+            lambda pair: pair[0].status == _GOING,
+            lambda pair: self._iterate(*pair),
+            (first, factored),
+        )
         rows, limits = self._rows_at(last.at), self._limits(last.caps)
         outcome = Outcome(
             z=last.at.z,
@@ -138,70 +142,90 @@ class Iteration:
             status=last.status,
         )
         # A model from far out has lengths that suit no later round.
-        is_built = last.factored.is_built & (last.status != _code(Status.UNBOUNDED))
-        return outcome, last.factored.replace(is_built=is_built)
+        is_built = factored.is_built & (last.status != _code(Status.UNBOUNDED))
+        return outcome, factored.replace(is_built=is_built)
 
-    def _iterate(self, search: _Search) -> _Search:
-        """Evaluate the trial. Go on from it, or else try a shorter step."""
-        new, first = self.evaluator.at(self.evaluator.restore(search.trial)), search.steps == 0
-        model, limits = search.factored.model, self._limits(search.caps)
+    def _iterate(self, search: _Search, factored: Factored) -> tuple[_Search, Factored]:
+        """Evaluate the trial. Go on from it with a model that is true there, or else back off."""
+        evaluator, first, y = self.evaluator, search.steps == 0, search.y
+        new = evaluator.at(evaluator.restore(search.trial))
+        if evaluator.is_quadratic:
+            accepted = new.is_finite
+            serves = when(first, lambda _: factored.serves(evaluator, new.z, y), ~first)
+        else:
+            accepted, search = in_one_kernel(lambda: self._judge(search, new, factored.model))
+            serves = factored.serves(evaluator, new.z, y)
+
+        def build(_: Factored) -> Factored:
+            rows = self._rows_at(new)
+            return Factored.build(evaluator, new, rows, y, search.relief, search.damping)
+
+        current = when(accepted & (search.outdated | ~serves), build, factored)
+        after, rows = in_one_kernel(lambda: self._proceed(search, new, accepted, current))
+        return after, current.replace(rows=rows)
+
+    def _judge(self, search: _Search, new: Evaluation, model: Model) -> tuple[jax.Array, _Search]:
+        """Whether the trial is accepted, and the search with its damping or its line revised."""
+        limits, eps = self._limits(search.caps), self.evaluator.eps
         accepted, shorter = search.line.judge(
-            search.at, new, search.y, model, limits, search.optimality, self.evaluator.eps
+            search.at, new, search.y, model, limits, search.optimality, eps
         )
-        accepted = jnp.where(first, new.is_finite, accepted)
-        search = search._replace(steps=search.steps + 1)
-        search = _when(accepted, lambda search: self._accept(search, new), search)
-
-        hopeless = (search.steps >= self.budget) | (search.idle >= _PATIENCE)
-        hopeless |= ~accepted & (shorter.failures >= _MOST_FAILURES)
-        status = jnp.where(hopeless, _code(Status.NOT_CONVERGED), _GOING)
-        status = jnp.where(first & ~accepted, _code(Status.NONFINITE), status)
-        search = search._replace(
-            status=jnp.where(search.status == _GOING, status, search.status),
+        accepted = jnp.where(search.steps == 0, new.is_finite, accepted)
+        damping = jnp.where(
+            accepted, search.line.damping_after(search.damping, model), search.damping
+        )
+        return accepted, search._replace(
             line=select(accepted, search.line, shorter),
-            trial=search.at.z + shorter.share * shorter.d,
+            damping=damping,
+            outdated=search.outdated | (damping != search.damping),
         )
-        return _when(accepted & (search.status == _GOING), self._plan, search)
 
-    def _accept(self, search: _Search, new: Evaluation) -> _Search:
-        """Move to `new`, with a model that is true there, and see whether the round is over."""
-        evaluator, first, line = self.evaluator, search.steps == 1, search.line
-        rows, y = self._rows_at(new), search.y
-        damping = line.damping_after(search.damping, search.factored.model)
-        outdated = search.outdated | (damping != search.damping)
-        outdated |= ~search.factored.serves(evaluator, new.z, y)
-        factored = _when(
-            outdated,
-            lambda _: Factored.build(evaluator, new, rows, y, search.relief, damping),
-            search.factored,
+    def _proceed(
+        self, search: _Search, new: Evaluation, accepted: jax.Array, factored: Factored
+    ) -> tuple[_Search, WorkingSet]:
+        """Test an accepted point, and find the next trial unless the round is over."""
+        search = when(accepted, lambda search: self._accept(search, new, factored.model), search)
+        steps, line = search.steps + 1, search.line
+        hopeless = (steps >= self.budget) | (search.idle >= _PATIENCE)
+        hopeless |= ~accepted & (self.evaluator.is_quadratic | (line.failures >= _MOST_FAILURES))
+        status = jnp.where(hopeless, _code(Status.NOT_CONVERGED), _GOING)
+        status = jnp.where((steps == 1) & ~accepted, _code(Status.NONFINITE), status)
+        status = jnp.where(search.status == _GOING, status, search.status)
+        search = search._replace(
+            steps=steps, status=status, trial=search.at.z + line.share * line.d
         )
-        model = factored.model
+        return when(
+            accepted & (status == _GOING),
+            lambda pair: self._plan(*pair, factored.model),
+            (search, factored.rows),
+        )
+
+    def _accept(self, search: _Search, new: Evaluation, model: Model) -> _Search:
+        """Move to `new`, and see whether the round is over."""
+        first, line, y, eps = search.steps == 0, search.line, search.y, self.evaluator.eps
+        rows = self._rows_at(new)
         caps = search.caps.revised(first, model, new.gradient, rows)
         limits = self._limits(caps)
-        optimality = Optimality.at(new, y, model, limits, rows.leaf_size, self.start, evaluator.eps)
-        origin = select(first, Origin.at(new, rows, model), search.origin)
+        optimality = Optimality.at(new, y, model, limits, rows.leaf_size, self.start, eps)
+        origin = search.origin.revised(first, new, rows, line, model)
 
-        negligible = jnp.all(jnp.abs(line.d) <= evaluator.eps**0.4 * optimality.sizes)
+        negligible = ~first & jnp.all(jnp.abs(line.d) <= eps**0.4 * optimality.sizes)
         # A step that only the added curvature stopped has not arrived anywhere.
         arrived = ~first & (~line.held | negligible | _is_flat(optimality, new, self.tolerance))
-        violated = rows.is_hard & (rows.violation > self.tolerance * optimality.row_sizes)
-        violated |= rows.is_hard & (rows.violation == jnp.inf)
-        feasible, capped = ~jnp.any(violated), self._capped(y, limits)
-        explained = jnp.all(
-            ~violated | capped | (rows.lower > rows.upper) | (rows.violation == jnp.inf)
-        )
         optimal = arrived & (optimality.residual <= self.tolerance)
-        runs_away = origin.is_left_behind(new, rows, line, model, optimality, evaluator.eps)
+        violated = rows.is_hard & (rows.violation > self.tolerance * optimality.row_sizes)
+        feasible, capped = ~jnp.any(violated), self._capped(y, limits)
+        explained = jnp.all(~violated | capped | self.is_impossible)
+        runs_away = origin.is_left_behind(new, rows, line, model, optimality, eps)
         status = jnp.where(~first & feasible & runs_away, _code(Status.UNBOUNDED), _GOING)
         status = jnp.where(optimal & feasible & ~jnp.any(capped), _code(Status.OK), status)
         status = jnp.where(optimal & ~feasible & explained, _code(Status.INFEASIBLE), status)
 
         slow = optimality.residual > _SLOW * search.optimality.residual
-        relieved = slow & line.held & (damping == 0)
+        relieved = slow & line.held & (search.damping == 0)
         # A conflict that has gone leaves multipliers that would hide every other term.
         cleared = feasible & jnp.any(capped)
         return search._replace(
-            factored=factored,
             at=new,
             y=jnp.where(cleared, 0, y),
             optimality=optimality._replace(
@@ -211,37 +235,36 @@ class Iteration:
             origin=origin,
             outdated=slow,
             relief=jnp.maximum(jnp.where(relieved, _RELIEF, 1) * search.relief, _LEAST_RELIEF),
-            damping=damping,
-            idle=search.idle + (~first & negligible),
+            idle=search.idle + negligible,
             status=status,
         )
 
-    def _plan(self, search: _Search) -> _Search:
+    def _plan(self, search: _Search, rows: WorkingSet, model: Model) -> tuple[_Search, WorkingSet]:
         """Solve the quadratic program for the next step."""
-        at, model, optimality = search.at, search.factored.model, search.optimality
+        at, optimality = search.at, search.optimality
         limits, program = self._limits(search.caps), self.evaluator.program
         # A loose tolerance saves steps, and should not make each of them inexact.
         tolerance = jnp.minimum(self.tolerance, default_tolerance(jnp.zeros((), program.dtype)))
         step, solved = qp.solve(
             model,
-            search.factored.rows,
+            rows,
             limits,
             at.value,
             search.y,
             optimality.stationarity,
-            tolerance=tolerance / 10 * optimality.row_sizes,
-            noise=ROUND_OFF * self.evaluator.eps * optimality.row_sizes,
+            tolerance / 10,
+            optimality.row_sizes,
+            self.evaluator.eps,
         )
         solved &= jnp.isfinite(jnp.sum(step.d) + jnp.sum(step.y))
         d = jnp.where(solved, step.d, 0)
         holds = solved & step.rows.members & limits.holds(step.y)
         return search._replace(
-            factored=search.factored.replace(rows=step.rows),
             y=jnp.where(solved, step.y, search.y),
             line=Line.along(d, model),
             trial=program.snapped(at.z + d, holds, limits.target(step.value, step.y)),
             outdated=search.outdated | ~solved,
-        )
+        ), step.rows
 
     def _rows_at(self, at: Evaluation) -> Rows:
         return self.rows._replace(value=at.value)
@@ -262,12 +285,3 @@ def _is_flat(optimality: Optimality, at: Evaluation, tolerance: jax.Array) -> ja
 
 def _code(status: Status) -> jax.Array:
     return jnp.int32(status)
-
-
-def _when(condition: jax.Array, change: Callable[[Tree], Tree], tree: Tree) -> Tree:
-    """`change(tree)` if the condition holds. Unlike `cond`, it copies nothing if not."""
-    return jax.lax.while_loop(
-        lambda carry: carry[0],
-        lambda carry: (jnp.asarray(False), change(carry[1])),
-        (condition, tree),
-    )[1]

@@ -69,7 +69,7 @@ class Line(NamedTuple):
         rise -= round_off * (scales.terms + jnp.abs(new.gradient)) @ jnp.abs(move)
 
         expected = old.value + model.matrix @ move
-        sizes = scales.row_sizes + jnp.abs(old.value) + jnp.abs(model.matrix) @ jnp.abs(move)
+        sizes = scales.row_sizes + jnp.abs(old.value) + model.matrix_sizes @ jnp.abs(move)
         bend = jnp.where(jnp.abs(new.value - expected) > round_off * sizes, new.value - expected, 0)
         promised = jnp.maximum(self.pull @ move, 0)
         excess = rise + y @ bend

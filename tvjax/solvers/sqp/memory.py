@@ -35,7 +35,7 @@ class Probe(Module):
         # Unequal entries of both signs, so that no simple change in a row cancels.
         wave = jnp.sin(jnp.arange(1.0, len(model.lengths) + 1) ** 2)
         v = model.lengths * (wave + jnp.sign(wave)) / 2
-        return cls(v, model.hessian @ v, model.matrix @ v, jnp.abs(model.hessian) @ jnp.abs(v))
+        return cls(v, model.hessian @ v, model.matrix @ v, model.hessian_sizes @ jnp.abs(v))
 
 
 class Factored(Module):

@@ -5,6 +5,7 @@ from typing import NamedTuple, Self
 import jax
 import jax.numpy as jnp
 
+from tvjax._core.kernels import by_rows
 from tvjax._core.module import Module
 from tvjax._core.points import divide
 
@@ -52,6 +53,8 @@ class Model(Module):
         hessian: That of the Lagrangian.
         metric: M, which is the Hessian made positive definite.
         matrix: The rows' gradients.
+        hessian_sizes: The absolute values of the Hessian's entries.
+        matrix_sizes: Those of the matrix.
         lengths: A typical size for each unknown, in its own units.
         energy: The change in the loss over such a length.
         row_lengths: The change in each row over such a length.
@@ -62,6 +65,8 @@ class Model(Module):
     hessian: jax.Array
     metric: jax.Array
     matrix: jax.Array
+    hessian_sizes: jax.Array
+    matrix_sizes: jax.Array
     lengths: jax.Array
     energy: jax.Array
     row_lengths: jax.Array
@@ -70,10 +75,8 @@ class Model(Module):
 
     @classmethod
     def blank(cls, size: int, rows: int) -> Self:
-        square, ones = jnp.zeros((size, size)), jnp.ones(rows)
-        return cls(
-            square, square, jnp.zeros((rows, size)), jnp.ones(size), jnp.ones(()), *[ones] * 3
-        )
+        square, matrix, ones = jnp.zeros((size, size)), jnp.zeros((rows, size)), jnp.ones(rows)
+        return cls(square, square, matrix, square, matrix, jnp.ones(size), jnp.ones(()), *[ones] * 3)
 
     @classmethod
     def build(
@@ -100,7 +103,8 @@ class Model(Module):
         metric, factor = _convexified(shifted, at, eps, relief)
         basis = jax.scipy.linalg.solve_triangular(factor, jnp.eye(len(factor)), lower=True)
         norms = (jnp.linalg.norm(rows, axis=1) for rows in (at.matrix @ basis.T, at.matrix))
-        return cls(hessian, metric, at.matrix, lengths, energy, row_lengths, *norms), basis
+        matrices = hessian, metric, at.matrix, jnp.abs(hessian), jnp.abs(at.matrix)
+        return cls(*map(by_rows, matrices), lengths, energy, row_lengths, *norms), by_rows(basis)
 
 
 def _lengths(at: Derivatives, curvature: jax.Array) -> tuple[jax.Array, jax.Array]:

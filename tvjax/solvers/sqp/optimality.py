@@ -47,15 +47,19 @@ class Optimality(NamedTuple):
         """`start` is the round's first point, and `eps` the precision of the evaluation."""
         # An entry near 0 has no size of its own, and borrows a little from the largest. If all are
         # near 0 they borrow from the start.
-        share, lengths, magnitudes = eps**0.25, model.lengths, jnp.abs(model.matrix)
+        share, lengths, magnitudes = eps**0.25, model.lengths, model.matrix_sizes
         largest = jnp.max(jnp.maximum(jnp.abs(at.z), share * jnp.abs(start)) / lengths)
         sizes = jnp.abs(at.z) + share * largest * lengths
         nearest = jnp.abs(limits.target(at.value, y))
         row_sizes = jnp.where(model.row_lengths > 0, magnitudes @ sizes + nearest, leaf_size)
 
         stationarity = at.gradient + y @ model.matrix
-        terms = jnp.abs(at.gradient) + jnp.abs(model.hessian) @ sizes
-        scale = terms + jnp.abs(y) @ magnitudes + share * jnp.max(terms * lengths) / lengths
+        terms = jnp.abs(at.gradient) + model.hessian_sizes @ sizes
+        forces = jnp.abs(y) @ magnitudes
+        scale = terms + forces + share * jnp.max(terms * lengths) / lengths
+        # Where multipliers at their caps cancel, their round-off would outweigh the loss.
+        drowned = (jnp.abs(stationarity) <= RESOLUTION * eps * forces) & (forces > terms / share)
+        stationarity = jnp.where(drowned, 0, stationarity)
         # The gradient of a sum of squares has terms of this size, which cancel at the minimum.
         hidden = jnp.sqrt(jnp.abs(jnp.diag(model.hessian) * at.loss))
         error = jnp.maximum(jnp.abs(stationarity) - RESOLUTION * eps * hidden, 0)

@@ -17,6 +17,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from tvjax._core.reductions import largest
+from tvjax.solvers.secant import ROUND_OFF
 from tvjax.solvers.sqp.model import Model
 from tvjax.solvers.sqp.working_set import WorkingSet
 
@@ -90,7 +91,8 @@ def solve(
     y: jax.Array,
     residual: jax.Array,
     tolerance: jax.Array,
-    noise: jax.Array,
+    sizes: jax.Array,
+    eps: float,
 ) -> tuple[Step, jax.Array]:
     """The step, and whether it was found within the most pivots.
 
@@ -98,12 +100,13 @@ def solve(
         value: The rows' values before the step.
         y: Admissible multipliers to start from.
         residual: `gradient + y @ matrix`. Solving for corrections keeps the step accurate.
-        tolerance: The violation that each row may keep.
-        noise: The round-off in each row's value.
+        tolerance: The violation that each row may keep, as a share of its size.
+        sizes: The size of each row.
+        eps: The precision of the values and the matrix.
     """
     d, y, rows, pivots = _settle(model, rows, limits, value, y, residual)
     start = Step(d, y, value + model.matrix @ d, rows, pivots)
-    return _enter_rows(model, limits, start, tolerance, noise)
+    return _enter_rows(model, limits, start, tolerance * sizes, sizes, eps)
 
 
 def _settle(
@@ -134,7 +137,7 @@ def _settle(
 
 
 def _enter_rows(
-    model: Model, limits: Limits, start: Step, tolerance: jax.Array, noise: jax.Array
+    model: Model, limits: Limits, start: Step, tolerance: jax.Array, sizes: jax.Array, eps: float
 ) -> tuple[Step, jax.Array]:
     """Move the multiplier of the worst row until that row is met, and repeat."""
     most = _PIVOTS * sum(model.matrix.shape)
@@ -149,7 +152,7 @@ def _enter_rows(
 
     def pivot(carry: tuple) -> tuple:
         step, (_, row, tolerance, longest) = carry
-        step, tolerance = _pivot(model, limits, step, row, tolerance, noise)
+        step, tolerance = _pivot(model, limits, step, row, tolerance, sizes, eps)
         return step, worst(step, tolerance, longest)
 
     def unfinished(carry: tuple) -> jax.Array:
@@ -161,7 +164,13 @@ def _enter_rows(
 
 
 def _pivot(
-    model: Model, limits: Limits, step: Step, row: jax.Array, tolerance: jax.Array, noise: jax.Array
+    model: Model,
+    limits: Limits,
+    step: Step,
+    row: jax.Array,
+    tolerance: jax.Array,
+    sizes: jax.Array,
+    eps: float,
 ) -> tuple[Step, jax.Array]:
     """Move one row's multiplier until the row is met, or some multiplier ends its span."""
     rows, y = step.rows, step.y
@@ -171,15 +180,18 @@ def _pivot(
     coordinates = rows.basis @ model.matrix[row]
     free = jnp.where(rows.used, 0, coordinates)
     square, direction = free @ free, free @ rows.basis
-    independent = square > (_DEPENDENT * model.row_norms[row]) ** 2
 
     # The other multipliers change so as to keep their rows at their limits.
     change = sign * jnp.where(chosen, 1, -rows.by_row(coordinates))
+    independent = square > (_DEPENDENT * model.row_norms[row]) ** 2
+    if eps > _DEPENDENT:  # Then rounding the matrix is enough to tilt a row out of the span.
+        terms = jnp.abs(change) @ (model.matrix_sizes @ jnp.abs(direction))
+        independent &= square > ROUND_OFF * eps * terms
     span = limits.span(y, jnp.where(chosen & (y == 0), sign, y))
     to_block, blocker = _ratio_test(y, change, *span)
     to_meet = jnp.where(independent, jnp.abs(excess) / square, jnp.inf)
     # A row that the others fix, and that is unmet only by their round-off, is no conflict.
-    excused = ~independent & (jnp.abs(excess) <= jnp.abs(change) @ noise)
+    excused = ~independent & (jnp.abs(excess) <= ROUND_OFF * eps * (jnp.abs(change) @ sizes))
     excused |= jnp.minimum(to_meet, to_block) == jnp.inf
     length = jnp.where(excused, 0, jnp.minimum(to_meet, to_block))
     move = jnp.where(independent, -sign * length, 0) * direction
