@@ -119,7 +119,7 @@ def box(_, p):
 
 
 def newton(programs, rng, dtype, decades, constraints):
-    """Play the programs in turn, in units within `decades` of 1. Returns the run and x in units 1."""
+    """The run over the programs, in units within `decades` of 1, and its x in units of 1."""
     units = {
         name: 10 ** rng.uniform(-decades, decades, shape)
         for name, shape in {"unit": SIZE, "row_unit": ROWS, "currency": ()}.items()

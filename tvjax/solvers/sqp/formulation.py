@@ -5,7 +5,7 @@ other rows of g, and the user's. An L1 ball takes a slack for each of its entrie
 in the vector z of unknowns.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import jax
@@ -102,7 +102,7 @@ class Formulation:
         return z
 
     def _rows_of_g(self, z: jax.Array) -> list[Rows]:
-        def entrywise(values: Iterator[Numeric], of_slacks: float) -> jax.Array:
+        def entrywise(values: Iterable[Numeric], of_slacks: float) -> jax.Array:
             pieces = (
                 jnp.full_like(z[p.entries], v) for p, v in zip(self._parts, values, strict=True)
             )

@@ -13,11 +13,15 @@ from tvjax.solvers.sqp.optimality import Optimality
 from tvjax.solvers.sqp.qp import Limits
 
 _SUFFICIENT = 0.1
-"""The Lagrangian must fall by this share of what its slope promises, as in Armijo's rule."""
+"""The merit must fall by this share of what its slope promises, as in Armijo's rule."""
+_MARGIN = 1.5
+"""In the merit, a violation costs this many times the row's multiplier."""
+_NEARLY_LINEAR = 0.1
+"""A row is nearly linear over a move if it bends by less than this share of its terms."""
 _TO_BOUNDARY = 0.9
 """A first trial that is not finite may lie on a barrier, and the next stops just short of it."""
-_SHORT = 0.1
-"""A step that the loss cuts to less than this share shows the Hessian to be of little use."""
+_SHORT = 0.2
+"""A step that is cut to less than this share shows the Hessian to be of little use."""
 
 
 class Line(NamedTuple):
@@ -29,7 +33,6 @@ class Line(NamedTuple):
         held: Whether the curvature that was added to the Hessian limits the step more than it does.
         share: How much of the step the present trial takes.
         failures: The trials that were rejected.
-        overshot: Whether the loss, and not the rows, rejected the last.
     """
 
     d: jax.Array
@@ -37,13 +40,12 @@ class Line(NamedTuple):
     held: jax.Array
     share: jax.Array
     failures: jax.Array
-    overshot: jax.Array
 
     @classmethod
     def along(cls, d: jax.Array, model: Model) -> Self:
         pull = model.metric @ d
         held = d @ pull > 2 * (d @ (model.hessian @ d))
-        return cls(d, pull, held, jnp.ones(()), jnp.int32(0), jnp.asarray(False))
+        return cls(d, pull, held, jnp.ones(()), jnp.int32(0))
 
     def judge(
         self,
@@ -57,52 +59,60 @@ class Line(NamedTuple):
     ) -> tuple[jax.Array, Self]:
         """Whether to accept the trial `new`, and the line with the next share to try if not.
 
-        The test is on the Lagrangian at the step's own multipliers y. A penalty function would
-        reject good steps along a curved row, which is known as the Maratos effect.
+        The merit is the loss plus a price on each violation. It would reject good short steps
+        along a curved row, which is known as the Maratos effect. So where the rows are nearly
+        linear it is enough that the Lagrangian falls, at the step's own multipliers y.
         """
         move, round_off = new.z - old.z, RESOLUTION * eps
-        rise = new.loss - old.loss - old.gradient @ move
-        # Where the values are too close to tell, the gradients still can.
-        blind = eps**0.5 * (jnp.abs(old.loss) + scales.terms @ jnp.abs(old.z))
-        by_slopes = (new.gradient - old.gradient) @ move / 2
-        rise = jnp.where(jnp.abs(rise) > blind, rise, by_slopes)
-        rise -= round_off * (scales.terms + jnp.abs(new.gradient)) @ jnp.abs(move)
-
-        expected = old.value + model.matrix @ move
-        sizes = scales.row_sizes + jnp.abs(old.value) + model.matrix_sizes @ jnp.abs(move)
+        rise = _rise(old, new, scales, eps)
+        expected, swing = old.value + model.matrix @ move, model.matrix_sizes @ jnp.abs(move)
+        sizes = scales.row_sizes + jnp.abs(old.value) + swing
         bend = jnp.where(jnp.abs(new.value - expected) > round_off * sizes, new.value - expected, 0)
-        promised = jnp.maximum(self.pull @ move, 0)
-        excess = rise + y @ bend
-        # A row without a multiplier is not in the Lagrangian, and may not be left far behind.
-        unexpected = _violation(new.value, limits) - _violation(expected, limits)
-        reach = jnp.maximum(sizes, jnp.abs(jnp.clip(new.value, limits.lower, limits.upper)))
-        stray = jnp.max(jnp.where((bend != 0) & (limits.cap > 0), divide(unexpected, reach), 0))
+        before, planned, after = map(limits.violation, (old.value, expected, expected + bend))
 
-        falls = excess <= (1 - _SUFFICIENT) * promised
-        best = jnp.minimum(
-            jnp.where(falls, 1, promised / excess / 2), jnp.maximum(stray, 1) ** -0.5
+        promised = jnp.maximum(self.pull @ move, 0)
+        local = jnp.all((y == 0) | (jnp.abs(bend) <= _NEARLY_LINEAR * swing))
+        falls = local & (rise + y @ bend <= (1 - _SUFFICIENT) * promised)
+        prices = jnp.where(limits.cap < jnp.inf, jnp.minimum(_MARGIN * jnp.abs(y), limits.cap), 0)
+        slope = jnp.maximum(prices @ (before - planned) - old.gradient @ move, 0)
+        excess = rise + prices @ (after - planned)
+        falls |= excess < (1 - _SUFFICIENT) * slope
+        # A row without a multiplier is not in the merit, and may not be left far behind.
+        reach = jnp.maximum(sizes - swing, jnp.abs(limits.target(expected + bend, 0 * y)))
+        stray = jnp.max(
+            jnp.where(
+                limits.cap > 0, divide(after - planned, jnp.where(reach > 0, reach, swing)), 0
+            )
         )
+
+        best = jnp.where(falls, 1, divide(slope, 2 * excess))
+        best = jnp.minimum(best, jnp.maximum(stray, 1) ** -0.5)
         # Each failure cuts more, since the step may be too long by many orders of magnitude.
-        cut = jnp.clip(best, 0.1 ** (self.failures + 1), 0.5 ** (self.failures + 1))
+        failures = self.failures + 1
+        cut = jnp.clip(best, 0.1**failures, 0.5**failures)
         cut = jnp.where(
-            new.is_finite, cut, jnp.where(self.failures == 0, _TO_BOUNDARY, 0.25**self.failures)
+            new.is_finite, cut, jnp.where(failures == 1, _TO_BOUNDARY, 0.25**self.failures)
         )
-        return new.is_finite & falls & (stray <= 1), self._replace(
-            share=self.share * cut,
-            failures=self.failures + 1,
-            overshot=~(rise <= (1 - _SUFFICIENT) * promised),
-        )
+        accepted = new.is_finite & falls & (stray <= 1)
+        return accepted, self._replace(share=self.share * cut, failures=failures)
 
     def damping_after(self, damping: jax.Array, model: Model) -> jax.Array:
-        """The damping for the next model, once a trial is accepted: Levenberg and Marquardt's rule.
+        """Each unknown's damping once a trial is accepted, by Levenberg and Marquardt's rule.
 
         After a step that was cut short, it is that which would have made the step as short.
         """
-        natural = model.energy * jnp.sum((self.d / model.lengths) ** 2)
-        raised = damping + divide(self.d @ self.pull, natural * self.share)
+        scaled = jnp.sum((self.d / model.lengths) ** 2)
+        raised = damping + divide(self.d @ self.pull, scaled * self.share) / model.lengths**2
         lowered = jnp.where(self.held, damping / 10, 0)
-        return jnp.where(self.overshot & (self.share < _SHORT), raised, lowered)
+        return jnp.where(self.share < _SHORT, raised, jnp.where(self.share < 1, damping, lowered))
 
 
-def _violation(value: jax.Array, limits: Limits) -> jax.Array:
-    return jnp.abs(value - jnp.clip(value, limits.lower, limits.upper))
+def _rise(old: Evaluation, new: Evaluation, scales: Optimality, eps: float) -> jax.Array:
+    """How far the loss at `new` is above its tangent at `old`, less round-off."""
+    move = new.z - old.z
+    by_values = new.loss - old.loss - old.gradient @ move
+    by_slopes = (new.gradient - old.gradient) @ move / 2
+    # Where the values are too close to tell, the gradients still can.
+    blind = eps**0.5 * (jnp.abs(old.loss) + scales.terms @ jnp.abs(old.z))
+    rise = jnp.where(jnp.abs(by_values) > blind, by_values, by_slopes)
+    return rise - RESOLUTION * eps * (scales.terms + jnp.abs(new.gradient)) @ jnp.abs(move)

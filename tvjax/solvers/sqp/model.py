@@ -5,7 +5,7 @@ from typing import NamedTuple, Self
 import jax
 import jax.numpy as jnp
 
-from tvjax._core.kernels import by_rows
+from tvjax._core.loops import by_rows
 from tvjax._core.module import Module
 from tvjax._core.points import divide
 
@@ -16,8 +16,8 @@ A step then solves a linear program all but exactly, and keeps half of float64's
 """
 _PASSES = 10
 """Of equilibration. The solver needs lengths only to within some orders of magnitude."""
-_ALONG_ROWS = 100
-"""An indefinite Hessian gets this much more curvature across the active rows than elsewhere.
+_ACROSS_ROWS = 1e4
+"""An indefinite Hessian first gets up to this many times its size across the active rows.
 
 That does not change a step which keeps them active, so convergence stays fast.
 """
@@ -76,7 +76,8 @@ class Model(Module):
     @classmethod
     def blank(cls, size: int, rows: int) -> Self:
         square, matrix, ones = jnp.zeros((size, size)), jnp.zeros((rows, size)), jnp.ones(rows)
-        return cls(square, square, matrix, square, matrix, jnp.ones(size), jnp.ones(()), *[ones] * 3)
+        matrices = square, square, matrix, square, matrix
+        return cls(*matrices, jnp.ones(size), jnp.ones(()), ones, ones, ones)
 
     @classmethod
     def build(
@@ -87,7 +88,7 @@ class Model(Module):
         Args:
             eps: The precision in which the derivatives were taken.
             relief: A factor up to 1 on the curvature that a singular Hessian is given.
-            damping: Further curvature, as a share of `energy` for each length squared.
+            damping: Further curvature, for each unknown.
         """
         # Where a derivative does not exist, as at a kink, the gradients alone must do.
         hessian = jnp.where(jnp.isfinite(at.hessian), at.hessian, 0)
@@ -96,15 +97,15 @@ class Model(Module):
         lengths, curved = _lengths(at, curvature)
         energy = jnp.max((jnp.abs(at.gradient) + curvature * lengths) * lengths)
         energy = jnp.where(energy > 0, energy, 1)
-        natural = energy / lengths / lengths
         row_lengths = jnp.abs(at.matrix) @ lengths
-        floor = jnp.where(curved, 0, relief * _LINEAR * natural)
-        shifted = hessian + jnp.diag(jnp.maximum(floor - curvature, 0) + damping * natural)
-        metric, factor = _convexified(shifted, at, eps, relief)
+        floor = jnp.where(curved, 0, relief * _LINEAR * energy / lengths / lengths)
+        shifted = hessian + jnp.diag(jnp.maximum(floor - curvature, 0) + damping)
+        metric, factor = _convexified(shifted, at, lengths, eps, relief)
         basis = jax.scipy.linalg.solve_triangular(factor, jnp.eye(len(factor)), lower=True)
         norms = (jnp.linalg.norm(rows, axis=1) for rows in (at.matrix @ basis.T, at.matrix))
-        matrices = hessian, metric, at.matrix, jnp.abs(hessian), jnp.abs(at.matrix)
-        return cls(*map(by_rows, matrices), lengths, energy, row_lengths, *norms), by_rows(basis)
+        hessian, metric, matrix, basis = map(by_rows, (hessian, metric, at.matrix, basis))
+        matrices = hessian, metric, matrix, jnp.abs(hessian), jnp.abs(matrix)
+        return cls(*matrices, lengths, energy, row_lengths, *norms), basis
 
 
 def _lengths(at: Derivatives, curvature: jax.Array) -> tuple[jax.Array, jax.Array]:
@@ -134,7 +135,12 @@ def _size(at: Derivatives, units: jax.Array, default: jax.Array) -> jax.Array:
 
 def _equilibrated(at: Derivatives, curvature: jax.Array) -> jax.Array:
     """Column scales for the rows and the loss together, by Sinkhorn and Knopp's iteration."""
-    squares = jnp.vstack([at.matrix**2, at.gradient**2, curvature])
+    # The gradient of a curved unknown passes through 0, and then says nothing of its units.
+    slopes, sizes = jnp.abs(at.gradient), jnp.abs(at.z)
+    energy = jnp.max((slopes + curvature * sizes) * sizes)
+    energy = jnp.where(energy > 0, energy, jnp.max(divide(slopes**2, curvature)))
+    terms = slopes + jnp.sqrt(curvature * energy)
+    squares = jnp.vstack([at.matrix**2, terms**2, curvature])
     # A row with one entry says nothing of how the unknowns compare.
     squares *= jnp.sum((squares > 0) * 1.0, axis=1, keepdims=True) > 1
 
@@ -146,7 +152,7 @@ def _equilibrated(at: Derivatives, curvature: jax.Array) -> jax.Array:
 
 
 def _convexified(
-    hessian: jax.Array, at: Derivatives, eps: float, relief: jax.Array
+    hessian: jax.Array, at: Derivatives, lengths: jax.Array, eps: float, relief: jax.Array
 ) -> tuple[jax.Array, jax.Array]:
     """The Hessian with the least shift that makes it safely definite, and its Cholesky factor.
 
@@ -155,16 +161,19 @@ def _convexified(
     """
     diagonal = jnp.abs(jnp.diag(hessian))
 
-    def across_rows() -> jax.Array:
-        rows = at.matrix * at.active[:, None]
-        rows = divide(rows, jnp.sqrt(rows**2 @ (1 / diagonal))[:, None])
-        return _ALONG_ROWS * rows.T @ rows
+    def if_indefinite(shift: jax.Array) -> jax.Array:
+        rows, weights = at.matrix * at.active[:, None], jnp.abs(hessian) @ lengths / lengths
+        rows = divide(rows, jnp.sqrt(rows**2 @ (1 / weights))[:, None])
+        across = jnp.minimum(shift / eps**0.5 / 10, _ACROSS_ROWS)
+        return shift * jnp.diag(weights) + across * rows.T @ rows
 
     def attempt(carry: tuple) -> tuple:
         *_, tries = carry
         shift = jnp.where(tries == 0, 0, relief * eps**0.5 * 10.0 ** (tries - 1))
-        extra = jax.lax.cond(shift > 10 * eps**0.5, across_rows, lambda: jnp.zeros_like(hessian))
-        metric = hessian + shift * (jnp.diag(diagonal) + extra)
+        extra = jax.lax.cond(
+            shift > 10 * eps**0.5, if_indefinite, lambda shift: shift * jnp.diag(diagonal), shift
+        )
+        metric = hessian + extra
         factor = jax.lax.linalg.cholesky(metric, symmetrize_input=False)
         least = jnp.where(tries == 0, eps**0.75, shift / 2)
         return metric, factor, jnp.all(jnp.diag(factor) ** 2 >= least * diagonal), tries + 1

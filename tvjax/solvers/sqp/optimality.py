@@ -9,11 +9,19 @@ from typing import NamedTuple, Self
 import jax
 import jax.numpy as jnp
 
+import numpy as np
 from tvjax._core.points import divide
 from tvjax.solvers.secant import RESOLUTION
 from tvjax.solvers.sqp.evaluation import Evaluation
 from tvjax.solvers.sqp.model import Model
 from tvjax.solvers.sqp.qp import Limits
+from tvjax.solvers.sqp.task import Task
+
+
+_LEAK = 64 * float(np.finfo(np.float64).eps)
+"""The share of the largest scaled entry that solving in float64 may leave in any other."""
+_SWAMPED = 1e4
+"""Multipliers whose terms exceed those of the loss this many times come from a conflict."""
 
 
 class Optimality(NamedTuple):
@@ -22,6 +30,7 @@ class Optimality(NamedTuple):
     Attributes:
         sizes: The size of each unknown.
         row_sizes: That of each row's terms and nearest limit.
+        round_off: What each row may be off by for reasons outside its own terms.
         stationarity: The gradient of the Lagrangian.
         terms: The size of the terms in each entry of the loss's gradient.
         residual: The largest relative error in any condition.
@@ -29,6 +38,7 @@ class Optimality(NamedTuple):
 
     sizes: jax.Array
     row_sizes: jax.Array
+    round_off: jax.Array
     stationarity: jax.Array
     terms: jax.Array
     residual: jax.Array
@@ -36,39 +46,49 @@ class Optimality(NamedTuple):
     @classmethod
     def at(
         cls,
+        task: Task,
         at: Evaluation,
         y: jax.Array,
         model: Model,
+        excused: jax.Array,
         limits: Limits,
-        leaf_size: jax.Array,
-        start: jax.Array,
-        eps: float,
+        is_exact: jax.Array,
     ) -> Self:
-        """`start` is the round's first point, and `eps` the precision of the evaluation."""
-        # An entry near 0 has no size of its own, and borrows a little from the largest. If all are
-        # near 0 they borrow from the start.
-        share, lengths, magnitudes = eps**0.25, model.lengths, model.matrix_sizes
-        largest = jnp.max(jnp.maximum(jnp.abs(at.z), share * jnp.abs(start)) / lengths)
-        sizes = jnp.abs(at.z) + share * largest * lengths
+        """The conditions at an evaluated point with the multipliers y.
+
+        Args:
+            excused: The violation that the round-off of other rows forces on each.
+            is_exact: Whether the Hessian is the one with which the step here was found.
+        """
+        eps, lengths, leaf_size = task.eps, model.lengths, task.rows.leaf_size
+        # An entry whose answer is 0 has no size of its own, and borrows from its start.
+        sizes = jnp.abs(at.z) + eps**0.5 * jnp.abs(task.start)
         nearest = jnp.abs(limits.target(at.value, y))
-        row_sizes = jnp.where(model.row_lengths > 0, magnitudes @ sizes + nearest, leaf_size)
+        own = model.matrix_sizes @ sizes + nearest
+        row_sizes = jnp.where(model.row_lengths > 0, own, leaf_size)
+        largest = jnp.max(sizes / lengths)
+        round_off = _LEAK * largest * model.row_lengths + jnp.minimum(
+            excused, task.tolerance * leaf_size
+        )
+        off_limits = jnp.abs(limits.excess(at.value, y)) - round_off
 
         stationarity = at.gradient + y @ model.matrix
         terms = jnp.abs(at.gradient) + model.hessian_sizes @ sizes
-        forces = jnp.abs(y) @ magnitudes
-        scale = terms + forces + share * jnp.max(terms * lengths) / lengths
+        forces = jnp.abs(y) @ model.matrix_sizes
         # Where multipliers at their caps cancel, their round-off would outweigh the loss.
-        drowned = (jnp.abs(stationarity) <= RESOLUTION * eps * forces) & (forces > terms / share)
-        stationarity = jnp.where(drowned, 0, stationarity)
+        swamped = (jnp.abs(stationarity) <= RESOLUTION * eps * forces) & (forces > _SWAMPED * terms)
+        stationarity = jnp.where(swamped, 0, stationarity)
         # The gradient of a sum of squares has terms of this size, which cancel at the minimum.
-        hidden = jnp.sqrt(jnp.abs(jnp.diag(model.hessian) * at.loss))
-        error = jnp.maximum(jnp.abs(stationarity) - RESOLUTION * eps * hidden, 0)
-        residual = jnp.maximum(
-            jnp.max(divide(error, scale)),
-            jnp.max(_share(jnp.abs(limits.excess(at.value, y)), row_sizes)),
+        hidden = is_exact * jnp.sqrt(jnp.abs(jnp.diag(model.hessian) * at.loss))
+        noise = RESOLUTION * eps * hidden + _LEAK * divide(
+            jnp.max(terms * sizes), largest * lengths
         )
-        return cls(sizes, row_sizes, stationarity, terms, residual)
+        residual = jnp.maximum(
+            _largest_share(jnp.abs(stationarity) - noise, terms + forces),
+            _largest_share(off_limits, row_sizes),
+        )
+        return cls(sizes, row_sizes, round_off, stationarity, terms, residual)
 
 
-def _share(part: jax.Array, size: jax.Array) -> jax.Array:
-    return divide(part, jnp.maximum(part, size))
+def _largest_share(errors: jax.Array, sizes: jax.Array) -> jax.Array:
+    return jnp.max(jnp.where(errors > 0, errors / jnp.maximum(errors, sizes), 0))

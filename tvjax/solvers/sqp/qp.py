@@ -16,6 +16,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from tvjax._core.loops import when
 from tvjax._core.reductions import largest
 from tvjax.solvers.secant import ROUND_OFF
 from tvjax.solvers.sqp.model import Model
@@ -27,6 +28,8 @@ _DEPENDENT = 1e-11
 """A row is a combination of those in the set if it leaves their span by a smaller angle."""
 _DRIFT = 8 * float(np.finfo(np.float64).eps)
 """The round-off that a step leaves in a row, for each unit of the longest step on the way."""
+_FAR = 1e3
+"""After a step of this many lengths on the way, that round-off is worth one more correction."""
 _FIRST = 1e100
 """Rows that already have a multiplier enter first, since they were probably right."""
 
@@ -53,6 +56,9 @@ class Limits(NamedTuple):
         excess = value - self.target(value, y)
         return jnp.where(jnp.sign(excess) * y >= self.cap, 0, excess)
 
+    def violation(self, value: jax.Array) -> jax.Array:
+        return jnp.abs(value - jnp.clip(value, self.lower, self.upper))
+
     def holds(self, y: jax.Array) -> jax.Array:
         """The rows that these multipliers hold at a limit."""
         return (y != 0) & (jnp.abs(y) < self.cap)
@@ -65,6 +71,22 @@ class Limits(NamedTuple):
         )
 
 
+class Precision(NamedTuple):
+    """How exact the rows are, and must be.
+
+    Attributes:
+        sizes: The size of each row.
+        allowed: The violation that each may keep.
+        excusable: That which it may keep if other rows fix its value.
+        eps: The precision of the values and the matrix.
+    """
+
+    sizes: jax.Array
+    allowed: jax.Array
+    excusable: jax.Array
+    eps: float
+
+
 class Step(NamedTuple):
     """The solution, or the state on the way to it.
 
@@ -73,6 +95,7 @@ class Step(NamedTuple):
         y: The multipliers.
         value: The rows' values after the step.
         rows: The working set.
+        excused: For each row, a violation that is only the round-off of the rows that fix it.
         pivots: The changes of the working set or of a multiplier so far.
     """
 
@@ -80,6 +103,7 @@ class Step(NamedTuple):
     y: jax.Array
     value: jax.Array
     rows: WorkingSet
+    excused: jax.Array
     pivots: jax.Array
 
 
@@ -90,9 +114,7 @@ def solve(
     value: jax.Array,
     y: jax.Array,
     residual: jax.Array,
-    tolerance: jax.Array,
-    sizes: jax.Array,
-    eps: float,
+    precision: Precision,
 ) -> tuple[Step, jax.Array]:
     """The step, and whether it was found within the most pivots.
 
@@ -100,13 +122,16 @@ def solve(
         value: The rows' values before the step.
         y: Admissible multipliers to start from.
         residual: `gradient + y @ matrix`. Solving for corrections keeps the step accurate.
-        tolerance: The violation that each row may keep, as a share of its size.
-        sizes: The size of each row.
-        eps: The precision of the values and the matrix.
     """
     d, y, rows, pivots = _settle(model, rows, limits, value, y, residual)
-    start = Step(d, y, value + model.matrix @ d, rows, pivots)
-    return _enter_rows(model, limits, start, tolerance * sizes, sizes, eps)
+    start = Step(d, y, value + model.matrix @ d, rows, jnp.zeros_like(y), pivots)
+    step, solved, longest = _enter_rows(model, limits, start, precision)
+
+    def polish(d: jax.Array) -> jax.Array:
+        after = value + model.matrix @ d
+        return d + step.rows.by_slot(limits.target(after, step.y) - after) @ step.rows.basis
+
+    return step._replace(d=when(longest > _FAR, polish, step.d)), solved
 
 
 def _settle(
@@ -137,43 +162,40 @@ def _settle(
 
 
 def _enter_rows(
-    model: Model, limits: Limits, start: Step, tolerance: jax.Array, sizes: jax.Array, eps: float
-) -> tuple[Step, jax.Array]:
-    """Move the multiplier of the worst row until that row is met, and repeat."""
+    model: Model, limits: Limits, start: Step, precision: Precision
+) -> tuple[Step, jax.Array, jax.Array]:
+    """Move the multiplier of the worst row until that row is met, and repeat.
+
+    Returns:
+        The last step, whether all rows are met, and the most lengths that any step went.
+    """
     most = _PIVOTS * sum(model.matrix.shape)
 
-    def worst(step: Step, tolerance: jax.Array, longest: jax.Array) -> tuple[jax.Array, ...]:
+    def worst(step: Step, longest: jax.Array) -> tuple[jax.Array, ...]:
         longest = jnp.maximum(longest, jnp.max(jnp.abs(step.d) / model.lengths))
         excess = jnp.abs(limits.excess(step.value, step.y))
-        unmet = ~step.rows.members & (excess > tolerance + _DRIFT * longest * model.row_lengths)
+        allowed = precision.allowed + step.excused + _DRIFT * longest * model.row_lengths
+        unmet = ~step.rows.members & (excess > allowed)
         distance = excess / model.row_norms * jnp.where(step.y == 0, 1, _FIRST)
         distance, row = largest(jnp.where(unmet, distance, -1))
-        return distance >= 0, row, tolerance, longest
+        return distance >= 0, row, longest
 
     def pivot(carry: tuple) -> tuple:
-        step, (_, row, tolerance, longest) = carry
-        step, tolerance = _pivot(model, limits, step, row, tolerance, sizes, eps)
-        return step, worst(step, tolerance, longest)
+        step, (_, row, longest) = carry
+        step = _pivot(model, limits, step, row, precision)
+        return step, worst(step, longest)
 
     def unfinished(carry: tuple) -> jax.Array:
         return carry[1][0] & (carry[0].pivots < most)
 
-    first = start, worst(start, tolerance, jnp.zeros(()))
-    step, (unmet, *_) = jax.lax.while_loop(unfinished, pivot, first)
-    return step, ~unmet
+    first = start, worst(start, jnp.zeros(()))
+    step, (unmet, *_, longest) = jax.lax.while_loop(unfinished, pivot, first)
+    return step, ~unmet, longest
 
 
-def _pivot(
-    model: Model,
-    limits: Limits,
-    step: Step,
-    row: jax.Array,
-    tolerance: jax.Array,
-    sizes: jax.Array,
-    eps: float,
-) -> tuple[Step, jax.Array]:
+def _pivot(model: Model, limits: Limits, step: Step, row: jax.Array, precision: Precision) -> Step:
     """Move one row's multiplier until the row is met, or some multiplier ends its span."""
-    rows, y = step.rows, step.y
+    rows, y, (sizes, _, excusable, eps) = step.rows, step.y, precision
     chosen = jnp.arange(len(y), dtype=jnp.int32) == row
     excess = limits.excess(step.value, y)[row]
     sign = jnp.sign(excess)
@@ -191,7 +213,8 @@ def _pivot(
     to_block, blocker = _ratio_test(y, change, *span)
     to_meet = jnp.where(independent, jnp.abs(excess) / square, jnp.inf)
     # A row that the others fix, and that is unmet only by their round-off, is no conflict.
-    excused = ~independent & (jnp.abs(excess) <= ROUND_OFF * eps * (jnp.abs(change) @ sizes))
+    noise = ROUND_OFF * eps * (jnp.abs(change) @ sizes)
+    excused = ~independent & (jnp.abs(excess) <= excusable[row] + noise)
     excused |= jnp.minimum(to_meet, to_block) == jnp.inf
     length = jnp.where(excused, 0, jnp.minimum(to_meet, to_block))
     move = jnp.where(independent, -sign * length, 0) * direction
@@ -208,8 +231,9 @@ def _pivot(
         ],
     )
     value = step.value + model.matrix @ move
-    after = Step(step.d + move, _moved(y, length, change, *span), value, rows, step.pivots + 1)
-    return after, jnp.where(chosen & excused, 2 * jnp.abs(excess), tolerance)
+    excuses = jnp.where(chosen & excused, 2 * jnp.abs(excess), step.excused)
+    y = _moved(y, length, change, *span)
+    return Step(step.d + move, y, value, rows, excuses, step.pivots + 1)
 
 
 def _room(y: jax.Array, change: jax.Array, low: jax.Array, high: jax.Array) -> jax.Array:

@@ -5,7 +5,7 @@ from typing import NamedTuple, Self
 import jax
 import jax.numpy as jnp
 
-from tvjax._core.points import select
+from tvjax._core.points import divide, select
 from tvjax.solvers.rows import Rows
 from tvjax.solvers.sqp.evaluation import Evaluation
 from tvjax.solvers.sqp.line_search import Line
@@ -44,7 +44,12 @@ class Origin(NamedTuple):
     ) -> Self:
         """The origin after a step to `at`, or with `at` as the round's `first` point."""
         value, lengths = at.loss + rows.charge, jnp.abs(at.z) + model.lengths
-        here = type(self)(value, jnp.abs(value) + model.energy, lengths, lengths)
+        # A point near 0 says nothing of sizes, but the ways to F's zero and the model's minimum do.
+        slopes = jnp.abs(at.gradient)
+        ways = divide(jnp.abs(value), slopes, jnp.inf) + divide(
+            slopes, jnp.abs(jnp.diag(model.hessian))
+        )
+        here = type(self)(value, jnp.abs(value) + model.energy, lengths + ways, lengths)
         moved = self._replace(curved_lengths=jnp.where(line.held, self.curved_lengths, lengths))
         return select(first, here, moved)
 

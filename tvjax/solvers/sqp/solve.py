@@ -13,9 +13,12 @@ from tvjax._core.precision import in_float64, packed, unpacked
 from tvjax._core.types import PyTree
 from tvjax.solvers.sqp.evaluation import Evaluator
 from tvjax.solvers.sqp.formulation import Formulation
-from tvjax.solvers.sqp.iteration import Iteration, Outcome
+from tvjax.solvers.sqp.iteration import iterate
 from tvjax.solvers.sqp.memory import Factored
+from tvjax.solvers.sqp.model import Model
+from tvjax.solvers.sqp.search import Search
 from tvjax.solvers.sqp.sensitivity import as_solution
+from tvjax.solvers.sqp.task import Task
 from tvjax.solvers.stop_rule import default_tolerance
 from tvjax.status import Info, Status
 
@@ -68,25 +71,60 @@ def solve(
     multipliers = jnp.concatenate([warm.multipliers, program.constraints.flatten(dual)])
     allowed = default_tolerance(start) if tolerance is None else tolerance
 
-    def search() -> tuple[Outcome, Factored, jax.Array]:
+    def run() -> tuple[_Outcome, Factored]:
         z, y, bound = (jnp.asarray(a, jnp.float64) for a in (start, multipliers, allowed))
-        outcome, factored = Iteration(evaluator, z, bound, budget).run(unpacked(warm.factored), y)
-        rounded = map_floats(lambda a: a.astype(program.dtype), (outcome, factored.model.lengths))
-        return rounded[0], _stored(factored, program), rounded[1]
+        task = Task.of(evaluator, z, bound)
+        first = Search.start(task, y)
+        search, factored = iterate(evaluator, task, budget, first, unpacked(warm.factored))
+        outcome = _Outcome.of(task, search, factored.model, program)
+        # A model from far out has lengths that suit no later round.
+        is_built = factored.is_built & (search.status != int(Status.UNBOUNDED))
+        return outcome, _stored(factored.replace(is_built=is_built), program)
 
-    found, factored, lengths = in_float64(search)
-    z, y = as_solution(program, found.z, found.y, found.holds, lengths)
+    found, factored = in_float64(run)
+    z, y = as_solution(program, found.z, found.y, found.holds, found.lengths)
     # Multipliers at their caps measure the caps, and would spoil the next round's start.
     own, users = jnp.split(jnp.where(found.in_conflict, 0, y), [program.own_rows])
-    value = with_derivative_of(lambda: program.loss(z) + program.rows(z).charge, found.value)
-    converged = found.status == int(Status.OK)
+    value = with_derivative_of(lambda: program.loss(z) + program.rows(z).charge, found.info.value)
     return Answer(
         program.unflatten(program.x_of(z)),
         program.constraints.unflatten(users),
         WarmStart(factored, jax.lax.stop_gradient(own)),
         found.status,
-        Info(found.steps, found.residual, value, found.violation, converged),
+        found.info.replace(value=value),
     )
+
+
+class _Outcome(NamedTuple):
+    """The end of a search, at the caller's precision.
+
+    Attributes:
+        holds: The rows that the multipliers y hold at a limit.
+        in_conflict: Whether the multiplier of a hard row reached its cap.
+        lengths: A typical size for each unknown.
+    """
+
+    z: jax.Array
+    y: jax.Array
+    holds: jax.Array
+    in_conflict: jax.Array
+    lengths: jax.Array
+    status: jax.Array
+    info: Info
+
+    @classmethod
+    def of(cls, task: Task, search: Search, model: Model, program: Formulation) -> Self:
+        at, y, rows = search.at, search.y, task.rows_at(search.at)
+        info = Info(
+            steps=search.steps,
+            residual=search.optimality.residual,
+            value=at.loss + rows.charge,
+            violation=jnp.max(jnp.where(task.may_yield, rows.violation, 0)),
+            converged=search.status == int(Status.OK),
+        )
+        holds, yielded = task.limits(search.caps).holds(y), task.yielded(y, search.caps)
+        outcome = cls(at.z, y, holds, jnp.any(yielded), model.lengths, search.status, info)
+        return map_floats(lambda leaf: leaf.astype(program.dtype), outcome)
 
 
 def _stored(factored: Factored, program: Formulation) -> Factored:
