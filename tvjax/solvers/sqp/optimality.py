@@ -8,15 +8,14 @@ from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
-
 import numpy as np
+
 from tvjax._core.points import divide
 from tvjax.solvers.secant import RESOLUTION
 from tvjax.solvers.sqp.evaluation import Evaluation
 from tvjax.solvers.sqp.model import Model
 from tvjax.solvers.sqp.qp import Limits
 from tvjax.solvers.sqp.task import Task
-
 
 _LEAK = 64 * float(np.finfo(np.float64).eps)
 """The share of the largest scaled entry that solving in float64 may leave in any other."""
