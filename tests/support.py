@@ -18,7 +18,7 @@ ROOT = Path(__file__).parent.parent
 SWORD = {"gradient_bound": 12, "horizon": 60}
 MOMENTUM = optax.sgd(0.2, momentum=0.3)
 
-# One line here puts a tracker through every shared promise. Each makes 5 gradients a round.
+# One line here puts a tracker through every shared promise. Each has 5 gradients a round.
 TRACKERS = {
     "TVPG": lambda g, L: tv.TVPG(g, L, steps=5),
     "TVAPG": lambda g, L: tv.TVAPG(g, L, steps=5),
@@ -32,6 +32,7 @@ TRACKERS = {
     "Adaptive": lambda g, L: tv.Adaptive(g, steps=5),
     "Safeguarded": lambda g, L: tv.Safeguarded(tv.Adaptive(g, steps=3), tv.TVAPG(g, L, steps=2)),
     "OptaxTracker": lambda g, L: tv.OptaxTracker(g, MOMENTUM, steps=5),
+    "Newton": lambda g, L: tv.Newton(g, steps=5),
     "PrimalDual": lambda g, L: tv.PrimalDual(g, 1 / L, steps=5),
 }
 

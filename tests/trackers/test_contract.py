@@ -11,7 +11,7 @@ import tvjax as tv
 pytestmark = pytest.mark.filterwarnings("ignore::tvjax.TrackingWarning")
 BOX, X0, DATA = tv.Box(-1, 1), np.array([-2.0, 1.0, -0.5]), waves(6, 3, speed=0.3)
 H = np.array([[2.0, 1.0, 0.0], [1.0, 1.0, 0.0], [0.0, 0.0, 0.25]])
-WITHOUT_SMOOTHNESS = {"Adaptive", "OptaxTracker", "PrimalDual"}
+WITHOUT_SMOOTHNESS = {"Adaptive", "OptaxTracker", "PrimalDual", "Newton"}
 
 
 def loss(x, y):
@@ -127,7 +127,10 @@ def test_vmap_and_the_count_of_gradients(name):
     runs = jax.vmap(run)(*map(np.stack, zip(*lanes, strict=True)))
     jax.block_until_ready(runs)
     jax.effects_barrier()
-    assert len(calls) == len(lanes) * len(DATA) * 5
+    if name == "Newton":  # It stops when it is done: a QP takes a step, and a gradient to check it.
+        np.testing.assert_array_equal(runs.info.steps[:2], 2)
+    else:
+        assert len(calls) == len(lanes) * len(DATA) * 5
 
     for i, (x0, data, upper, L) in enumerate(lanes[:2]):
         alone = tv.track(TRACKERS[name](tv.Box(-1, upper), L), loss, x0, data)

@@ -103,7 +103,7 @@ def epsilon(x: Point) -> float:
     return float(jnp.finfo(dtype_of(x)).eps)
 
 
-def map_floats(function: Callable[[jax.Array], jax.Array], tree: Tree) -> Tree:
+def map_floats(function: Callable[[jax.Array], PyTree], tree: Tree) -> Tree:
     """Apply `function` to the floating leaves alone."""
     return jax.tree.map(
         lambda leaf: function(leaf) if is_floating(jax.typeof(leaf)) else leaf, tree

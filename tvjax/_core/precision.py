@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jax.core import eval_jaxpr
 from jax.custom_batching import custom_vmap
 
+from tvjax._core.module import Module
 from tvjax._core.points import Tree, map_floats
 
 
@@ -51,15 +52,22 @@ def _lanes(function: Callable[..., Any], batched: list[bool], *inputs: jax.Array
     return jax.lax.map(lane, rows) if jax.default_backend() == "cpu" else jax.vmap(lane)(rows)
 
 
+class Packed(Module):
+    """A float64 array as pairs of integers, which float32 code carries without rounding."""
+
+    bits: jax.Array
+
+
 def packed(tree: Tree) -> Tree:
-    """Each float64 as two integers on a last axis, so that float32 code can carry it unrounded."""
-    return map_floats(lambda leaf: jax.lax.bitcast_convert_type(leaf, jnp.uint32), tree)
+    """The tree with each float64 array `Packed`. Use it, and `unpacked`, inside `in_float64`."""
+    return map_floats(lambda leaf: Packed(jax.lax.bitcast_convert_type(leaf, jnp.int32)), tree)
 
 
 def unpacked(tree: Tree) -> Tree:
-    """The inverse of `packed`, for a tree with no other unsigned integers."""
+    def is_packed(node: object) -> bool:
+        return isinstance(node, Packed)
 
-    def unpack(leaf: jax.Array) -> jax.Array:
-        return jax.lax.bitcast_convert_type(leaf, jnp.float64) if leaf.dtype == jnp.uint32 else leaf
+    def unpack(node: Any) -> jax.Array:
+        return jax.lax.bitcast_convert_type(node.bits, jnp.float64) if is_packed(node) else node
 
-    return jax.tree.map(unpack, tree)
+    return jax.tree.map(unpack, tree, is_leaf=is_packed)

@@ -13,10 +13,10 @@ from typing import Any, TypeAlias
 
 import jax
 import jax.numpy as jnp
-from jax.core import eval_jaxpr
 from jax.flatten_util import ravel_pytree
 from jax.lax import stop_gradient
 
+from tvjax._core.derivatives import hoist
 from tvjax._core.points import Point, divide, flatten, matmul, size_of
 from tvjax.convex._flat import built_in, trusted
 from tvjax.convex.base import Convex
@@ -70,10 +70,10 @@ def as_stationary(x: jax.Array, gradient_at: Map, g: Convex, like: Point) -> jax
         point = g.diagonal_prox(unflatten(v[:size]), taken)
         return flatten((point, v[size:])), flatten((taken, steps[size:]))
 
-    gradient, of_f = _hoist(lambda x: [gradient_at(x)], x)
+    gradient, of_f = hoist(lambda x: [gradient_at(x)], x)
     # A built-in g closes over nothing, so its prox need not be traced yet.
     operator, of_g = (
-        (prox_of, trusted(g)) if built_in(g) else _hoist(functools.partial(prox_of, g), x, x)
+        (prox_of, trusted(g)) if built_in(g) else hoist(functools.partial(prox_of, g), x, x)
     )
 
     @jax.custom_jvp
@@ -97,12 +97,6 @@ def as_stationary(x: jax.Array, gradient_at: Map, g: Convex, like: Point) -> jax
         return x, _response(hessian, jacobian, steps, by_f, by_g * (steps / taken), solve)
 
     return minimizer(x, of_f, of_g)
-
-
-def _hoist(function: Callable[..., Any], *examples: jax.Array) -> tuple[Callable[..., Any], Any]:
-    """The function with all that it closes over as a first argument, and that argument."""
-    traced = jax.make_jaxpr(function)(*examples)
-    return functools.partial(eval_jaxpr, traced.jaxpr), list(map(jnp.asarray, traced.consts))
 
 
 def _response(

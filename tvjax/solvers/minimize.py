@@ -1,5 +1,6 @@
 """Solve one fixed problem to a checked tolerance."""
 
+import dataclasses
 from typing import NamedTuple
 
 import jax
@@ -22,9 +23,12 @@ from tvjax._core.points import (
     norm,
     select,
 )
+from tvjax._core.types import PyTree
+from tvjax.constraints import Constraints
 from tvjax.convex._flat import trusted
 from tvjax.convex.base import Convex, require_convex
 from tvjax.objective import Objective, require_objective
+from tvjax.solvers.constrained import minimize_within_limits
 from tvjax.solvers.derivative import as_minimizer
 from tvjax.solvers.descent import descend, evaluate
 from tvjax.solvers.growth import edge_of_floats
@@ -46,15 +50,18 @@ class ConvergenceError(RuntimeError):
 
 
 class Minimum(Module):
-    """The answer of `minimize`. `x` and `value` have the derivatives of the exact minimum.
+    """The answer of `minimize`. `x`, `value` and `dual` have the derivatives of the exact ones.
 
     Attributes:
         x: The best point found.
-        value: `f(x) + g(x)`.
+        value: `f(x) + g(x)`, with the prices of any soft limits.
         gap: `gap_bound` at x, a certified bound on `value - min F`. It may be infinite.
         mapping: The norm of the gradient mapping at x, with a step that fits the curvature there.
         converged: Whether the test of optimality passed.
         steps: The evaluations of value and gradient that were made.
+        dual: The multipliers, in the tree that the constraints return. With constraints, `gap` and
+            `mapping` are those of the Lagrangian at these multipliers.
+        violation: That of the worst hard constraint. Without constraints both are `None`.
     """
 
     x: Point
@@ -63,6 +70,8 @@ class Minimum(Module):
     mapping: jax.Array
     converged: jax.Array
     steps: jax.Array
+    dual: PyTree = dataclasses.field(default=None, kw_only=True)
+    violation: jax.Array | None = dataclasses.field(default=None, kw_only=True)
 
 
 def minimize(
@@ -70,6 +79,7 @@ def minimize(
     g: Convex,
     x0: Point,
     *,
+    constraints: Constraints | None = None,
     tolerance: float | None = None,
     max_steps: int = MAX_STEPS,
 ) -> Minimum:
@@ -77,14 +87,17 @@ def minimize(
 
     The default test is `Adaptive`'s, and is free of the units of f and of each entry of x: the
     residual must be within 1e-5 in float32 and 1e-8 in float64, or else F must be as low as
-    round-off lets it show.
+    round-off lets it show. With constraints, the method and the test are `Newton`'s where it takes
+    the problem.
 
     Args:
-        f: The smooth convex function.
+        f: The smooth convex function, with any constraints.
         g: The set or penalty.
         x0: The start, which gives the shape and dtype.
+        constraints: The same as `Objective`'s, for an `f` that has none.
         tolerance: An absolute test instead. On a bounded domain it is `gap_bound <= tolerance`,
             and on an unbounded one that the norm of the gradient mapping is at most `tolerance`.
+            It is also the violation that a hard constraint may keep.
         max_steps: The most gradients to take.
 
     Returns:
@@ -99,21 +112,28 @@ def minimize(
         [0.8 0.2]
     """
     require_objective(f)
+    if constraints is not None:
+        if f.constraints is not None:
+            raise TypeError("f has constraints already; give them to Objective or to minimize")
+        f = Objective(f.loss, f.data, constraints=constraints)
     x0 = as_point(x0, "x0")
     solver = Solver(g, tolerance, max_steps=max_steps)
     found = _minimize(solver, f.traced(x0), x0, solver.validate(x0))
     if not is_traced(found.converged) and not found.converged:
-        # The value may be traced for its derivative, but `gap` is NaN along with it.
-        cause = (
-            "f is not finite at x0"
-            if jnp.isnan(found.gap)
-            else (
-                f"the gap bound is {found.gap:.3g} and the gradient mapping {found.mapping:.3g}; "
-                "check that there is a minimizer, raise tolerance or max_steps, or use float64"
-            )
-        )
-        raise ConvergenceError(f"minimize stopped short after {found.steps} steps: {cause}")
+        raise ConvergenceError(f"minimize stopped short after {found.steps} steps: {_cause(found)}")
     return found
+
+
+def _cause(found: Minimum) -> str:
+    # The value may be traced for its derivative, but `gap` is NaN along with it.
+    if jnp.isnan(found.gap):
+        return f"f is not finite at x0{'' if found.dual is None else ', or a constraint is not'}"
+    figures = f"the gap bound is {found.gap:.3g} and the gradient mapping {found.mapping:.3g}"
+    advice = "there is a minimizer, raise tolerance or max_steps, or use float64"
+    if found.violation:
+        figures = f"a constraint is violated by {found.violation:.3g}, {figures}"
+        advice = f"the constraints can be met and that {advice}"
+    return f"{figures}; check that {advice}"
 
 
 class Solution(NamedTuple):
@@ -158,6 +178,8 @@ class Solver(Parametrized):
     def solve(self, f: Objective, warm: tuple[Point, Model]) -> Solution:
         like, unflatten = warm[0], ravel_pytree(warm[0])[1]
         g = trusted(cast(self.g, like))
+        if f.constraints is not None:
+            return self._solve_within_limits(f, g, warm)
         search, converged, figures = without_derivative(lambda: self._search(f, g, warm))
         x = unflatten(as_minimizer(search.best.x, f, g, like))
         value, gap, mapping = nan_unless(search.defined, (cast(f(x) + g.penalty(x), x), *figures))
@@ -167,6 +189,20 @@ class Solver(Parametrized):
             jnp.abs(search.proposal.decrease),
             select(converged & search.defined, (unflatten(search.best.x), model), warm),
         )
+
+    def _solve_within_limits(self, f: Objective, g: Convex, warm: tuple[Point, Model]) -> Solution:
+        found = minimize_within_limits(f, g, warm[0], self.max_steps)
+        converged = found.converged
+        if self.tolerance is not None:
+            error = jnp.where(g.diameter(found.x) < jnp.inf, found.gap, found.mapping)
+            feasible = converged | (found.violation <= self.tolerance)
+            converged = found.defined & feasible & (error <= self.tolerance)
+        figures = nan_unless(found.defined, (found.value, found.gap, found.mapping))
+        minimum = Minimum(
+            found.x, *figures, converged, found.steps, dual=found.dual, violation=found.violation
+        )
+        start = select(converged, jax.lax.stop_gradient(found.x), warm[0])
+        return Solution(minimum, minimum.gap, (start, warm[1]))
 
     def _search(
         self, f: Objective, g: Convex, warm: tuple[Point, Model]

@@ -136,12 +136,13 @@ def _plan(
         model, rows, limits, at.value, search.y, search.optimality.stationarity, precision
     )
     solved &= jnp.isfinite(jnp.sum(step.d) + jnp.sum(step.y))
-    d = jnp.where(solved, step.d, 0)
-    holds = solved & step.rows.members & limits.holds(step.y)
+    holds = solved & limits.holds(step.y) & (step.excused == 0)
+    end = at.z + jnp.where(solved, step.d, 0)
+    trial = program.snapped(end, holds, limits.target(step.value, step.y))
     return search._replace(
         y=jnp.where(solved, step.y, search.y),
         excused=step.excused,
-        line=Line.along(d, model),
-        trial=program.snapped(at.z + d, holds, limits.target(step.value, step.y)),
+        line=Line.along(trial - at.z, model),
+        trial=trial,
         outdated=search.outdated | ~solved,
     ), step.rows

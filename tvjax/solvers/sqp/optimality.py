@@ -77,11 +77,11 @@ class Optimality(NamedTuple):
         # Where multipliers at their caps cancel, their round-off would outweigh the loss.
         swamped = (jnp.abs(stationarity) <= RESOLUTION * eps * forces) & (forces > _SWAMPED * terms)
         stationarity = jnp.where(swamped, 0, stationarity)
+        curvature, reach = jnp.diag(model.hessian_sizes), largest * lengths
+        leaked = _LEAK * divide(jnp.max(terms * sizes + curvature * reach * reach), reach)
         # The gradient of a sum of squares has terms of this size, which cancel at the minimum.
-        hidden = is_exact * jnp.sqrt(jnp.abs(jnp.diag(model.hessian) * at.loss))
-        noise = RESOLUTION * eps * hidden + _LEAK * divide(
-            jnp.max(terms * sizes), largest * lengths
-        )
+        hidden = is_exact * jnp.sqrt(curvature * jnp.abs(at.loss))
+        noise = leaked + RESOLUTION * eps * hidden
         residual = jnp.maximum(
             _largest_share(jnp.abs(stationarity) - noise, terms + forces),
             _largest_share(off_limits, row_sizes),

@@ -44,8 +44,9 @@ class WarmStart(WorkingMemory):
         return cls(factored, jnp.zeros(program.own_rows, program.dtype))
 
     def suits(self, program: Formulation) -> bool:
-        shapes = self.factored.model.matrix.shape[:2], len(self.multipliers)
-        return shapes == ((program.row_count, program.size), program.own_rows)
+        rows = self.factored.rows
+        sizes = len(rows.row_in), len(rows.slot_of), len(self.multipliers)
+        return sizes == (program.size, program.row_count, program.own_rows)
 
 
 class Answer(NamedTuple):

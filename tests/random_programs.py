@@ -63,7 +63,19 @@ class Reference(NamedTuple):
     distance: float
 
 
+def is_unbounded(p):
+    """Whether F falls along a ray that no limit stops. Clarabel's own test of this may fail."""
+    if np.isfinite([*p["low"], *p["radius"]]).any():
+        return False
+    ray = cp.Variable(SIZE)
+    outward = np.vstack([p["A"][p["upper"] < np.inf], -p["A"][p["lower"] > -np.inf]])
+    cone = [p["root"] @ ray == 0, outward @ ray <= 0, cp.abs(ray) <= 1]
+    return cp.Problem(cp.Minimize(p["q"] @ ray), cone).solve("CLARABEL") < -1e-6
+
+
 def clarabel(p):
+    if is_unbounded(p):
+        return Reference(tv.Status.UNBOUNDED, -np.inf, 0)
     x = cp.Variable(SIZE)
     box = [x >= p["low"], x <= p["high"]] if np.isfinite(p["low"]).all() else []
     lower, upper = np.isfinite(p["lower"]), np.isfinite(p["upper"])
@@ -83,8 +95,8 @@ def clarabel(p):
         return Reference(
             tv.Status.INFEASIBLE, 0, cp.Problem(cp.Minimize(distance), box).solve("CLARABEL")
         )
-    unbounded = problem.status.startswith("unbounded")
-    return Reference(tv.Status.UNBOUNDED if unbounded else tv.Status.OK, problem.value, 0)
+    assert problem.status.startswith("optimal")
+    return Reference(tv.Status.OK, problem.value, 0)
 
 
 def violations(p, x):
