@@ -67,7 +67,7 @@ def test_minimize_solves_or_says_that_limits_conflict(g):
     assert found.value == pytest.approx(1.25)
     assert found.mapping < 1e-6
     assert found.gap < 1e-12 or not isinstance(g, tv.Box)
-    with pytest.raises(tv.ConvergenceError, match="violated by .* the constraints can be met"):
+    with pytest.raises(tv.ConvergenceError, match=r"violated by .* the constraints can be met"):
         solve(6.0)
     with pytest.raises(tv.ConvergenceError, match="or a constraint is not"):
         solve(np.nan)

@@ -172,7 +172,7 @@ def test_a_slack_with_a_tiny_ridge_does_not_loosen_its_row():
 
 def test_the_model_is_kept_while_it_serves_and_no_longer():
     def loss(x, data):
-        return data[0] * jnp.sum(jnp.diff(x) ** 2) + data[1] * squares(x, data[2] * jnp.arange(1, 4))
+        return data[0] * jnp.sum(jnp.diff(x) ** 2) + data[1] * squares(x, data[2] * np.r_[1:4])
 
     def play(state, *data):
         state = tracker.update(state, tv.Objective(loss, np.float32(data)))
