@@ -26,13 +26,13 @@ COLUMNS = (
 
 
 @jax.jit
-def _run(problem: Problem, scale: jax.Array) -> tuple[jax.Array, tv.Info]:
+def _run(problem: Problem, tracker: tv.Adaptive, scale: jax.Array) -> tuple[jax.Array, tv.Info]:
     def loss(x: jax.Array, data: Any) -> jax.Array:
         return scale * problem.loss(x, data)
 
     g = problem.g
     g = g.replace(weight=scale * g.weight) if isinstance(g, tv.L1) else g
-    run = problem.replace(loss=loss).track(tv.Adaptive(g))
+    run = problem.replace(loss=loss).track(tracker.replace(g=g))
     return run.solution, run.info
 
 
@@ -47,8 +47,8 @@ def _values(problem: Problem, rounds: jax.Array, points: jax.Array) -> jax.Array
     return jax.lax.map(value, (rounds, points))
 
 
-def row(name: str, problem: Problem) -> str:
-    """Gaps are relative to the mean gap of the start, and the figures the worst of the scales."""
+def row(name: str, problem: Problem, tracker: tv.Adaptive) -> str:
+    """Gaps are relative to the mean gap of the start. Of the scales, the worst figure is given."""
     at = np.unique(np.linspace(0, len(problem.rounds) - 1, JUDGED).astype(int))
     rounds, starts = problem.rounds[at], np.tile(problem.x0, (len(at), 1))
     known = problem.minimum is not None
@@ -60,13 +60,13 @@ def row(name: str, problem: Problem) -> str:
         for scale in SCALES:
             with jax.enable_x64(x64):
                 host = jax.tree.map(np.asarray, problem)
-                points, info = jax.device_get(_run(host, jnp.asarray(scale)))
+                points, info = jax.device_get(_run(host, tracker, jnp.asarray(scale)))
             gaps = np.asarray(_values(problem, rounds, np.float64(points[at])) - minimum) / unit
             correlations.append(spearmanr(info.residual[at], gaps).statistic)
             shares.append(info.converged.mean())
             worst.extend(gaps[info.converged[at]])
         largest = f"{max(worst):.0e}" if worst else ""
-        cells += [f"{min(correlations):.2f}", f"{min(shares):.0%} to {max(shares):.0%}", largest]
+        cells += [f"{min(correlations):.2f}", f"{min(shares):.0%}", largest]
     return f"| {' | '.join(cells)} |"
 
 
@@ -74,8 +74,14 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="the folder of real data")
     parser.add_argument("names", nargs="*", help="only the problems whose names start so")
+    parser.add_argument("--steps", type=int, default=10, help="Adaptive's steps")
+    parser.add_argument("--tolerance", type=float, help="Adaptive's tolerance")
+    parser.add_argument("--rounds", type=int, help="play only this many rounds")
     args = parser.parse_args()
+    tracker = tv.Adaptive(steps=args.steps, tolerance=args.tolerance)
     print(f"| {COLUMNS} |\n{'|---' * len(COLUMNS.split('|'))}|")
     for name, case in cases(args.data).items():
         if name.startswith(tuple(args.names or [""])):
-            print(row(name, case.build(0)), flush=True)
+            problem = case.build(0)
+            problem = problem.replace(rounds=problem.rounds[: args.rounds])
+            print(row(name, problem, tracker), flush=True)
