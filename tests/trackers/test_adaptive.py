@@ -172,6 +172,15 @@ def test_flat_directions_do_not_run_away():
         assert problem.track(tv.Adaptive(problem.g)).loss[30:].max() < 1e-5
 
 
+@pytest.mark.slow
+def test_the_quartics_typical_gap():
+    """A chance change of scale raises the first, and keeping pairs that fail the second."""
+    problems = map(tv.problems.quartic, range(32))
+    losses = np.array([problem.track(tv.Adaptive(problem.g)).loss[250:] for problem in problems])
+    assert np.median(losses) < 3e-14
+    assert np.median(losses.mean(axis=1)) < 3.5e-12
+
+
 @pytest.mark.parametrize(
     "g",
     [

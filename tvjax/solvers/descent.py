@@ -91,9 +91,7 @@ def _compare(search: Search, new: Evaluation, g: Convex, like: Point) -> tuple[S
     stepped, probed = (proposal.kind == STEP) & search.defined, proposal.kind == PROBE
     accepted = secant.accepted & ((proposal.kind == STEP) | ~secant.tied)
     move, change = second.x - first.x, second.gradient - first.gradient
-    resisted, agreement = reduce_together(
-        ["max", "min"], [jnp.abs(proposal.subgradient), change * jnp.sign(move)]
-    )
+    (resisted,) = reduce_together(["max"], [jnp.abs(proposal.subgradient)])
 
     on_edge = ~search.defined | (resisted > 0)
     control, verdict = model.control.after_trial(secant, proposal.step, search.gained, on_edge)
@@ -111,19 +109,15 @@ def _compare(search: Search, new: Evaluation, g: Convex, like: Point) -> tuple[S
         after, reading = scaling.after_probe(probe, admissible, control.near_barrier)
         revised, rescaled = control.after_probe(reading, proposal.step, secant.finite)
         in_full = proposal.size < _longest_probe(control)
-        return after, revised, rescaled, reading.confirmed & probed & in_full
+        return after, revised, rescaled, reading.confirmed & in_full
 
     def keep() -> tuple[Scaling, StepControl, jax.Array, jax.Array]:
         walled = ~ignored & secant.wall & control.is_failing
         return scaling.narrowed(walled), control, walled, search.confirmed & ~surprised
 
-    # Where a probe is overdue, a step serves as one if each entry's gradient follows its own move.
-    stands_in = model.scaling.due & stepped & secant.resolved & (agreement >= 0)
-    scaling, control, rescaled, confirmed = jax.lax.cond(probed | stands_in, rescale, keep)
+    scaling, control, rescaled, confirmed = jax.lax.cond(probed, rescale, keep)
 
-    # Steps that are lost in round-off give no pairs, so then the probes do.
-    teaches = (stepped | (probed & search.stalled & (search.residual > 0))) & ~rescaled
-    secant = secant._replace(curved=secant.curved & teaches)
+    secant = secant._replace(curved=secant.curved & stepped & ~rescaled)
     curvature = model.curvature.forget(outdated | rescaled)
     stop_rule = model.stop_rule.after_secant(secant, control.step, rescaled)
     irregular = jnp.where(stepped & (secant.wall | secant.corner), secant.length, 0)
@@ -243,5 +237,4 @@ def _propose(search: Search, direction: _Direction, probing: jax.Array, g: Proxi
         size=size,
         decrease=direction.decrease,
     )
-    cut_short = jnp.where(length > 2 * control.radius, length, 0)
-    return search.replace(proposal=proposal, irregular=jnp.maximum(search.irregular, cut_short))
+    return search.replace(proposal=proposal)

@@ -90,7 +90,7 @@ class Predictor(Module):
         extra = proposal.plain - best.x
         unchecked, moved = norms(extra / scale, stop_gradient(best.x - last) / scale)
         irregular = search.irregular > _IRREGULAR * moved
-        doubtful = search.stalled | irregular | (unchecked > EXPANSION * search.gained)
+        doubtful = irregular | (unchecked > EXPANSION * search.gained)
         estimate = solution + jnp.where(doubtful, 0, extra)
         # A flat f, such as an empty window's, would confirm any trend.
         flat = jnp.all((best.gradient == 0) & (best.x == x))

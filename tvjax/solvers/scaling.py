@@ -26,7 +26,7 @@ _HELD = 1 / 4
 """An entry that moves less than this share of a probe's usual move is not measured."""
 _LONGEST_STEP = 4
 """An entry in which f is linear is scaled so that a step is at most this many times x's size."""
-_STIFF = math.log(16)
+_STIFF = math.log(14)
 """A row's random sum hardly ever exceeds the typical one this much, so such a reading is believed.
 
 At tenfold, one row in some hundreds does by chance, and its new scale spoils a good problem.
