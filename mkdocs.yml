@@ -16,9 +16,11 @@ nav:
       - guide.md
       - answers.md
       - sets.md
+      - constraints.md
       - live.md
       - trackers.md
       - adaptive.md
+      - newton.md
       - guarantees.md
       - studies.md
       - files.md

@@ -19,9 +19,9 @@ class Status(enum.IntEnum):
         EMPTY_SET: No point satisfies the round's g. The round is skipped.
         INVALID_PARAMETER: A traced parameter is out of range. The round is skipped.
         SMOOTHNESS_TOO_SMALL: Two gradients prove `smoothness` too small. The round is played.
-        NOT_CONVERGED: The steps ran out short of the `tolerance`. The round is played.
-        INFEASIBLE: For a tracker with constraints besides g, when no point meets them. The round
-            is played.
+        NOT_CONVERGED: The steps ran out short of the `tolerance`, or with a constraint violated.
+            The round is played.
+        INFEASIBLE: `Newton` found that no point of g meets the constraints. The round is played.
         UNBOUNDED: x passed its limit of growth with F still falling. The round is skipped.
 
     Example:
@@ -50,7 +50,7 @@ class Status(enum.IntEnum):
 _CAUSES = {
     Status.OK: "nothing went wrong",
     Status.NONFINITE: (
-        "a value or gradient of the loss was NaN or infinite, so the round was skipped; "
+        "a value or gradient was NaN or infinite, or a limit was NaN, so the round was skipped; "
         "look at that round's data"
     ),
     Status.EMPTY_SET: "no point satisfies g, so the round was skipped; look at its bounds",
@@ -62,7 +62,8 @@ _CAUSES = {
         "two gradients differ by more than `smoothness` allows; raise it, or use Adaptive"
     ),
     Status.NOT_CONVERGED: (
-        "the steps ran out before the residual was within the tolerance; raise steps or tolerance"
+        "the steps ran out before the residual and the constraints were within the tolerance; "
+        "raise steps or tolerance"
     ),
     Status.INFEASIBLE: "no point of g meets the round's constraints; look at their limits",
     Status.UNBOUNDED: (
@@ -86,13 +87,13 @@ class Info(Module):
 
     Attributes:
         steps: The gradients that the round took.
-        residual: How far from optimal the answer is, as a relative step: 0 at a minimizer, and
-            free of the units of f and x. `Adaptive` reports it for `solution`, and the paper's
-            trackers for the last point at which they took a gradient.
-        value: `f(solution) + g(solution)`, which `Adaptive` reports.
-        violation: That of the worst constraint besides g, and 0 without any.
-        converged: Whether `solution` is optimal within the tolerance, which `Adaptive` reports.
-            It is an estimate that errs on the side of false; `gap_bound` is the certificate.
+        residual: How far from optimal the answer is: 0 at a minimizer, and free of the units of f
+            and x. `Adaptive` and `Newton` report it for `solution`, and the paper's trackers for
+            the last point at which they took a gradient.
+        value: F at `solution`, with the prices of soft limits. `Adaptive` and `Newton` report it.
+        violation: That of the worst hard constraint, in its own units, and 0 without any.
+        converged: Whether `Adaptive` or `Newton` finds `solution` optimal and feasible within the
+            tolerance. It errs on the side of false; `gap_bound` is the certificate.
     """
 
     steps: jax.Array

@@ -56,8 +56,8 @@ class Newton(Tracker[NewtonState]):
         ...     return tv.at_least(output.sum(), load)
         >>> tracker = tv.Newton(tv.Box(0, 5))
         >>> run = tv.track(tracker, cost, jnp.zeros(2), [4.0, 7.0], constraints=limits)
-        >>> print(run.solution.tolist(), run.dual.round(3))
-        [[4.0, 0.0], [5.0, 2.0]] [-1. -3.]
+        >>> print(run.solution.tolist(), run.dual.tolist())
+        [[4.0, 0.0], [5.0, 2.0]] [-1.0, -3.0]
     """
 
     g: Convex = Reals()
