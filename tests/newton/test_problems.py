@@ -7,6 +7,8 @@ import pytest
 from support import slow_except
 
 import tvjax as tv
+from tvjax.solvers.sqp.evaluation import Evaluator
+from tvjax.solvers.sqp.formulation import Formulation
 
 pytestmark = pytest.mark.filterwarnings("ignore::tvjax.TrackingWarning")
 OK, NONFINITE, NOT_CONVERGED, INFEASIBLE, UNBOUNDED = (tv.Status(code) for code in (0, 1, 5, 6, 7))
@@ -168,6 +170,34 @@ def test_a_slack_with_a_tiny_ridge_does_not_loosen_its_row():
     run = tv.track(tv.Newton(g), loss, {"u": 0.0, "slack": 0.0}, targets, constraints=limits)
     np.testing.assert_allclose(run.check().solution["u"], [1, -1, 4, 0.5], rtol=1e-5)
     np.testing.assert_allclose(run.dual["u"], [0.002, -0.002, 10, 0], rtol=1e-3)
+
+
+def test_a_set_point_that_cancels_inside_the_loss():
+    gain = np.array([[0.03, 0.01], [0.01, 0.02]])
+
+    def loss(x, measured):
+        return squares(measured + gain @ x, 1.0)
+
+    measured = np.float32(1 + np.outer(0.5 ** np.arange(30), [0.02, -0.03]))
+    run = tv.track(tv.Newton(), loss, jnp.zeros(2), measured).check()
+    np.testing.assert_allclose(run.solution, (1 - measured) @ np.linalg.inv(gain), atol=2e-5)
+
+
+@pytest.mark.parametrize(
+    ("loss", "quadratic"),
+    [
+        (lambda x, t: squares(jnp.where(t > 0, x, 0), jnp.abs(t)), True),
+        (lambda x, t: jax.lax.scan(lambda s, u: (s / 2 + u, s**2), t[0], x)[1].sum(), True),
+        (lambda x, t: squares(x, t) + jnp.abs(x).sum(), False),
+        (lambda x, t: squares(x, t) + jax.nn.relu(x).sum(), False),
+        (lambda x, t: squares(x, t) + x @ jnp.sign(x), False),
+        (lambda x, t: jax.lax.scan(lambda s, u: (s + u, jnp.abs(s)), t[0], x)[1].sum(), False),
+        (lambda x, t: jnp.sum(x**4), False),
+    ],
+)
+def test_only_a_true_quadratic_is_taken_for_one(loss, quadratic):
+    x = jnp.ones(2)
+    assert Evaluator(Formulation(tv.Objective(loss, x), tv.Box(0, 1), x)).is_quadratic == quadratic
 
 
 def test_the_model_is_kept_while_it_serves_and_no_longer():

@@ -7,7 +7,6 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax.core import eval_jaxpr
-from jax.interpreters.partial_eval import dce_jaxpr
 
 from tvjax._core.points import Tree
 
@@ -19,12 +18,6 @@ def without_derivative(compute: Callable[[], Tree]) -> Tree:
         jax.lax.stop_gradient(c) if isinstance(c, jax.core.Tracer) else c for c in traced.consts
     ]
     return jax.tree.unflatten(jax.tree.structure(shapes), eval_jaxpr(traced.jaxpr, inputs))
-
-
-def depends_on_arguments(function: Callable[..., Any], *examples: Any) -> bool:
-    """Whether any operation that leads to the function's results reads its arguments."""
-    program = jax.make_jaxpr(function)(*examples).jaxpr
-    return any(dce_jaxpr(program, [True] * len(program.outvars))[1][-len(examples) :])
 
 
 def hoist(function: Callable[..., Any], *examples: jax.Array) -> tuple[Callable[..., Any], Any]:

@@ -1,13 +1,12 @@
 """A program's values and derivatives: taken at the caller's precision, and used in float64."""
 
-import functools
 from collections.abc import Callable
 from typing import NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
 
-from tvjax._core.derivatives import depends_on_arguments
+from tvjax._core.affine import is_affine
 from tvjax._core.points import map_floats
 from tvjax.solvers.rows import Rows
 from tvjax.solvers.sqp.formulation import Formulation
@@ -33,14 +32,14 @@ class Evaluator:
 
     Attributes:
         eps: The caller's precision.
-        is_quadratic: Whether the Hessian and the rows' gradients are the same at every point.
+        is_quadratic: Whether the loss is sure to be quadratic, and the rows affine.
     """
 
     def __init__(self, program: Formulation) -> None:
         self.program, self.eps = program, float(jnp.finfo(program.dtype).eps)
         self._x64 = jax.enable_x64.value
         z, y = (jnp.zeros(size, program.dtype) for size in (program.size, program.row_count))
-        self.is_quadratic = not depends_on_arguments(functools.partial(self._products, v=z), z, y)
+        self.is_quadratic = is_affine(lambda z: program.stationarity(z, y), z)
 
     def rows(self, z: jax.Array) -> Rows:
         return self._call(self.program.rows, z)

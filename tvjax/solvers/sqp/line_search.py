@@ -30,6 +30,7 @@ class Line(NamedTuple):
     Attributes:
         d: The full step.
         pull: `M d`, which is minus the gradient of the Lagrangian at the step's multipliers.
+        change: `H d`, the change in the gradient that the model expects.
         held: Whether the curvature that was added to the Hessian limits the step more than it does.
         share: How much of the step the present trial takes.
         failures: The trials that were rejected.
@@ -37,15 +38,15 @@ class Line(NamedTuple):
 
     d: jax.Array
     pull: jax.Array
+    change: jax.Array
     held: jax.Array
     share: jax.Array
     failures: jax.Array
 
     @classmethod
     def along(cls, d: jax.Array, model: Model) -> Self:
-        pull = model.metric @ d
-        held = d @ pull > 2 * (d @ (model.hessian @ d))
-        return cls(d, pull, held, jnp.ones(()), jnp.int32(0))
+        pull, change = model.metric @ d, model.hessian @ d
+        return cls(d, pull, change, d @ pull > 2 * (d @ change), jnp.ones(()), jnp.int32(0))
 
     def judge(
         self,

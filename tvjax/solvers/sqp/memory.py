@@ -83,7 +83,9 @@ class Factored(Module):
         """Whether the Hessian at z is near the model's, and the rows' gradients are the same."""
         probe = self.probe
         of_hessian, of_rows = evaluator.products(z, y, probe.direction)
-        near = jnp.abs(of_hessian - probe.of_hessian) <= _DRIFT * probe.hessian_terms
+        # With its exact Hessian, a quadratic program takes one step.
+        drift = RESOLUTION * evaluator.eps if evaluator.is_quadratic else _DRIFT
+        near = jnp.abs(of_hessian - probe.of_hessian) <= drift * probe.hessian_terms
         round_off = RESOLUTION * evaluator.eps * self.model.row_lengths
         return (
             self.is_built & jnp.all(near) & jnp.all(jnp.abs(of_rows - probe.of_rows) <= round_off)

@@ -51,13 +51,13 @@ class Optimality(NamedTuple):
         model: Model,
         excused: jax.Array,
         limits: Limits,
-        is_exact: jax.Array,
+        noise: jax.Array,
     ) -> Self:
         """The conditions at an evaluated point with the multipliers y.
 
         Args:
             excused: The violation that the round-off of other rows forces on each.
-            is_exact: Whether the Hessian is the one with which the step here was found.
+            noise: Round-off in the gradient that its visible terms do not explain.
         """
         eps, lengths, leaf_size = task.eps, model.lengths, task.rows.leaf_size
         # An entry whose answer is 0 has no size of its own, and borrows from its start.
@@ -79,11 +79,8 @@ class Optimality(NamedTuple):
         stationarity = jnp.where(swamped, 0, stationarity)
         curvature, reach = jnp.diag(model.hessian_sizes), largest * lengths
         leaked = _LEAK * divide(jnp.max(terms * sizes + curvature * reach * reach), reach)
-        # The gradient of a sum of squares has terms of this size, which cancel at the minimum.
-        hidden = is_exact * jnp.sqrt(curvature * jnp.abs(at.loss))
-        noise = leaked + RESOLUTION * eps * hidden
         residual = jnp.maximum(
-            _largest_share(jnp.abs(stationarity) - noise, terms + forces),
+            _largest_share(jnp.abs(stationarity) - leaked - noise, terms + forces),
             _largest_share(off_limits, row_sizes),
         )
         return cls(sizes, row_sizes, round_off, stationarity, terms, residual)

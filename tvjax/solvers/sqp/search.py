@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 
 from tvjax._core.points import divide, select
+from tvjax.solvers.secant import RESOLUTION
 from tvjax.solvers.sqp.caps import Caps
 from tvjax.solvers.sqp.evaluation import Evaluation
 from tvjax.solvers.sqp.line_search import Line
@@ -21,6 +22,8 @@ _SLOW = 1e-2
 """A step that leaves more than this share of the residual calls for a new model."""
 _RELIEF, _LEAST_RELIEF = 1e-2, 1e-4
 """If added curvature is what slows the steps, it is cut by the first, down to the second in all."""
+_RIVAL = 0.1
+"""A step gains less than a digit if round-off is this share of the gradient that it removes."""
 _STALLED = 0.9
 """A step that leaves more than this share of the residual has gained nothing."""
 _NEGLIGIBLE = 0.4
@@ -67,7 +70,7 @@ class Search(NamedTuple):
             at=Evaluation(z, zero + jnp.nan, z, task.rows.value),
             y=y,
             optimality=Optimality(z, y, y, z, z, zero + jnp.inf),
-            line=Line(z, z, no, zero + 1, none),
+            line=Line(z, z, z, no, zero + 1, none),
             excused=jnp.zeros_like(y),
             trial=z,
             caps=Caps(jnp.ones_like(y), zero),
@@ -103,7 +106,8 @@ class Search(NamedTuple):
         first, line, y, rows = self.steps == 0, self.line, self.y, task.rows_at(new)
         caps = self.caps.revised(first, model, new.gradient, rows)
         limits, yielded = task.limits(caps), task.yielded(y, caps)
-        optimality = Optimality.at(task, new, y, model, self.excused, limits, served)
+        noise = jnp.where(first, 0, self._noise(task, new, model, served))
+        optimality = Optimality.at(task, new, y, model, self.excused, limits, noise)
         origin = self.origin.revised(first, new, rows, line, model)
 
         negligible = ~first & jnp.all(jnp.abs(line.d) <= eps**_NEGLIGIBLE * optimality.sizes)
@@ -150,6 +154,18 @@ class Search(NamedTuple):
             + (negligible & (optimality.residual > _STALLED * self.optimality.residual)),
             status=status,
         )
+
+    def _noise(self, task: Task, new: Evaluation, model: Model, served: jax.Array) -> jax.Array:
+        """The round-off in the gradient at `new` from terms that cancel inside the loss."""
+        # Those of a sum of squares have this size.
+        terms = jnp.sqrt(jnp.diag(model.hessian_sizes) * jnp.abs(new.loss))
+        noise = served * RESOLUTION * task.eps * terms
+        if not task.is_quadratic:
+            return noise
+        # Here round-off is all that the model can miss. Once it rivals the step, it is what is left.
+        missed, weights = jnp.abs(new.gradient - self.at.gradient - self.line.change), model.lengths
+        at_floor = jnp.max(missed * weights) >= _RIVAL * jnp.max(jnp.abs(self.line.pull) * weights)
+        return noise + at_floor * missed
 
     def ended_if(self, *cases: tuple[jax.Array, Status]) -> Self:
         """The search with the first status whose condition holds, unless it is already over."""

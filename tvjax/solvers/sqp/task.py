@@ -22,6 +22,7 @@ class Task(NamedTuple):
         is_impossible: The rows whose limits cross, so that no value meets them.
         may_yield: The user's hard rows. Those of g are never given up.
         eps: The precision of the evaluations.
+        is_quadratic: As in `Evaluator`.
     """
 
     start: jax.Array
@@ -32,6 +33,7 @@ class Task(NamedTuple):
     may_yield: jax.Array
     tolerance: jax.Array
     eps: float
+    is_quadratic: bool
 
     @classmethod
     def of(cls, evaluator: Evaluator, start: jax.Array, tolerance: jax.Array) -> Self:
@@ -47,6 +49,7 @@ class Task(NamedTuple):
             may_yield=rows.is_hard & (jnp.arange(len(lower)) >= evaluator.program.own_rows),
             tolerance=tolerance,
             eps=evaluator.eps,
+            is_quadratic=evaluator.is_quadratic,
         )
 
     def rows_at(self, at: Evaluation) -> Rows:
