@@ -7,6 +7,7 @@ import pytest
 from support import ROOT, assert_same
 
 import tvjax as tv
+from tvjax.study import compare
 
 STAGES = 8
 PLAN = {"states": np.zeros((STAGES, 2)), "torques": np.zeros(STAGES)}
@@ -92,6 +93,28 @@ def test_forward_derivatives_where_rows_repeat():
     (x, price, _), (dx, dprice, dvalue) = jax.jvp(answer, (3.0,), (1.0,))
     np.testing.assert_allclose([*x, price], [2, 1, -3])
     np.testing.assert_allclose([*dx, dprice, dvalue], [0.5, 0.5, -0.5, 3])
+
+
+def test_nested_vmap_of_a_gradient_in_the_loss_alone():
+    def first(tilt):
+        def loss(x, load):
+            return supply(x, load) + tilt * x[0]
+
+        run = tv.track(tv.Newton(tv.Box(0, 9)), loss, jnp.zeros(2), [3.0], constraints=demand)
+        return run.solution[0, 0]
+
+    with jax.enable_x64(False):
+        values, slopes = jax.vmap(jax.vmap(jax.value_and_grad(first)))(
+            jnp.array([[0.0, 1], [2, 9]])
+        )
+    np.testing.assert_allclose(values, [[2, 1.5], [1, 0]], atol=1e-6)
+    np.testing.assert_allclose(slopes, [[-0.5, -0.5], [-0.5, 0]], atol=1e-6)
+
+
+def test_a_study_counts_its_gradients_and_products():
+    problem = tv.problems.Problem(supply, np.ones(2), np.zeros(4))
+    found = compare({"Newton": tv.Newton()}, problem, seeds=1)
+    assert 2 < found.steps["Newton"] <= 4
 
 
 def test_a_checkpoint_in_float32_resumes_bit_for_bit(tmp_path):

@@ -81,8 +81,9 @@ def _run(program: Any, arguments: Sequence[Any]) -> _Counted:
 
 
 def _call(equation: Any, inputs: list[Any]) -> _Counted:
-    """A call of `jit`, `checkpoint`, or a function with a custom derivative."""
-    return _run(equation.params.get("call_jaxpr") or equation.params["jaxpr"], inputs)
+    """A call of `jit`, `checkpoint`, or a function with a custom derivative or batching rule."""
+    names = "call_jaxpr", "call", "jaxpr"
+    return _run(next(equation.params[name] for name in names if name in equation.params), inputs)
 
 
 def _cond(equation: Any, inputs: list[Any]) -> _Counted:

@@ -56,21 +56,24 @@ def as_solution(
         active = holds | ((equalities > 0) & (y == 0))
         _, linear = jax.linearize(lambda z, y: function(data, z, y, sides)[:2], z, y)
 
-        def system(unknowns: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
-            stationarity, rows = linear(unknowns[0], jnp.where(active, unknowns[1], 0))
-            return stationarity, jnp.where(active, rows, 0)
+        def system(unknowns: jax.Array) -> jax.Array:
+            dz, dy = jnp.split(unknowns, [len(z)])
+            stationarity, rows = linear(dz, jnp.where(active, dy, 0))
+            return jnp.concatenate([stationarity, jnp.where(active, rows, 0)])
 
-        columns = jax.vmap(lambda v: system((v, jnp.zeros_like(y))), out_axes=1)
-        matrices = columns(jnp.eye(len(z), dtype=z.dtype))
-        along, across, pull = in_float64(lambda: _inverse(*matrices, lengths))
+        columns = jax.vmap(system, out_axes=1)(jnp.eye(len(z), len(z) + len(y), dtype=z.dtype))
+        along, across, pull = in_float64(lambda: _inverse(*jnp.split(columns, [len(z)]), lengths))
 
-        def solve(_: Any, right: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
-            a, b = right
-            return matmul(along, a) + matmul(across, b), matmul(a - matmul(pull, b), across)
+        def solve(_: Any, right: jax.Array) -> jax.Array:
+            a, b = jnp.split(right, [len(z)])
+            dz = matmul(along, a) + matmul(across, b)
+            return jnp.concatenate([dz, matmul(a - matmul(pull, b), across)])
 
         priced = jnp.where(active, 0, by_prices)
-        right = -by_loss - linear(jnp.zeros_like(z), priced)[0], -jnp.where(active, by_rows, 0)
-        dz, dy = jax.lax.custom_linear_solve(system, right, solve, symmetric=True)
+        by_loss += linear(jnp.zeros_like(z), priced)[0]
+        right = -jnp.concatenate([by_loss, jnp.where(active, by_rows, 0)])
+        both = jax.lax.custom_linear_solve(system, right, solve, symmetric=True)
+        dz, dy = jnp.split(both, [len(z)])
         return (z, y), (dz, dy + priced)
 
     return solution(z, y, holds, lengths, data)
