@@ -100,8 +100,17 @@ DISCS = {
 
 @pytest.mark.parametrize("name", slow_except(["norm"], DISCS))
 def test_a_linear_loss_within_a_curved_limit(name):
-    run = tv.track(tv.Newton(), jnp.dot, jnp.ones(2), JUMPS, constraints=DISCS[name]).check()
+    start = jnp.full(2, float(name == "circle"))  # At 0 a norm has no gradient.
+    run = tv.track(tv.Newton(), jnp.dot, start, JUMPS, constraints=DISCS[name]).check()
     np.testing.assert_allclose(run.info.value, -2 * np.linalg.norm(JUMPS, axis=1), rtol=1e-4)
+
+
+def test_a_row_without_a_gradient_is_not_taken_for_impossible():
+    def limits(x, least):
+        return tv.at_least(jnp.sqrt(x), least)
+
+    run = tv.track(tv.Newton(tv.Box(0, 9)), lambda x, _: x, 0.0, [1.0], constraints=limits)
+    assert run.status.tolist() == [NOT_CONVERGED]
 
 
 def test_a_limit_that_is_not_smooth_is_solved_or_flagged():

@@ -6,7 +6,7 @@ in the vector z of unknowns.
 """
 
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -15,20 +15,19 @@ from jax.flatten_util import ravel_pytree
 
 from tvjax._core.points import Point, cast, divide, dtype_of, inner, matmul, size_of
 from tvjax._core.types import Numeric
-from tvjax.convex._flat import built_in
 from tvjax.convex.balls import Ball, L1Ball
 from tvjax.convex.base import Convex
 from tvjax.convex.boxes import Box, Reals
 from tvjax.convex.l1 import L1, ElasticNet
 from tvjax.convex.linear import Affine, HalfSpace
 from tvjax.convex.product import Product
-from tvjax.convex.sums import FixedSum
+from tvjax.convex.sums import BoxSum, FixedSum, Simplex
 from tvjax.objective import Objective
 from tvjax.solvers.rows import FlatConstraints, Rows
 
 MOST_UNKNOWNS, MOST_ROWS = 1000, 10_000
-"""At these sizes the matrices take 200 MB, and a cold round some tens of seconds."""
-_KINDS = Reals, Box, Ball, L1Ball, FixedSum, HalfSpace, Affine, L1, ElasticNet
+"""At these sizes the matrices take 200 MB."""
+_KINDS = Reals, Box, Ball, L1Ball, Simplex, BoxSum, HalfSpace, Affine, L1, ElasticNet
 
 
 class _Part(NamedTuple):
@@ -56,7 +55,7 @@ class Formulation:
         self.constraints = FlatConstraints(f, like)
         self._parts, start, self.size = [], 0, self._entries
         for part, x in _leaves(g, like):
-            part, size = cast(part._bind(x), like), size_of(x)  # type: ignore[attr-defined]
+            part, size = cast(part._bind(x), like), size_of(x)
             domain, slacks = getattr(part, "domain", part), size * isinstance(part, L1Ball)
             where = slice(start, start + size), slice(self.size, self.size + slacks)
             self._parts.append(_Part(part, domain, *where))
@@ -77,8 +76,8 @@ class Formulation:
 
     def loss(self, z: jax.Array) -> jax.Array:
         """f, with the smooth terms of g."""
-        ridges = (p for p in self._parts if isinstance(p.g, ElasticNet))
-        ridge = sum(p.g.l2 / 2 * inner(z[p.entries], z[p.entries]) for p in ridges)  # type: ignore[attr-defined]
+        nets = ((g, z[entries]) for g, _, entries, _ in self._parts if isinstance(g, ElasticNet))
+        ridge = sum(g.l2 / 2 * inner(x, x) for g, x in nets)
         return cast(self._f(self.unflatten(self.x_of(z))), z) + ridge
 
     def rows(self, z: jax.Array) -> Rows:
@@ -125,8 +124,10 @@ def refusal(g: Convex, f: Objective, like: Point) -> str | None:
     """Why dense matrices cannot serve for this problem, or `None` if they can."""
     parts = list(_leaves(g, like))
     for part, _ in parts:
-        if not (isinstance(part, _KINDS) and built_in(part) and built_in(g)):
-            return f"has no rows for {type(part).__name__}"
+        # A subclass may mean anything, so the class itself is asked for.
+        for kind in (type(part), type(getattr(part, "domain", part))):
+            if kind not in _KINDS:
+                return f"has no rows for {kind.__name__}"
     unknowns = sum(size_of(x) * (1 + isinstance(part, L1Ball)) for part, x in parts)
     if unknowns > MOST_UNKNOWNS:
         return f"takes at most {MOST_UNKNOWNS} unknowns, not {unknowns}"
@@ -135,8 +136,8 @@ def refusal(g: Convex, f: Objective, like: Point) -> str | None:
     return None
 
 
-def _leaves(g: Convex, like: Point) -> Iterator[tuple[Convex, Point]]:
-    if isinstance(g, Product):
+def _leaves(g: Convex, like: Point) -> Iterator[tuple[Any, Point]]:
+    if type(g) is Product:
         for part, x in g._parts(like):
             yield from _leaves(part, x)
     else:

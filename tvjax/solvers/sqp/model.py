@@ -60,6 +60,7 @@ class Model(Module):
         row_lengths: The change in each row over such a length.
         row_norms: The norm of each row's gradient, in the inverse of M.
         euclidean_norms: The same in the units of x.
+        is_whole: Whether every row has a finite gradient.
     """
 
     hessian: jax.Array
@@ -72,12 +73,13 @@ class Model(Module):
     row_lengths: jax.Array
     row_norms: jax.Array
     euclidean_norms: jax.Array
+    is_whole: jax.Array
 
     @classmethod
     def blank(cls, size: int, rows: int) -> Self:
         square, matrix, ones = jnp.zeros((size, size)), jnp.zeros((rows, size)), jnp.ones(rows)
         matrices = square, square, matrix, square, matrix
-        return cls(*matrices, jnp.ones(size), jnp.ones(()), ones, ones, ones)
+        return cls(*matrices, jnp.ones(size), jnp.ones(()), ones, ones, ones, jnp.asarray(True))
 
     @classmethod
     def build(
@@ -90,9 +92,10 @@ class Model(Module):
             relief: A factor up to 1 on the curvature that a singular Hessian is given.
             damping: Further curvature, for each unknown.
         """
-        # Where a derivative does not exist, as at a kink, the gradients alone must do.
-        hessian = jnp.where(jnp.isfinite(at.hessian), at.hessian, 0)
-        hessian = (hessian + hessian.T) / 2
+        # Where a derivative does not exist, as a norm's does not at 0, the step goes without it.
+        is_whole = jnp.all(jnp.isfinite(at.matrix))
+        hessian, matrix = (jnp.where(jnp.isfinite(a), a, 0) for a in (at.hessian, at.matrix))
+        hessian, at = (hessian + hessian.T) / 2, at._replace(matrix=matrix)
         curvature = jnp.abs(jnp.diag(hessian))
         lengths, curved = _lengths(at, curvature)
         energy = jnp.max((jnp.abs(at.gradient) + curvature * lengths) * lengths)
@@ -105,7 +108,7 @@ class Model(Module):
         norms = (jnp.linalg.norm(rows, axis=1) for rows in (at.matrix @ basis.T, at.matrix))
         hessian, metric, matrix, basis = map(by_rows, (hessian, metric, at.matrix, basis))
         matrices = hessian, metric, matrix, jnp.abs(hessian), jnp.abs(matrix)
-        return cls(*matrices, lengths, energy, row_lengths, *norms), basis
+        return cls(*matrices, lengths, energy, row_lengths, *norms, is_whole), basis
 
 
 def _lengths(at: Derivatives, curvature: jax.Array) -> tuple[jax.Array, jax.Array]:

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from tvjax._core.points import divide
+from tvjax.solvers.rows import Rows
 from tvjax.solvers.secant import RESOLUTION
 from tvjax.solvers.sqp.evaluation import Evaluation
 from tvjax.solvers.sqp.model import Model
@@ -85,6 +86,10 @@ class Optimality(NamedTuple):
         )
         return cls(sizes, row_sizes, round_off, stationarity, terms, residual)
 
+    def violated(self, rows: Rows, tolerance: jax.Array) -> jax.Array:
+        """The hard rows that are outside their limits by more than the tolerance."""
+        return rows.is_hard & ~(rows.violation <= tolerance * self.row_sizes + self.round_off)
+
 
 def _largest_share(errors: jax.Array, sizes: jax.Array) -> jax.Array:
-    return jnp.max(jnp.where(errors > 0, errors / jnp.maximum(errors, sizes), 0))
+    return jnp.max(jnp.where(errors <= 0, 0, errors / jnp.maximum(errors, sizes)))

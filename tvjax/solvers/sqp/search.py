@@ -102,57 +102,61 @@ class Search(NamedTuple):
 
         `served` is whether the model there is the one that gave the step.
         """
-        eps = task.eps
-        first, line, y, rows = self.steps == 0, self.line, self.y, task.rows_at(new)
+        first, rows, before = self.steps == 0, task.rows_at(new), self.optimality.residual
         caps = self.caps.revised(first, model, new.gradient, rows)
-        limits, yielded = task.limits(caps), task.yielded(y, caps)
         noise = jnp.where(first, 0, self._noise(task, new, model, served))
-        optimality = Optimality.at(task, new, y, model, self.excused, limits, noise)
-        origin = self.origin.revised(first, new, rows, line, model)
-
-        negligible = ~first & jnp.all(jnp.abs(line.d) <= eps**_NEGLIGIBLE * optimality.sizes)
-        # Far along a flat direction the terms are so large that any slope looks like round-off.
-        # So a step that only the added curvature stopped must leave no slope to speak of.
-        slope = jnp.max(divide(jnp.abs(optimality.stationarity), jnp.abs(new.gradient)))
-        arrived = ~first & (~line.held | negligible | (slope <= task.tolerance))
-        optimal = arrived & (optimality.residual <= task.tolerance)
-        violated = rows.is_hard & (
-            rows.violation > task.tolerance * optimality.row_sizes + optimality.round_off
-        )
-        feasible = ~jnp.any(violated)
-        # Where F is flat, the multipliers shrink to 0 without ever being small beside their terms.
-        flat = feasible & jnp.all(new.gradient == 0) & (rows.charge == 0)
-        status = _first_of(
-            (flat, Status.OK),
-            (optimal & feasible & ~jnp.any(yielded), Status.OK),
-            (
-                optimal & ~feasible & jnp.all(~violated | yielded | task.is_impossible),
-                Status.INFEASIBLE,
-            ),
-            (
-                feasible & origin.is_left_behind(new, rows, line, model, optimality, eps),
-                Status.UNBOUNDED,
-            ),
-        )
-
-        slow = optimality.residual >= _SLOW * self.optimality.residual
-        relieved = slow & line.held & jnp.all(self.damping == 0)
-        # A conflict that has gone leaves multipliers that would hide every other term.
-        cleared = flat | (feasible & jnp.any(yielded))
-        stationarity = jnp.where(cleared, new.gradient, optimality.stationarity)
+        optimality = Optimality.at(task, new, self.y, model, self.excused, task.limits(caps), noise)
+        negligible = jnp.all(jnp.abs(self.line.d) <= task.eps**_NEGLIGIBLE * optimality.sizes)
+        idle = ~first & negligible & (optimality.residual > _STALLED * before)
+        slow = optimality.residual >= _SLOW * before
+        relieved = slow & self.line.held & jnp.all(self.damping == 0)
         return self._replace(
             at=new,
-            y=jnp.where(cleared, 0, y),
-            optimality=optimality._replace(
-                stationarity=stationarity, residual=jnp.where(flat, 0, optimality.residual)
-            ),
+            optimality=optimality,
             caps=caps,
-            origin=origin,
+            origin=self.origin.revised(first, new, rows, self.line, model),
             outdated=slow,
             relief=jnp.maximum(jnp.where(relieved, _RELIEF, 1) * self.relief, _LEAST_RELIEF),
-            idle=self.idle
-            + (negligible & (optimality.residual > _STALLED * self.optimality.residual)),
-            status=status,
+            idle=self.idle + idle,
+        )._concluded(task, model, negligible)
+
+    def ended_if(self, *cases: tuple[jax.Array, Status]) -> Self:
+        """The search with the first status whose condition holds, unless it is already over."""
+        status = self.status
+        for condition, code in cases:
+            status = jnp.where(condition & (status == GOING), jnp.int32(code), status)
+        return self._replace(status=status)
+
+    def _concluded(self, task: Task, model: Model, negligible: jax.Array) -> Self:
+        """The search with the status of its point. The last step may have been `negligible`."""
+        at, optimality, line, rows = self.at, self.optimality, self.line, task.rows_at(self.at)
+        # Far along a flat direction the terms are so large that any slope looks like round-off.
+        # So a step that only the added curvature stopped must leave no slope to speak of.
+        slope = jnp.max(divide(jnp.abs(optimality.stationarity), jnp.abs(at.gradient)))
+        arrived = (self.steps > 0) & (~line.held | negligible | (slope <= task.tolerance))
+        optimal = arrived & (optimality.residual <= task.tolerance)
+        violated, yielded = (
+            optimality.violated(rows, task.tolerance),
+            task.yielded(self.y, self.caps),
+        )
+        feasible, in_conflict = ~jnp.any(violated), jnp.any(yielded)
+        explained = model.is_whole & jnp.all(~violated | yielded | task.is_impossible)
+        runs_away = self.origin.is_left_behind(at, rows, line, model, optimality, task.eps)
+
+        # Where F is flat, the multipliers shrink to 0 without ever being small beside their terms.
+        # And those of a conflict that has gone would hide every other term.
+        flat = feasible & jnp.all(at.gradient == 0) & (rows.charge == 0)
+        cleared = flat | (feasible & in_conflict)
+        return self._replace(
+            y=jnp.where(cleared, 0, self.y),
+            optimality=optimality._replace(
+                stationarity=jnp.where(cleared, at.gradient, optimality.stationarity),
+                residual=jnp.where(flat, 0, optimality.residual),
+            ),
+        ).ended_if(
+            (flat | (optimal & feasible & ~in_conflict), Status.OK),
+            (optimal & ~feasible & explained, Status.INFEASIBLE),
+            (feasible & runs_away, Status.UNBOUNDED),
         )
 
     def _noise(self, task: Task, new: Evaluation, model: Model, served: jax.Array) -> jax.Array:
@@ -162,18 +166,7 @@ class Search(NamedTuple):
         noise = served * RESOLUTION * task.eps * terms
         if not task.is_quadratic:
             return noise
-        # Here round-off is all that the model can miss. Once it rivals the step, it is what is left.
+        # Here the model misses only round-off. Once that rivals the step, it is all that is left.
         missed, weights = jnp.abs(new.gradient - self.at.gradient - self.line.change), model.lengths
         at_floor = jnp.max(missed * weights) >= _RIVAL * jnp.max(jnp.abs(self.line.pull) * weights)
         return noise + at_floor * missed
-
-    def ended_if(self, *cases: tuple[jax.Array, Status]) -> Self:
-        """The search with the first status whose condition holds, unless it is already over."""
-        return self._replace(status=jnp.where(self.status == GOING, _first_of(*cases), self.status))
-
-
-def _first_of(*cases: tuple[jax.Array, Status]) -> jax.Array:
-    status = jnp.int32(GOING)
-    for condition, code in reversed(cases):
-        status = jnp.where(condition, jnp.int32(code), status)
-    return status
