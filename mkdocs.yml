@@ -25,10 +25,12 @@ nav:
       - studies.md
       - files.md
   - Examples:
-      - examples/dispatch.md
-      - examples/forecaster.md
-      - examples/portfolio.md
       - examples/mpc.md
+      - examples/power-flow.md
+      - examples/battery.md
+      - examples/portfolio.md
+      - examples/voltage.md
+      - examples/forecaster.md
       - examples/own-tracker.md
   - Reference:
       - reference/index.md

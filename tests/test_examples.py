@@ -1,5 +1,6 @@
 """The examples, run as a user runs them."""
 
+import numpy as np
 import pytest
 from support import ROOT, output_of, python
 
@@ -18,8 +19,8 @@ def run(tmp_path):
 def figures(run, tmp_path):
     """What an example prints as `name: value`, once it has drawn its picture."""
 
-    def of(name):
-        printed = dict(line.split(": ") for line in run(name))
+    def of(name, *arguments):
+        printed = dict(line.split(": ") for line in run(name, *arguments))
         assert (tmp_path / f"{name}.png").read_bytes().startswith(b"\x89PNG")
         return {
             key: text == "True" if text.isalpha() else float(text) for key, text in printed.items()
@@ -47,13 +48,6 @@ def test_many_seeds_gives_the_papers_order(run):
 
 
 @pytest.mark.slow
-def test_dispatch(figures):
-    found = figures("dispatch")
-    assert found["flagged ticks"] == found["impossible ticks"] == 20
-    assert 0 <= found["largest violation"] < 1e-10
-
-
-@pytest.mark.slow
 def test_forecaster(figures):
     found = figures("forecaster")
     assert found["restart is exact"] is True
@@ -62,20 +56,57 @@ def test_forecaster(figures):
 
 
 @pytest.mark.slow
-def test_portfolio(figures):
-    found = figures("portfolio")
-    for label, tolerance in [("Adaptive", 1e-6), ("TVPG", 1e-3)]:
-        assert found[f"{label} objective"] == pytest.approx(
-            found[f"{label} cvxpy objective"], tolerance
-        )
-        assert found[f"{label} exactly untraded in %"] > 40
-        assert found[f"{label} trades of round-off size"] == 0
-
-
 def test_mpc(figures):
     found = figures("mpc")
-    assert found["closed-loop cost"] == pytest.approx(found["cost when solved fully"], rel=0.005)
+    assert found["closed-loop cost"] == pytest.approx(found["Clarabel's closed-loop cost"], 1e-3)
+    assert found["calm ticks that plan to touch a wall"] > 0
+    assert found["impossible ticks"] > 0
+    assert found["exactly those are flagged"] is found["all others are solved"] is True
     assert found["largest planned force"] == 0.5
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("grid", ["simulated", "case118_ieee"])
+def test_power_flow(figures, request, grid):
+    if grid == "simulated":
+        found = figures("power_flow")
+    else:
+        file = request.getfixturevalue("data_dir") / f"constrained/grid/{grid}.npz"
+        found = figures("power_flow", file)
+        assert found["cost at the peak"] == pytest.approx(np.load(file)["value"], 1e-5)
+    assert found["largest relative error in cost"] < 1e-5
+    assert found["largest error in a price"] < 0.01
+    assert found["largest flow over its limit"] == pytest.approx(1, 1e-5)
+    assert found["most lines at their limits"] >= 3
+
+
+@pytest.mark.slow
+def test_battery(figures):
+    found = figures("battery")
+    assert found["largest error in cost"] < 1e-5 * abs(found["mean planned cost"])
+    assert (found["lowest level"], found["highest level"]) == pytest.approx((0, 4), abs=1e-5)
+    assert found["peak load"] > 1.9
+    assert found["peak purchase"] == pytest.approx(1.8, 1e-5)
+
+
+@pytest.mark.slow
+def test_portfolio(figures):
+    found = figures("portfolio")
+    assert found["largest error in loss"] < 1e-4 * abs(found["mean loss"])
+    assert found["flagged days"] == found["impossible days"] == 0
+    for name in ["risk", "turnover", "sectors"]:
+        assert found[f"largest {name} over the limit"] == pytest.approx(1, 1e-4)
+    assert found["exactly untraded in %"] > 80
+
+
+@pytest.mark.slow
+def test_voltage(figures):
+    found = figures("voltage")
+    assert found["largest error in an input"] < 1e-4
+    assert found["model of the output, highest voltage"] < 1.045
+    assert found["no control, highest voltage"] > 1.07
+    assert found["model of the output, mean move"] < 0.01
+    assert found["gradient as a linear loss, mean move"] > 0.5
 
 
 @pytest.mark.slow
