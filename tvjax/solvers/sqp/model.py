@@ -55,6 +55,7 @@ class Model(Module):
         matrix: The rows' gradients.
         hessian_sizes: The absolute values of the Hessian's entries.
         matrix_sizes: Those of the matrix.
+        curvature: Those of the Hessian's diagonal.
         lengths: A typical size for each unknown, in its own units.
         energy: The change in the loss over such a length.
         row_lengths: The change in each row over such a length.
@@ -68,6 +69,7 @@ class Model(Module):
     matrix: jax.Array
     hessian_sizes: jax.Array
     matrix_sizes: jax.Array
+    curvature: jax.Array
     lengths: jax.Array
     energy: jax.Array
     row_lengths: jax.Array
@@ -79,7 +81,16 @@ class Model(Module):
     def blank(cls, size: int, rows: int) -> Self:
         square, matrix, ones = jnp.zeros((size, size)), jnp.zeros((rows, size)), jnp.ones(rows)
         matrices = square, square, matrix, square, matrix
-        return cls(*matrices, jnp.ones(size), jnp.ones(()), ones, ones, ones, jnp.asarray(True))
+        return cls(
+            *matrices,
+            jnp.zeros(size),
+            jnp.ones(size),
+            jnp.ones(()),
+            ones,
+            ones,
+            ones,
+            jnp.asarray(True),
+        )
 
     @classmethod
     def build(
@@ -108,7 +119,7 @@ class Model(Module):
         norms = (jnp.linalg.norm(rows, axis=1) for rows in (at.matrix @ basis.T, at.matrix))
         hessian, metric, matrix, basis = map(by_rows, (hessian, metric, at.matrix, basis))
         matrices = hessian, metric, matrix, jnp.abs(hessian), jnp.abs(matrix)
-        return cls(*matrices, lengths, energy, row_lengths, *norms, is_whole), basis
+        return cls(*matrices, curvature, lengths, energy, row_lengths, *norms, is_whole), basis
 
 
 def _lengths(at: Derivatives, curvature: jax.Array) -> tuple[jax.Array, jax.Array]:

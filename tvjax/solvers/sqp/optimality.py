@@ -78,7 +78,7 @@ class Optimality(NamedTuple):
         # Where multipliers at their caps cancel, their round-off would outweigh the loss.
         swamped = (jnp.abs(stationarity) <= RESOLUTION * eps * forces) & (forces > _SWAMPED * terms)
         stationarity = jnp.where(swamped, 0, stationarity)
-        curvature, reach = jnp.diag(model.hessian_sizes), largest * lengths
+        curvature, reach = model.curvature, largest * lengths
         leaked = _LEAK * divide(jnp.max(terms * sizes + curvature * reach * reach), reach)
         residual = jnp.maximum(
             _largest_share(jnp.abs(stationarity) - leaked - noise, terms + forces),

@@ -46,9 +46,7 @@ class Origin(NamedTuple):
         value, lengths = at.loss + rows.charge, jnp.abs(at.z) + model.lengths
         # A point near 0 says nothing of sizes, but the ways to F's zero and the model's minimum do.
         slopes = jnp.abs(at.gradient)
-        ways = divide(jnp.abs(value), slopes, jnp.inf) + divide(
-            slopes, jnp.abs(jnp.diag(model.hessian))
-        )
+        ways = divide(jnp.abs(value), slopes, jnp.inf) + divide(slopes, model.curvature)
         here = type(self)(value, jnp.abs(value) + model.energy, lengths + ways, lengths)
         moved = self._replace(curved_lengths=jnp.where(line.held, self.curved_lengths, lengths))
         return select(first, here, moved)

@@ -162,7 +162,7 @@ class Search(NamedTuple):
     def _noise(self, task: Task, new: Evaluation, model: Model, served: jax.Array) -> jax.Array:
         """The round-off in the gradient at `new` from terms that cancel inside the loss."""
         # Those of a sum of squares have this size.
-        terms = jnp.sqrt(jnp.diag(model.hessian_sizes) * jnp.abs(new.loss))
+        terms = jnp.sqrt(model.curvature * jnp.abs(new.loss))
         noise = served * RESOLUTION * task.eps * terms
         if not task.is_quadratic:
             return noise
