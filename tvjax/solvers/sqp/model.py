@@ -158,8 +158,12 @@ def _equilibrated(at: Derivatives, curvature: jax.Array) -> jax.Array:
     # A row with one entry says nothing of how the unknowns compare.
     squares *= jnp.sum((squares > 0) * 1.0, axis=1, keepdims=True) > 1
 
+    # Each row and column aims for entries of size 1. Equal sums could be out of reach, and then the
+    # scales would grow without end.
+    in_row, in_column = (jnp.sum((squares > 0) * 1.0, axis=axis) for axis in (1, 0))
+
     def balance(_: jax.Array, columns: jax.Array) -> jax.Array:
-        return divide(1, divide(1, squares @ columns) @ squares, 1)
+        return divide(in_column, divide(in_row, squares @ columns) @ squares, 1)
 
     columns = divide(1, jnp.max(squares, axis=0), 1)
     return jnp.sqrt(jax.lax.fori_loop(0, _PASSES, balance, columns))

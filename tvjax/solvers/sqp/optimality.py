@@ -78,8 +78,11 @@ class Optimality(NamedTuple):
         # Where multipliers at their caps cancel, their round-off would outweigh the loss.
         swamped = (jnp.abs(stationarity) <= RESOLUTION * eps * forces) & (forces > _SWAMPED * terms)
         stationarity = jnp.where(swamped, 0, stationarity)
-        curvature, reach = model.curvature, largest * lengths
-        leaked = _LEAK * divide(jnp.max(terms * sizes + curvature * reach * reach), reach)
+        # Every term may vanish at the answer, but the curvature does not.
+        reach = largest * lengths
+        least = jnp.min(jnp.where(model.curvature > 0, model.curvature * reach * reach, jnp.inf))
+        energy = jnp.max(terms * sizes) + jnp.where(least < jnp.inf, least, 0)
+        leaked = _LEAK * divide(energy, reach)
         residual = jnp.maximum(
             _largest_share(jnp.abs(stationarity) - leaked - noise, terms + forces),
             _largest_share(off_limits, row_sizes),
