@@ -68,6 +68,8 @@ class _Progress(Module):
         terms: What the rows add there. Their `estimate` is the multipliers that go with the point.
         measures: The rows where the descent last stopped, which in the end is at `best`.
         multipliers: Those of the augmented Lagrangian.
+        offset: A constant that is added to it, as large as the terms that cancel in it. The descent
+            takes the round-off of a value from its size.
         probed: Whether a probe has read the stiffness since the units were set.
         taken: The steps since the descent last stopped.
     """
@@ -77,6 +79,7 @@ class _Progress(Module):
     terms: Terms
     measures: Measures
     multipliers: jax.Array
+    offset: jax.Array
     memory: Augmentation
     probed: jax.Array
     taken: jax.Array
@@ -160,6 +163,7 @@ class MethodOfMultipliers:
             terms=Terms(first.value, multipliers, zeros),
             measures=Measures(self.constraints.at(first.x), zeros, zeros),
             multipliers=multipliers,
+            offset=jnp.zeros_like(first.value),
             memory=memory,
             probed=is_new,
             taken=jnp.int32(0),
@@ -258,7 +262,9 @@ class MethodOfMultipliers:
             over = self._is_over(progress) | (due & search.defined)
             return (progress.taken <= 0) | ~over
 
-        start = progress.replace(search=search, taken=jnp.int32(-1))
+        cancelling = inner(jnp.abs(progress.multipliers), progress.measures.sizes)
+        offset = jnp.copysign(jnp.where(cancelling < jnp.inf, cancelling, 0), progress.best.value)
+        start = progress.replace(search=search, offset=offset, taken=jnp.int32(-1))
         return jax.lax.while_loop(unfinished, self._step, start)
 
     def _step(self, progress: _Progress) -> _Progress:
@@ -269,7 +275,7 @@ class MethodOfMultipliers:
         jacobian = Jacobian.at(self.constraints, at.x)
         terms = Terms.of(jacobian.rows, progress.multipliers, memory.penalties.values)
         augmented = at.replace(
-            value=at.value + terms.value,
+            value=at.value + terms.value + progress.offset,
             gradient=at.gradient + jacobian.transposed_times(terms.estimate),
         )
         probed = search.proposal.kind == PROBE
