@@ -8,6 +8,7 @@ An update needs no new gradient of f.
 """
 
 import dataclasses
+import functools
 from typing import ClassVar, NamedTuple, Self
 
 import jax
@@ -68,8 +69,6 @@ class _Progress(Module):
         terms: What the rows add there. Their `estimate` is the multipliers that go with the point.
         measures: The rows where the descent last stopped, which in the end is at `best`.
         multipliers: Those of the augmented Lagrangian.
-        offset: A constant that is added to it, as large as the terms that cancel in it. The descent
-            takes the round-off of a value from its size.
         probed: Whether a probe has read the stiffness since the units were set.
         taken: The steps since the descent last stopped.
     """
@@ -79,7 +78,6 @@ class _Progress(Module):
     terms: Terms
     measures: Measures
     multipliers: jax.Array
-    offset: jax.Array
     memory: Augmentation
     probed: jax.Array
     taken: jax.Array
@@ -109,6 +107,37 @@ class _Progress(Module):
         model = self.search.model
         model = model.replace(scaling=model.scaling.after_step(jnp.int32(0), condition))
         return self.replace(search=self.search.replace(model=model))
+
+
+class _Subproblem(NamedTuple):
+    """How the augmented Lagrangian is shown to the descent, between two updates.
+
+    Attributes:
+        offset: A constant for its values, as large as the terms that cancel in them. The descent
+            takes the round-off of a value from its size.
+        diagonal: That of the penalties' Hessian, if every row were active.
+    """
+
+    offset: jax.Array
+    diagonal: jax.Array
+
+    @classmethod
+    def of(cls, progress: _Progress, constraints: FlatConstraints) -> Self:
+        terms = inner(jnp.abs(progress.multipliers), progress.measures.sizes)
+        offset = jnp.copysign(jnp.where(terms < jnp.inf, terms, 0), progress.best.value)
+        roots = jnp.sqrt(progress.memory.penalties.values)
+        return cls(offset, Jacobian.at(constraints, progress.best.x).column_norms(roots) ** 2)
+
+    def smoothed(self, augmented: Evaluation, plain: Evaluation, progress: _Progress) -> Evaluation:
+        """A probe as if `diagonal` were the penalties' Hessian, and with a value that is no gain.
+
+        The true one changes whenever a row turns on or off. With many rows every probe would then
+        find a new scale, and clear the secant pairs.
+        """
+        best = progress.search.best
+        change = plain.gradient - progress.best.gradient + self.diagonal * (plain.x - best.x)
+        value = best.value + jnp.abs(augmented.value - best.value)
+        return augmented.replace(value=value, gradient=best.gradient + change)
 
 
 class Outcome(NamedTuple):
@@ -163,7 +192,6 @@ class MethodOfMultipliers:
             terms=Terms(first.value, multipliers, zeros),
             measures=Measures(self.constraints.at(first.x), zeros, zeros),
             multipliers=multipliers,
-            offset=jnp.zeros_like(first.value),
             memory=memory,
             probed=is_new,
             taken=jnp.int32(0),
@@ -262,12 +290,11 @@ class MethodOfMultipliers:
             over = self._is_over(progress) | (due & search.defined)
             return (progress.taken <= 0) | ~over
 
-        cancelling = inner(jnp.abs(progress.multipliers), progress.measures.sizes)
-        offset = jnp.copysign(jnp.where(cancelling < jnp.inf, cancelling, 0), progress.best.value)
-        start = progress.replace(search=search, offset=offset, taken=jnp.int32(-1))
-        return jax.lax.while_loop(unfinished, self._step, start)
+        step = functools.partial(self._step, _Subproblem.of(progress, self.constraints))
+        start = progress.replace(search=search, taken=jnp.int32(-1))
+        return jax.lax.while_loop(unfinished, step, start)
 
-    def _step(self, progress: _Progress) -> _Progress:
+    def _step(self, subproblem: _Subproblem, progress: _Progress) -> _Progress:
         search, memory, is_known = progress.search, progress.memory, progress.taken < 0
         at = jax.lax.cond(
             is_known, lambda: progress.best, lambda: evaluate(search, self.f, self.g, self.like)
@@ -275,15 +302,16 @@ class MethodOfMultipliers:
         jacobian = Jacobian.at(self.constraints, at.x)
         terms = Terms.of(jacobian.rows, progress.multipliers, memory.penalties.values)
         augmented = at.replace(
-            value=at.value + terms.value + progress.offset,
+            value=at.value + terms.value + subproblem.offset,
             gradient=at.gradient + jacobian.transposed_times(terms.estimate),
         )
         probed = search.proposal.kind == PROBE
+        augmented = select(probed, subproblem.smoothed(augmented, at, progress), augmented)
         stiffness = memory.stiffness.after_probe(progress.best, at, search.scale)
         search = descend(
             search, augmented, self.g, self.like, self.tolerance, self.budget, self.stops_early
         )
-        kept = jnp.all(search.best.x == at.x)
+        kept = jnp.all(search.best.x == at.x) & ~probed
         best, terms = select(kept, (at, terms), (progress.best, progress.terms))
         # The penalties are not to blame for steps at rest, or where no row is active.
         strives = ~is_known & terms.estimate.any() & (search.residual > self.tolerance)
