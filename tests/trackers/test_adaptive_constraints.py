@@ -68,7 +68,9 @@ PROBLEMS = {
     "quadratic": draw,
     "linear": lambda seed: draw(seed, P=0),
     "linear and unbounded": lambda seed: draw(seed, P=0, bound=INF),
-    "linear in a loose box": lambda seed: draw(seed, P=0, bound=1e4),
+    "linear in a loose box": lambda seed: draw(seed, P=0, bound=500),
+    "linear in a box that stands for none": lambda seed: draw(seed, P=0, bound=1e9),
+    "nearly linear": lambda seed: draw(seed, P=1e-8 * EYE, bound=INF),
     "entries without a cost": lambda seed: draw(
         seed, P=np.diag(SOME[:SIZE]), q=draw(seed)["q"] * SOME[:SIZE], bound=INF
     ),
@@ -80,7 +82,7 @@ PROBLEMS = {
     ),
     "degenerate": degenerate,
     "solved by 0": lambda seed: draw(
-        seed, q=5 + draw(seed)["q"], A=np.eye(ROWS, SIZE), lower=0, upper=INF, bound=INF
+        seed, q=5 + draw(seed)["q"], A=0.3 * np.eye(ROWS, SIZE), lower=0, upper=INF, bound=INF
     ),
 }
 

@@ -8,8 +8,8 @@ from tvjax._core.derivatives import without_derivative
 from tvjax._core.parameters import parameter
 from tvjax._core.points import Point, Scalar, flatten
 from tvjax.objective import Objective
-from tvjax.solvers.augmented.feasibility import Measures
 from tvjax.solvers.augmented.jacobian import Jacobian
+from tvjax.solvers.augmented.measures import Measures
 from tvjax.solvers.rows import FlatConstraints, Rows
 from tvjax.solvers.stop_rule import default_tolerance
 from tvjax.status import Status

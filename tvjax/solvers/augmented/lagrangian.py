@@ -35,5 +35,5 @@ class Terms(NamedTuple):
         values = work - change * (change / rho) / 2 + up * (down / rho)
         # An error that is too small to change its multiplier still counts.
         errors = jnp.clip(jnp.clip(-y / rho, above, below), (-price - y) / rho, (price - y) / rho)
-        errors = jnp.where(rows.is_hard & (above > below), above - below, errors)
+        errors = jnp.where(rows.is_hard & (rows.lower > rows.upper), rows.violation, errors)
         return cls(jnp.sum(jnp.where(rows.is_defined, values, jnp.nan)), up + down, errors)

@@ -17,24 +17,27 @@ from jax.flatten_util import ravel_pytree
 
 from tvjax._core.memory import WorkingMemory
 from tvjax._core.module import Module
-from tvjax._core.points import Point, Scalar, inner, norm, select
+from tvjax._core.points import Point, Scalar, epsilon, inner, norm, select
 from tvjax.convex.base import Convex
 from tvjax.objective import Objective
-from tvjax.solvers.augmented.feasibility import Measures, seems_impossible
 from tvjax.solvers.augmented.jacobian import Jacobian
 from tvjax.solvers.augmented.lagrangian import Terms
-from tvjax.solvers.augmented.penalties import Penalties
+from tvjax.solvers.augmented.measures import Measures
+from tvjax.solvers.augmented.obstacle import Obstacle
+from tvjax.solvers.augmented.penalties import Penalties, steadied
 from tvjax.solvers.augmented.saddle import as_saddle_point
 from tvjax.solvers.augmented.stiffness import Stiffness, widths_of
 from tvjax.solvers.descent import descend, evaluate
-from tvjax.solvers.rows import FlatConstraints
-from tvjax.solvers.search import PROBE, Search
-from tvjax.solvers.secant import Evaluation
+from tvjax.solvers.rows import FlatConstraints, Rows
+from tvjax.solvers.search import PROBE, Model, Search
+from tvjax.solvers.secant import ROUND_OFF, Evaluation
 
 _LEFT_TO_GAIN = 0.3
 """An update is due once the descent expects to gain less than this share of what it would."""
 _LEFT_AT_MOST = 10.0
 """A model can be wrong, so the gain at the curvature of f alone must be within this multiple."""
+_WOUND_UP = 10
+"""Multipliers whose force is this many times that of f have mostly pushed against each other."""
 _MARGIN = 0.1
 """Updates go on until the errors are this share of the tolerance, so that they stay within it."""
 
@@ -59,6 +62,16 @@ class Augmentation(WorkingMemory):
         no = jnp.asarray(False)
         return cls(Stiffness.start(x), jnp.zeros_like(x), Penalties.start(multipliers), no)
 
+    def was_wound_up(self, multipliers: jax.Array, rows: Rows, gradient: jax.Array) -> jax.Array:
+        """Whether new rows let go of multipliers that grew far beyond what f calls for.
+
+        That ends a spell of impossible objectives which was too brief to be recognized.
+        """
+        estimate = Terms.of(rows, multipliers, self.penalties.values).estimate
+        released = jnp.where(estimate * jnp.sign(multipliers) > 0, 0, multipliers)
+        force = norm(released * self.penalties.norms)
+        return ~self.feasible & (force > _WOUND_UP * norm(self.units * gradient))
+
 
 class _Progress(Module):
     """The method on one objective, in flat vectors.
@@ -71,6 +84,7 @@ class _Progress(Module):
         multipliers: Those of the augmented Lagrangian.
         probed: Whether a probe has read the stiffness since the units were set.
         taken: The steps since the descent last stopped.
+        hopeless: Whether the multipliers have grown as far as they can, against each other.
     """
 
     search: Search
@@ -81,6 +95,7 @@ class _Progress(Module):
     memory: Augmentation
     probed: jax.Array
     taken: jax.Array
+    hopeless: jax.Array
 
     @property
     def error(self) -> jax.Array:
@@ -99,13 +114,27 @@ class _Progress(Module):
         at_most = norm(proposal.mapping * self.memory.units) ** 2
         return (proposal.decrease <= _LEFT_TO_GAIN * gain) & (at_most <= _LEFT_AT_MOST * gain)
 
+    @property
+    def is_swamped(self) -> jax.Array:
+        """Whether the multipliers are so large that their round-off is about to drown f."""
+        at, units = self.best, self.memory.units
+        natural = norm(at.x / units) + norm(at.gradient * units)
+        return epsilon(at.x) ** (2 / 3) * norm(self.terms.estimate * self.measures.norms) > natural
+
     def with_penalties(self, penalties: Penalties) -> Self:
         return self.replace(memory=self.memory.replace(penalties=penalties))
 
-    def probing(self, condition: jax.Array) -> Self:
-        """With a probe due at once, if `condition` holds."""
+    def doubting(self, doubt: jax.Array) -> Self:
+        """If in `doubt`, probe at once, and halve the digits of the condition number seen.
+
+        Between the rows a linear f is flat, so that number may be far above the present one.
+        """
         model = self.search.model
-        model = model.replace(scaling=model.scaling.after_step(jnp.int32(0), condition))
+        rule = model.stop_rule
+        model = model.replace(
+            scaling=model.scaling.after_step(jnp.int32(0), doubt),
+            stop_rule=select(doubt, rule.replace(condition=jnp.sqrt(rule.condition)), rule),
+        )
         return self.replace(search=self.search.replace(model=model))
 
 
@@ -123,9 +152,10 @@ class _Subproblem(NamedTuple):
 
     @classmethod
     def of(cls, progress: _Progress, constraints: FlatConstraints) -> Self:
-        terms = inner(jnp.abs(progress.multipliers), progress.measures.sizes)
+        y, rho = jnp.abs(progress.multipliers), progress.memory.penalties.values
+        terms = ROUND_OFF * inner(y, progress.measures.sizes / ROUND_OFF + y / rho)
         offset = jnp.copysign(jnp.where(terms < jnp.inf, terms, 0), progress.best.value)
-        roots = jnp.sqrt(progress.memory.penalties.values)
+        roots = jnp.sqrt(rho)
         return cls(offset, Jacobian.at(constraints, progress.best.x).column_norms(roots) ** 2)
 
     def smoothed(self, augmented: Evaluation, plain: Evaluation, progress: _Progress) -> Evaluation:
@@ -185,25 +215,35 @@ class MethodOfMultipliers:
         self, search: Search, first: Evaluation, multipliers: jax.Array, memory: Augmentation
     ) -> Outcome:
         """Carry out a search that has only begun. `first` is f at its first trial."""
-        zeros, is_new = jnp.zeros_like(multipliers), ~memory.units.any()
+        rows, zeros = self.constraints.at(first.x), jnp.zeros_like(multipliers)
+        search, multipliers, memory = jax.lax.cond(
+            memory.was_wound_up(multipliers, rows, first.gradient),
+            lambda: (_forgetting(search), zeros, Augmentation.start(first.x, zeros)),
+            lambda: (search, multipliers, memory),
+        )
+        is_new = ~memory.units.any()
         start = _Progress(
             search=search.replace(steps=jnp.int32(1)),
             best=first,
             terms=Terms(first.value, multipliers, zeros),
-            measures=Measures(self.constraints.at(first.x), zeros, zeros),
+            measures=Measures(rows, zeros, zeros),
             multipliers=multipliers,
             memory=memory,
             probed=is_new,
             taken=jnp.int32(0),
-        ).probing(is_new)
+            hopeless=jnp.asarray(False),
+        ).doubting(is_new)
         widths = widths_of(self.g, self.like)
 
         def cycle(carry: tuple[_Progress, jax.Array]) -> tuple[_Progress, jax.Array]:
-            progress = self._update(self._measure(carry[0], widths))
+            progress = self._measure(carry[0], widths)
+            progress = jax.lax.cond(progress.hopeless, lambda same: same, self._update, progress)
             going = ~self._is_over(progress)
             return jax.lax.cond(going, self._descend, lambda same: same, progress), going
 
         end, _ = jax.lax.while_loop(lambda carry: carry[1], cycle, (start, jnp.asarray(True)))
+        obstacle = self._obstacle(end)
+        resists = obstacle.is_opposed & end.memory.penalties.are_strained
         return Outcome(
             search=end.search,
             multipliers=end.terms.estimate,
@@ -212,7 +252,7 @@ class MethodOfMultipliers:
             value=end.best.value + end.measures.rows.charge,
             residual=jnp.where(end.search.defined, end.residual, jnp.inf),
             converged=self._has_converged(end),
-            impossible=~end.memory.feasible & self._seems_impossible(end),
+            impossible=~end.memory.feasible & (end.hopeless | resists | obstacle.is_out_of_reach),
         )
 
     def solution(self, end: Outcome) -> tuple[jax.Array, jax.Array]:
@@ -223,17 +263,11 @@ class MethodOfMultipliers:
     def _has_converged(self, progress: _Progress) -> jax.Array:
         return progress.search.converged & (progress.residual <= self.tolerance)
 
-    def _seems_impossible(self, progress: _Progress) -> jax.Array:
-        x, memory = progress.best.x, progress.memory
-        return seems_impossible(
-            Jacobian.at(self.constraints, x),
-            progress.measures,
-            progress.terms.estimate,
-            memory.units,
-            memory.penalties.are_strained,
-            self.g,
-            ravel_pytree(self.like)[1](x),
-        )
+    def _obstacle(self, progress: _Progress) -> Obstacle:
+        x, units = progress.best.x, progress.memory.units
+        point, jacobian = ravel_pytree(self.like)[1](x), Jacobian.at(self.constraints, x)
+        y, norms = progress.terms.estimate, progress.measures.norms
+        return Obstacle.at(point, jacobian, y, norms, units, self.g)
 
     def _is_over(self, progress: _Progress) -> jax.Array:
         search = progress.search
@@ -241,7 +275,8 @@ class MethodOfMultipliers:
         if not self.stops_early:
             return spent
         # Two points are tried before an objective is given up as not finite.
-        return spent | self._has_converged(progress) | ((search.steps >= 2) & ~search.defined)
+        undefined = (search.steps >= 2) & ~search.defined
+        return spent | self._has_converged(progress) | undefined | progress.hopeless
 
     def _measure(self, progress: _Progress, widths: jax.Array) -> _Progress:
         """Take the sizes of the rows at the best point, and new units if there was a probe."""
@@ -249,12 +284,15 @@ class MethodOfMultipliers:
         jacobian = Jacobian.at(self.constraints, at.x)
         units = jax.lax.cond(
             progress.probed,
-            lambda: memory.stiffness.units(at, jacobian, widths),
+            lambda: steadied(memory.units, memory.stiffness.units(at, jacobian, widths)),
             lambda: memory.units,
         )
         measures, no = Measures.of(jacobian, at.x, at.gradient, units), jnp.asarray(False)
         memory = memory.replace(units=units, feasible=measures.violation <= self.tolerance)
-        return progress.replace(measures=measures, memory=memory, probed=no)
+        progress = progress.replace(measures=measures, memory=memory, probed=no)
+        doubtful = (progress.taken > 0) & progress.is_swamped & ~memory.feasible
+        opposed = jax.lax.cond(doubtful, lambda: self._obstacle(progress).is_opposed, lambda: no)
+        return progress.replace(hopeless=progress.hopeless | opposed)
 
     def _update(self, progress: _Progress) -> _Progress:
         """Revise the multipliers and penalties by the descent that has just stopped, if any."""
@@ -271,7 +309,7 @@ class MethodOfMultipliers:
             multipliers=jnp.where(moves_on, terms.estimate, progress.multipliers)
         )
         # If the steps lead nowhere, the units may be out of date.
-        progress = progress.probing(too_high & ~solved)
+        progress = progress.doubting(too_high & ~solved)
         return progress.with_penalties(penalties.with_norms(progress.measures.norms))
 
     def _descend(self, progress: _Progress) -> _Progress:
@@ -287,7 +325,7 @@ class MethodOfMultipliers:
             due = progress.is_solved | search.stalled | progress.probed
             due &= progress.error > _MARGIN * self.tolerance
             due |= progress.memory.penalties.are_too_high
-            over = self._is_over(progress) | (due & search.defined)
+            over = self._is_over(progress) | (due & search.defined & ~progress.hopeless)
             return (progress.taken <= 0) | ~over
 
         step = functools.partial(self._step, _Subproblem.of(progress, self.constraints))
@@ -326,3 +364,9 @@ class MethodOfMultipliers:
             probed=progress.probed | probed,
             taken=progress.taken + 1,
         )
+
+
+def _forgetting(search: Search) -> Search:
+    """The search with a model that has learned nothing."""
+    curvature = search.model.curvature.forget(jnp.asarray(True))
+    return search.replace(model=Model.start(1, search.proposal.trial).replace(curvature=curvature))

@@ -20,6 +20,8 @@ _LOWEST = 0.01
 """The least level. Where f is ill-conditioned, it is about this much softer than its diagonal."""
 _FACTOR = 2.0
 """How much a penalty changes at a time. The secant pairs survive that."""
+_CHANCE = 2.0
+"""Estimates from random products often differ by this factor."""
 _SLOW, _STUCK = 0.5, 0.9
 """The shares of an error that an update leaves if it is slow, and if it does next to nothing."""
 _NEW = 1.5
@@ -71,9 +73,7 @@ class Penalties(Module):
         return self.strain >= _STRAINED
 
     def with_norms(self, norms: jax.Array) -> Self:
-        """Take the norms that have clearly changed. Each change outdates the pairs a little."""
-        changed = jnp.maximum(norms / self.norms, self.norms / norms) > _FACTOR
-        return self.replace(norms=jnp.where(changed & (norms < jnp.inf), norms, self.norms))
+        return self.replace(norms=steadied(self.norms, norms))
 
     def after_update(self, errors: jax.Array, excess: jax.Array) -> Self:
         """Revise by an update. `excess` holds the relative errors, and 0 for those that pass."""
@@ -95,3 +95,8 @@ class Penalties(Module):
     def lowered(self) -> Self:
         level = jnp.maximum(self.level / _FACTOR, _LOWEST)
         return self.replace(level=level, boosts=self.boosts**_FADING, effort=jnp.int32(0))
+
+
+def steadied(old: jax.Array, new: jax.Array) -> jax.Array:
+    """The new estimates where they clearly differ. Each change outdates the pairs a little."""
+    return jnp.where((jnp.maximum(new / old, old / new) > _CHANCE) & (new < jnp.inf), new, old)

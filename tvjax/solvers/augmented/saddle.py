@@ -8,7 +8,7 @@ from jax.lax import stop_gradient
 from tvjax._core.points import Point
 from tvjax.convex.base import Convex
 from tvjax.objective import Objective
-from tvjax.solvers.augmented.feasibility import Measures
+from tvjax.solvers.augmented.measures import Measures
 from tvjax.solvers.derivative import as_stationary
 from tvjax.solvers.rows import FlatConstraints
 

@@ -20,6 +20,8 @@ _HELD = 1 / 8
 """An entry that g holds to less than this share of a probe's longest move is not measured."""
 _FAR = 1e15
 """A domain that reaches this far is taken to be unbounded."""
+_LOOSE = 1e3
+"""So is one that is this many times wider than the rows' limits, as if it stood for infinity."""
 _LINKS = 2
 """Through how many rows a unit is passed on to the entries on which F does not depend."""
 
@@ -42,8 +44,10 @@ class Stiffness(Module):
     def after_probe(self, old: Evaluation, new: Evaluation, scale: jax.Array) -> Self:
         """Read the change in the gradient of f over a random move, made in this scale."""
         move, change = jnp.abs(new.x - old.x), jnp.abs(new.gradient - old.gradient)
-        shows = change > ROUND_OFF * epsilon(move) * jnp.abs(old.gradient)
-        reading = jnp.where(shows, divide(change, move), 0)
+        hidden = ROUND_OFF * epsilon(move) * jnp.abs(old.gradient)
+        # A change that is lost in round-off disproves only a curvature that would have shown.
+        unseen = jnp.where(self.latest * move > 2 * hidden, 0, self.latest)
+        reading = jnp.where(change > hidden, divide(change, move), unseen)
         measured = (move / scale > _HELD * jnp.max(move / scale)) & jnp.isfinite(change + reading)
         return type(self)(
             jnp.where(measured, reading, self.latest),
@@ -58,13 +62,17 @@ class Stiffness(Module):
         these depends on where x is, since penalties that follow x can drive it away.
         """
         curvature, slopes = jnp.maximum(self.latest, self.earlier), jnp.abs(at.gradient)
+        per_cost = _per_cost(slopes, jacobian)
+        to_limits = _to_limits(at.x, per_cost, jacobian)
+        is_loose = to_limits.any() & (slopes * widths > _LOOSE * to_limits.max(initial=0))
+        widths = jnp.where(is_loose, 0, widths)
         worth = _typical(jnp.where(slopes > curvature * widths, slopes * widths, 0), 0)
         units = divide(1, jnp.maximum(jnp.sqrt(curvature), divide(jnp.sqrt(worth), widths)))
-        units = jax.lax.cond(units.any(), lambda: units, lambda: _by_cost(at, jacobian))
+        # A linear f on an unbounded domain has only the rows to go by.
+        units = jnp.where(units.any(), units, jnp.sqrt(_typical(to_limits, 1)) * per_cost)
 
         def pass_on(_: jax.Array, units: jax.Array) -> jax.Array:
-            through_rows = jacobian.column_norms(divide(1, jacobian.row_norms(units)))
-            return jnp.where(units > 0, units, divide(1, through_rows))
+            return jnp.where(units > 0, units, _through_rows(units, jacobian))
 
         units = jax.lax.fori_loop(0, jnp.where(units.all(), 0, _LINKS), pass_on, units)
         return jnp.where(_is_known(units), units, _typical(units, 1))
@@ -78,11 +86,24 @@ def widths_of(g: Convex, like: Point) -> jax.Array:
     return jnp.where(upper - lower < _FAR / 2, jnp.maximum(upper - lower, 0), 0)
 
 
-def _by_cost(at: Evaluation, jacobian: Jacobian) -> jax.Array:
-    """Units for a linear f on an unbounded domain, where only the rows' limits give a width."""
-    per_cost, rows = divide(1, jnp.abs(at.gradient)), jacobian.rows
-    limits = jnp.minimum(jnp.abs(rows.lower), jnp.abs(rows.upper))
-    return jnp.sqrt(_typical(divide(limits, jacobian.row_norms(per_cost)), 1)) * per_cost
+def _through_rows(units: jax.Array, jacobian: Jacobian) -> jax.Array:
+    """The units that give each column norm 1, once those given have done so for each row."""
+    return divide(1, jacobian.column_norms(divide(1, jacobian.row_norms(units))))
+
+
+def _per_cost(slopes: jax.Array, jacobian: Jacobian) -> jax.Array:
+    """Units that typically change f by 1. The rows even them out, since a slope may be near 0."""
+    units = _through_rows(divide(1, slopes), jacobian)
+    return units / _typical(units * slopes, 1)
+
+
+def _to_limits(x: jax.Array, units: jax.Array, jacobian: Jacobian) -> jax.Array:
+    """The units from the origin to each row's nearer limit, or 0 if that is round-off."""
+    terms, norms = jax.vmap(jacobian.row_norms)(jnp.stack([x, units]))
+    rows, at_origin = jacobian.rows, jacobian.rows.value - jacobian.times(x)
+    gap = jnp.minimum(jnp.abs(rows.lower - at_origin), jnp.abs(rows.upper - at_origin))
+    distance = divide(gap, norms)
+    return jnp.where(_is_known(distance) & (gap > epsilon(x) ** 0.5 * terms), distance, 0)
 
 
 def _is_known(sizes: jax.Array) -> jax.Array:
