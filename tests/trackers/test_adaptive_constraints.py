@@ -133,6 +133,46 @@ def test_a_warm_start_saves_steps_and_a_quiet_round_takes_few():
     assert play(draw(0, q=draw(0)["q"][0])).info.steps[-1] <= 4
 
 
+def test_the_units_of_f_may_change_between_rounds():
+    data, worth = draw(0), np.repeat([1, 1e6, 1e-6, 1], 3)
+    run = play(data | {"P": data["P"] * worth[:, None, None], "q": data["q"] * worth[:, None]})
+    for k in (3, 6, 9):
+        assert_solved(run, data, rounds=[k], worth=worth[k])
+
+
+def test_nearly_parallel_rows_are_not_taken_for_impossible():
+    data = draw(0, P=EYE, q=0, lower=-INF, upper=INF, bound=INF)
+    data["A"][:, :2] = EYE[0], EYE[0] + 1e-3 * EYE[1]
+    data["lower"][:, :2] = data["upper"][:, :2] = 1, 2
+    run = play(data)
+    assert not run.status.any()
+    np.testing.assert_allclose(run.solution[0], EYE[0] + 1e3 * EYE[1], rtol=1e-3, atol=1e-3)
+
+
+@pytest.mark.slow
+def test_a_row_that_turns_far_steeper():
+    def rules(x, rates):
+        return tv.at_most(jnp.exp(rates * x).sum(), 10)
+
+    rates = np.float32([[1, 2, 3], [10, 20, 3]])
+    run = tv.track(SOLVER, lambda x, _: -x.sum(), X0[:3], rates, constraints=rules).check()
+    multipliers = np.sum(1 / rates, axis=1, keepdims=True) / 10
+    np.testing.assert_allclose(run.solution, -np.log(multipliers * rates) / rates, atol=1e-3)
+
+
+@pytest.mark.slow
+def test_limits_that_move_with_a_pytree():
+    def cost(x, target):
+        return jnp.sum((x["a"] - target) ** 2) + x["b"] ** 2
+
+    def rules(x, _):
+        return tv.between(-x["b"], x["a"], x["b"])
+
+    start, targets = {"a": X0[:2], "b": X0[0]}, np.float32([[4, -1], [1, -6]])
+    run = tv.track(SOLVER, cost, start, targets, constraints=rules).check()
+    assert_same((run.solution["b"], run.dual), (np.array([2, 3]), np.diag([4, -6])), 1e-3)
+
+
 def spoil(data, kind, rounds):
     data = {name: part.copy() for name, part in data.items()}
     if kind == "crossed limits":

@@ -14,7 +14,8 @@ from tvjax._core.points import Point, Scalar, flatten, select
 from tvjax.convex.base import Convex
 from tvjax.convex.boxes import Reals
 from tvjax.objective import Objective
-from tvjax.solvers.augmented.method import Augmentation, MethodOfMultipliers, Outcome
+from tvjax.solvers.augmented.memory import Augmentation
+from tvjax.solvers.augmented.method import MethodOfMultipliers, Outcome
 from tvjax.solvers.derivative import as_minimizer
 from tvjax.solvers.descent import descend, evaluate
 from tvjax.solvers.growth import Growth

@@ -9,165 +9,28 @@ An update needs no new gradient of f.
 
 import dataclasses
 import functools
-from typing import ClassVar, NamedTuple, Self
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax.flatten_util import ravel_pytree
 
-from tvjax._core.memory import WorkingMemory
-from tvjax._core.module import Module
-from tvjax._core.points import Point, Scalar, epsilon, inner, norm, select
+from tvjax._core.points import Point, Scalar, select
 from tvjax.convex.base import Convex
 from tvjax.objective import Objective
 from tvjax.solvers.augmented.jacobian import Jacobian
 from tvjax.solvers.augmented.lagrangian import Terms
 from tvjax.solvers.augmented.measures import Measures
+from tvjax.solvers.augmented.memory import Augmentation
 from tvjax.solvers.augmented.obstacle import Obstacle
-from tvjax.solvers.augmented.penalties import Penalties, steadied
+from tvjax.solvers.augmented.penalties import steadied
+from tvjax.solvers.augmented.progress import Progress, Subproblem
 from tvjax.solvers.augmented.saddle import as_saddle_point
-from tvjax.solvers.augmented.stiffness import Stiffness, widths_of
+from tvjax.solvers.augmented.stiffness import widths_of
 from tvjax.solvers.descent import descend, evaluate
-from tvjax.solvers.rows import FlatConstraints, Rows
+from tvjax.solvers.rows import FlatConstraints
 from tvjax.solvers.search import PROBE, Model, Search
-from tvjax.solvers.secant import ROUND_OFF, Evaluation
-
-_LEFT_TO_GAIN = 0.3
-"""An update is due once the descent expects to gain less than this share of what it would."""
-_LEFT_AT_MOST = 10.0
-"""A model can be wrong, so the gain at the curvature of f alone must be within this multiple."""
-_WOUND_UP = 10
-"""Multipliers whose force is this many times that of f have mostly pushed against each other."""
-_MARGIN = 0.1
-"""Updates go on until the errors are this share of the tolerance, so that they stay within it."""
-
-
-class Augmentation(WorkingMemory):
-    """What the method carries from one objective to the next, besides the multipliers.
-
-    Attributes:
-        units: Those of the entries, as `stiffness` last gave them, or 0 at the start.
-        feasible: Whether the point that all this led to met the hard rows.
-    """
-
-    stiffness: Stiffness
-    units: jax.Array
-    penalties: Penalties
-    feasible: jax.Array
-
-    version: ClassVar[int] = 1
-
-    @classmethod
-    def start(cls, x: jax.Array, multipliers: jax.Array) -> Self:
-        no = jnp.asarray(False)
-        return cls(Stiffness.start(x), jnp.zeros_like(x), Penalties.start(multipliers), no)
-
-    def was_wound_up(self, multipliers: jax.Array, rows: Rows, gradient: jax.Array) -> jax.Array:
-        """Whether new rows let go of multipliers that grew far beyond what f calls for.
-
-        That ends a spell of impossible objectives which was too brief to be recognized.
-        """
-        estimate = Terms.of(rows, multipliers, self.penalties.values).estimate
-        released = jnp.where(estimate * jnp.sign(multipliers) > 0, 0, multipliers)
-        force = norm(released * self.penalties.norms)
-        return ~self.feasible & (force > _WOUND_UP * norm(self.units * gradient))
-
-
-class _Progress(Module):
-    """The method on one objective, in flat vectors.
-
-    Attributes:
-        search: The descent on the augmented Lagrangian.
-        best: Its best point, with the value and gradient of `f + g` alone.
-        terms: What the rows add there. Their `estimate` is the multipliers that go with the point.
-        measures: The rows where the descent last stopped, which in the end is at `best`.
-        multipliers: Those of the augmented Lagrangian.
-        probed: Whether a probe has read the stiffness since the units were set.
-        taken: The steps since the descent last stopped.
-        hopeless: Whether the multipliers have grown as far as they can, against each other.
-    """
-
-    search: Search
-    best: Evaluation
-    terms: Terms
-    measures: Measures
-    multipliers: jax.Array
-    memory: Augmentation
-    probed: jax.Array
-    taken: jax.Array
-    hopeless: jax.Array
-
-    @property
-    def error(self) -> jax.Array:
-        """The worst relative error of a row."""
-        return self.measures.relative(self.terms.errors).max(initial=0)
-
-    @property
-    def residual(self) -> jax.Array:
-        return jnp.maximum(self.search.residual, self.error)
-
-    @property
-    def is_solved(self) -> jax.Array:
-        """Whether the descent has come far enough for an update of the multipliers."""
-        proposal, terms = self.search.proposal, self.terms
-        gain = inner(terms.errors, terms.estimate - self.multipliers)
-        at_most = norm(proposal.mapping * self.memory.units) ** 2
-        return (proposal.decrease <= _LEFT_TO_GAIN * gain) & (at_most <= _LEFT_AT_MOST * gain)
-
-    @property
-    def is_swamped(self) -> jax.Array:
-        """Whether the multipliers are so large that their round-off is about to drown f."""
-        at, units = self.best, self.memory.units
-        natural = norm(at.x / units) + norm(at.gradient * units)
-        return epsilon(at.x) ** (2 / 3) * norm(self.terms.estimate * self.measures.norms) > natural
-
-    def with_penalties(self, penalties: Penalties) -> Self:
-        return self.replace(memory=self.memory.replace(penalties=penalties))
-
-    def doubting(self, doubt: jax.Array) -> Self:
-        """If in `doubt`, probe at once, and halve the digits of the condition number seen.
-
-        Between the rows a linear f is flat, so that number may be far above the present one.
-        """
-        model = self.search.model
-        rule = model.stop_rule
-        model = model.replace(
-            scaling=model.scaling.after_step(jnp.int32(0), doubt),
-            stop_rule=select(doubt, rule.replace(condition=jnp.sqrt(rule.condition)), rule),
-        )
-        return self.replace(search=self.search.replace(model=model))
-
-
-class _Subproblem(NamedTuple):
-    """How the augmented Lagrangian is shown to the descent, between two updates.
-
-    Attributes:
-        offset: A constant for its values, as large as the terms that cancel in them. The descent
-            takes the round-off of a value from its size.
-        diagonal: That of the penalties' Hessian, if every row were active.
-    """
-
-    offset: jax.Array
-    diagonal: jax.Array
-
-    @classmethod
-    def of(cls, progress: _Progress, constraints: FlatConstraints) -> Self:
-        y, rho = jnp.abs(progress.multipliers), progress.memory.penalties.values
-        terms = ROUND_OFF * inner(y, progress.measures.sizes / ROUND_OFF + y / rho)
-        offset = jnp.copysign(jnp.where(terms < jnp.inf, terms, 0), progress.best.value)
-        roots = jnp.sqrt(rho)
-        return cls(offset, Jacobian.at(constraints, progress.best.x).column_norms(roots) ** 2)
-
-    def smoothed(self, augmented: Evaluation, plain: Evaluation, progress: _Progress) -> Evaluation:
-        """A probe as if `diagonal` were the penalties' Hessian, and with a value that is no gain.
-
-        The true one changes whenever a row turns on or off. With many rows every probe would then
-        find a new scale, and clear the secant pairs.
-        """
-        best = progress.search.best
-        change = plain.gradient - progress.best.gradient + self.diagonal * (plain.x - best.x)
-        value = best.value + jnp.abs(augmented.value - best.value)
-        return augmented.replace(value=value, gradient=best.gradient + change)
+from tvjax.solvers.secant import Evaluation
 
 
 class Outcome(NamedTuple):
@@ -222,7 +85,7 @@ class MethodOfMultipliers:
             lambda: (search, multipliers, memory),
         )
         is_new = ~memory.units.any()
-        start = _Progress(
+        start = Progress(
             search=search.replace(steps=jnp.int32(1)),
             best=first,
             terms=Terms(first.value, multipliers, zeros),
@@ -235,9 +98,8 @@ class MethodOfMultipliers:
         ).doubting(is_new)
         widths = widths_of(self.g, self.like)
 
-        def cycle(carry: tuple[_Progress, jax.Array]) -> tuple[_Progress, jax.Array]:
-            progress = self._measure(carry[0], widths)
-            progress = jax.lax.cond(progress.hopeless, lambda same: same, self._update, progress)
+        def cycle(carry: tuple[Progress, jax.Array]) -> tuple[Progress, jax.Array]:
+            progress = self._measure(carry[0], widths).updated(self.tolerance)
             going = ~self._is_over(progress)
             return jax.lax.cond(going, self._descend, lambda same: same, progress), going
 
@@ -260,16 +122,16 @@ class MethodOfMultipliers:
         x, y = end.search.best.x, end.multipliers
         return as_saddle_point(x, y, end.measures, self.f, self.g, self.constraints, self.like)
 
-    def _has_converged(self, progress: _Progress) -> jax.Array:
+    def _has_converged(self, progress: Progress) -> jax.Array:
         return progress.search.converged & (progress.residual <= self.tolerance)
 
-    def _obstacle(self, progress: _Progress) -> Obstacle:
+    def _obstacle(self, progress: Progress) -> Obstacle:
         x, units = progress.best.x, progress.memory.units
         point, jacobian = ravel_pytree(self.like)[1](x), Jacobian.at(self.constraints, x)
         y, norms = progress.terms.estimate, progress.measures.norms
         return Obstacle.at(point, jacobian, y, norms, units, self.g)
 
-    def _is_over(self, progress: _Progress) -> jax.Array:
+    def _is_over(self, progress: Progress) -> jax.Array:
         search = progress.search
         spent = search.steps >= self.budget
         if not self.stops_early:
@@ -278,7 +140,7 @@ class MethodOfMultipliers:
         undefined = (search.steps >= 2) & ~search.defined
         return spent | self._has_converged(progress) | undefined | progress.hopeless
 
-    def _measure(self, progress: _Progress, widths: jax.Array) -> _Progress:
+    def _measure(self, progress: Progress, widths: jax.Array) -> Progress:
         """Take the sizes of the rows at the best point, and new units if there was a probe."""
         at, memory = progress.best, progress.memory
         jacobian = Jacobian.at(self.constraints, at.x)
@@ -294,25 +156,7 @@ class MethodOfMultipliers:
         opposed = jax.lax.cond(doubtful, lambda: self._obstacle(progress).is_opposed, lambda: no)
         return progress.replace(hopeless=progress.hopeless | opposed)
 
-    def _update(self, progress: _Progress) -> _Progress:
-        """Revise the multipliers and penalties by the descent that has just stopped, if any."""
-        penalties, terms, begun = progress.memory.penalties, progress.terms, progress.taken > 0
-        solved, too_high = begun & progress.is_solved, penalties.are_too_high
-        relative = progress.measures.relative(terms.errors)
-        penalties = select(
-            solved,
-            penalties.after_update(terms.errors, jnp.where(relative > self.tolerance, relative, 0)),
-            select(too_high, penalties.lowered(), penalties),
-        )
-        moves_on = solved | (begun & progress.search.stalled)
-        progress = progress.replace(
-            multipliers=jnp.where(moves_on, terms.estimate, progress.multipliers)
-        )
-        # If the steps lead nowhere, the units may be out of date.
-        progress = progress.doubting(too_high & ~solved)
-        return progress.with_penalties(penalties.with_norms(progress.measures.norms))
-
-    def _descend(self, progress: _Progress) -> _Progress:
+    def _descend(self, progress: Progress) -> Progress:
         """Descend on the augmented Lagrangian until the next update is due."""
         old = progress.search
         # The best point is the first trial. Its gradient is known, and is not counted again.
@@ -320,19 +164,16 @@ class MethodOfMultipliers:
             steps=old.steps - 1, confirmed=old.confirmed, gained=old.gained, irregular=old.irregular
         )
 
-        def unfinished(progress: _Progress) -> jax.Array:
-            search = progress.search
-            due = progress.is_solved | search.stalled | progress.probed
-            due &= progress.error > _MARGIN * self.tolerance
-            due |= progress.memory.penalties.are_too_high
-            over = self._is_over(progress) | (due & search.defined & ~progress.hopeless)
-            return (progress.taken <= 0) | ~over
+        def unfinished(progress: Progress) -> jax.Array:
+            return (progress.taken <= 0) | ~(
+                self._is_over(progress) | progress.is_due(self.tolerance)
+            )
 
-        step = functools.partial(self._step, _Subproblem.of(progress, self.constraints))
+        step = functools.partial(self._step, Subproblem.of(progress, self.constraints))
         start = progress.replace(search=search, taken=jnp.int32(-1))
         return jax.lax.while_loop(unfinished, step, start)
 
-    def _step(self, subproblem: _Subproblem, progress: _Progress) -> _Progress:
+    def _step(self, subproblem: Subproblem, progress: Progress) -> Progress:
         search, memory, is_known = progress.search, progress.memory, progress.taken < 0
         at = jax.lax.cond(
             is_known, lambda: progress.best, lambda: evaluate(search, self.f, self.g, self.like)

@@ -9,7 +9,8 @@ from tvjax._core.derivatives import without_derivative
 from tvjax._core.points import Point, Scalar, flatten, norm
 from tvjax.convex.base import Convex
 from tvjax.objective import Objective
-from tvjax.solvers.augmented.method import Augmentation, MethodOfMultipliers, Outcome
+from tvjax.solvers.augmented.memory import Augmentation
+from tvjax.solvers.augmented.method import MethodOfMultipliers, Outcome
 from tvjax.solvers.descent import evaluate
 from tvjax.solvers.growth import edge_of_floats
 from tvjax.solvers.rows import FlatConstraints

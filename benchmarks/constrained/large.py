@@ -1,0 +1,200 @@
+"""Constraints without a matrix: python -m benchmarks.constrained.large [DATA_FOLDER]
+
+A fleet of batteries levels a feeder's demand, which drifts from round to round. Adaptive and a
+tuned PrimalDual follow it in float32, and are judged in float64 against Clarabel. With a folder,
+Adaptive also plays the sequences in its `constrained/sequences`.
+"""
+
+import argparse
+import functools
+import time
+import warnings
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import cvxpy as cp
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+import tvjax as tv
+
+PERIODS, BATTERIES, ROUNDS = 50, 99, 40
+BUDGETS = 10, 30, 100, 300, 1000
+JUDGED = np.arange(ROUNDS // 2, ROUNDS)
+GRID = 2.0 ** np.arange(-7, 5), 2.0 ** np.arange(-20, -2), np.array([0, 0.01, 0.1, 1, 10])
+"""PrimalDual's `step_size`, `dual_step_size` and `dual_regularization`."""
+
+
+class Fleet(NamedTuple):
+    """Each battery's largest power, and how far its charge may move from half full."""
+
+    power: np.ndarray
+    room: np.ndarray
+    demand: np.ndarray
+
+    @classmethod
+    def draw(cls, batteries: int) -> "Fleet":
+        random, t, k = np.random.default_rng(0), np.arange(PERIODS), np.arange(ROUNDS)[:, None]
+        waves = 0.6 * np.sin(2 * np.pi * (t / 48 + 0.002 * k))
+        waves += 0.3 * np.sin(2 * np.pi * (t / 24 - 0.003 * k))
+        power, room = random.uniform([[[0.2]], [[1]]], [[[1]], [[4]]], (2, batteries, 1))
+        return cls(*map(np.float32, (power, room, batteries * (1 + waves))))
+
+    def loss(self, x: Any, _: Any) -> Any:
+        wear = ((x["charging"] ** 2).T @ (1 / self.power)).sum()
+        return (x["supply"] ** 2).sum() / len(self.power) / 2 + wear / 40
+
+    def limits(self, x: Any, demand: Any) -> Any:
+        return {
+            "charge": tv.between(-self.room, jnp.cumsum(x["charging"], axis=1), self.room),
+            "balance": tv.equal(x["supply"] - x["charging"].sum(axis=0), demand),
+        }
+
+    @property
+    def g(self) -> tv.Box:
+        return tv.Box(
+            {"charging": -self.power, "supply": 0}, {"charging": self.power, "supply": np.inf}
+        )
+
+    @property
+    def start(self) -> Any:
+        charging = np.zeros((len(self.power), PERIODS), "f")
+        return {"charging": charging, "supply": self.demand[0]}
+
+    def track(self, tracker: tv.Tracker) -> tv.Run:
+        return tv.track(tracker, self.loss, self.start, self.demand, constraints=self.limits)
+
+    def minima(self) -> tuple[np.ndarray, float]:
+        """Those of the judged rounds, and Clarabel's own mean time."""
+        charging, supply = cp.Variable((len(self.power), PERIODS)), cp.Variable(PERIODS)
+        charge, demand = cp.cumsum(charging, axis=1), cp.Parameter(PERIODS)
+        rules = [-self.room <= charge, charge <= self.room, supply >= 0]
+        rules += [-self.power <= charging, charging <= self.power]
+        wear = cp.sum_squares(cp.multiply(charging, self.power.astype(float) ** -0.5))
+        problem = cp.Problem(
+            cp.Minimize(cp.sum_squares(supply) / len(self.power) / 2 + wear / 40),
+            [*rules, supply - charging.sum(axis=0) == demand],
+        )
+        rows = []
+        for demand.value in self.demand[JUDGED]:
+            rows.append((problem.solve(cp.CLARABEL), problem.solver_stats.solve_time))
+        values, seconds = np.transpose(rows)
+        return values, seconds.mean()
+
+    def errors(self, run: tv.Run, minima: np.ndarray) -> tuple[float, float]:
+        """The mean relative gap, and the mean of each round's worst violation over its limit."""
+        x = jax.tree.map(lambda leaf: np.asarray(leaf, float)[JUDGED], run.solution)
+        values = [self.loss({key: x[key][k] for key in x}, None) for k in range(len(JUDGED))]
+        charge = np.abs(x["charging"].cumsum(axis=2)) / self.room - 1
+        balance = np.abs((x["supply"] - x["charging"].sum(axis=1)) / self.demand[JUDGED] - 1)
+        violations = np.maximum(charge.max(axis=(1, 2)), balance.max(axis=1))
+        return np.abs(values / minima - 1).mean(), violations.mean()
+
+
+def timed(fleet: Fleet, tracker: tv.Tracker) -> tuple[tv.Run, float]:
+    """A run, and its milliseconds a round once it is compiled."""
+    play = jax.jit(fleet.track).lower(tracker).compile()
+    began = time.perf_counter()
+    run = jax.block_until_ready(play(tracker))
+    return run, 1e3 * (time.perf_counter() - began) / ROUNDS
+
+
+def primal_dual(fleet: Fleet, steps: int, cell: tuple[int, ...]) -> tv.PrimalDual:
+    a, b, d = (axis[i] for axis, i in zip(GRID, cell, strict=True))
+    return tv.PrimalDual(fleet.g, a, steps=steps, dual_step_size=b, dual_regularization=d)
+
+
+def tune(fleet: Fleet, steps: int, minima: np.ndarray, best: Any) -> tuple[int, ...]:
+    """The cell of the grid with the least sum of gap and violation.
+
+    Without a `best` so far all cells are tried, and otherwise its neighbours until none is better.
+    """
+    play, cells = jax.jit(fleet.track), list(np.ndindex(*map(len, GRID)))
+
+    @functools.cache
+    def error(cell: tuple[int, ...]) -> float:
+        run = play(primal_dual(fleet, steps, cell))
+        return np.nan_to_num(sum(fleet.errors(run, minima)), nan=np.inf)
+
+    while True:
+        near = [cell for cell in cells if not best or np.abs(np.subtract(cell, best)).max() <= 1]
+        if best == (best := min(near, key=error)):
+            return best
+
+
+def by_budget() -> None:
+    fleet = Fleet.draw(BATTERIES)
+    minima, seconds = fleet.minima()
+    print(f"Clarabel takes {1e3 * seconds:.0f} ms a round.\n")
+    print("| Steps | Adaptive: gap | Violation | ms | PrimalDual: the same | a, b, d |")
+    best = None
+    for steps in BUDGETS:
+        best = tune(fleet, steps, minima, best)
+        rival, cells = primal_dual(fleet, steps, best), []
+        for tracker in (tv.Adaptive(fleet.g, steps=steps), rival):
+            run, milliseconds = timed(fleet, tracker)
+            cells += [
+                *(f"{error:.1e}" for error in fleet.errors(run, minima)),
+                f"{milliseconds:.3g}",
+            ]
+        setting = rival.step_size, rival.dual_step_size, rival.dual_regularization
+        cells.append(", ".join(f"{each:.1g}" for each in setting))
+        print(f"| {steps} | {' | '.join(cells)} |", flush=True)
+
+
+def by_size() -> None:
+    print("\n| Variables, and rows | State, MB | One update, MB | Bytes for each of both |")
+    for batteries in (9, 99, 999, 9999):
+        fleet = Fleet.draw(batteries)
+        tracker = tv.Adaptive(fleet.g, steps=100)
+        f = tv.Objective(fleet.loss, fleet.demand[0], constraints=fleet.limits)
+        state = jax.eval_shape(lambda: tracker.init(fleet.start, f))  # noqa: B023
+        used = jax.jit(tracker.update).lower(state, f).compile().memory_analysis()
+        total = used.argument_size_in_bytes + used.temp_size_in_bytes + used.output_size_in_bytes
+        size = (batteries + 1) * PERIODS
+        figures = used.output_size_in_bytes / 1e6, total / 1e6, total / (2 * size)
+        print(f"| {size:,} | {' | '.join(f'{each:.4g}' for each in figures)} |", flush=True)
+
+
+def sequence(file: Path, steps: int, tolerance: float | None, dtype: type) -> str:
+    """The share of rounds that are OK, their worst error, and the mean steps."""
+    with np.load(file) as archive:
+        data, rounds = dict(archive), len(archive["value"])
+    ranks = {"P": 2, "A": 2} | dict.fromkeys(["q", "lower", "upper", "x_lower", "x_upper"], 1)
+    rows = {k: np.broadcast_to(data[k], (rounds, *data[k].shape[-r:])) for k, r in ranks.items()}
+    run = tv.track(
+        tv.Adaptive(steps=steps, tolerance=tolerance),
+        lambda x, d: x @ d["P"] @ x / 2 + d["q"] @ x,
+        np.zeros(data["x"].shape[1], dtype),
+        jax.tree.map(dtype, rows),
+        g=lambda _, d: tv.Box(d["x_lower"], d["x_upper"]),
+        constraints=lambda x, d: tv.between(d["lower"], d["A"] @ x, d["upper"]),
+    )
+    x, ok = np.asarray(run.solution, float), np.asarray(run.status) == tv.Status.OK
+    values = np.einsum("ki,kij,kj->k", x, rows["P"], x) / 2 + np.sum(rows["q"] * x, axis=1)
+    gaps = np.abs(values - data["value"]) / np.abs(data["value"]).max()
+    products = np.einsum("kij,kj->ki", rows["A"], x)
+    outside = np.maximum(rows["lower"] - products, products - rows["upper"]).clip(min=0)
+    sizes = np.abs(rows["A"]).sum(axis=2) * np.abs(data["x"]).max(axis=1, keepdims=True)
+    errors = np.maximum(gaps, (outside / np.where(sizes > 0, sizes, 1)).max(axis=1))
+    worst = errors.max(where=ok, initial=0)
+    return f"{ok.mean():.0%} | {worst:.0e} | {errors.max():.0e} | {run.info.steps.mean():.0f}"
+
+
+def on_sequences(folder: Path) -> None:
+    print("\n| Sequence | float32: OK | Error if so | Worst | Steps | float64: the same |")
+    for file in sorted((folder / "constrained/sequences").glob("*.npz")):
+        cells = sequence(file, 2000, 1e-4, np.float32), sequence(file, 2000, 1e-8, np.float64)
+        print(f"| `{file.stem}` | {' | '.join(cells)} |", flush=True)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path, nargs="?", help="the folder of real data")
+    folder = parser.parse_args().data
+    warnings.simplefilter("ignore", tv.TrackingWarning)
+    by_budget()
+    by_size()
+    if folder:
+        on_sequences(folder)
