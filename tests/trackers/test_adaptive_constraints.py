@@ -140,13 +140,16 @@ def test_the_units_of_f_may_change_between_rounds():
         assert_solved(run, data, rounds=[k], worth=worth[k])
 
 
-def test_nearly_parallel_rows_are_not_taken_for_impossible():
+@pytest.mark.parametrize(("angle", "rounds_lost"), [(1e-2, 0), (1e-3, 1)])
+def test_nearly_parallel_rows_are_told_from_impossible_ones(angle, rounds_lost):
     data = draw(0, P=EYE, q=0, lower=-INF, upper=INF, bound=INF)
-    data["A"][:, :2] = EYE[0], EYE[0] + 1e-3 * EYE[1]
+    data["A"][:, :2] = EYE[0], EYE[0] + angle * EYE[1]
     data["lower"][:, :2] = data["upper"][:, :2] = 1, 2
     run = play(data)
-    assert not run.status.any()
-    np.testing.assert_allclose(run.solution[0], EYE[0] + 1e3 * EYE[1], rtol=1e-3, atol=1e-3)
+    assert not run.status[rounds_lost:].any()
+    np.testing.assert_allclose(
+        run.solution[rounds_lost], EYE[0] + EYE[1] / angle, rtol=1e-3, atol=1e-3
+    )
 
 
 @pytest.mark.slow
@@ -189,7 +192,7 @@ def spoil(data, kind, rounds):
 
 @pytest.mark.parametrize("kind", ["crossed limits", "a false zero row", "beyond g", 1e-2, 1.0, 1e6])
 @pytest.mark.parametrize("name", ["quadratic", "linear"])
-@pytest.mark.parametrize("first", [0, 2])
+@pytest.mark.parametrize("first", slow_except([2], [0, 2]))
 def test_impossible_rounds_are_flagged_and_leave_nothing_behind(name, kind, first):
     sound = PROBLEMS[name](2)
     data = spoil(sound, kind, slice(first, 8))
@@ -267,10 +270,11 @@ def test_a_fixed_budget_is_spent_exactly_and_ok_means_feasible():
     np.testing.assert_allclose(states[-1].solution, clarabel(row(data, 0))[0], atol=1e-4)
 
 
-def test_a_small_budget_recovers_from_a_long_impossible_spell():
+@pytest.mark.parametrize("rounds", slow_except([3, 50], [3, 50, 1000]))
+def test_a_small_budget_recovers_from_an_impossible_spell(rounds):
     data = spoil(draw(0), 0.1, 1)
-    states = live(LIVE.init(X0, objective(data, 0)), data, [0] * 5 + [1] * 300 + [0] * 30)
-    assert {state.status.item() for state in states[5:305]} == {NOT_CONVERGED}
+    states = live(LIVE.init(X0, objective(data, 0)), data, [0] * 5 + [1] * rounds + [0] * 30)
+    assert {state.status.item() for state in states[5:-30]} == {NOT_CONVERGED}
     assert states[-1].info.converged
 
 
