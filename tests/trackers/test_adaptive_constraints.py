@@ -23,6 +23,7 @@ from trackers.limited import (
 )
 
 import tvjax as tv
+from tvjax._core.points import cast
 from tvjax.solvers.augmented.solve import minimize_augmented
 from tvjax.solvers.derivative import DENSE
 
@@ -133,8 +134,10 @@ def test_a_warm_start_saves_steps_and_a_quiet_round_takes_few():
     assert play(draw(0, q=draw(0)["q"][0])).info.steps[-1] <= 4
 
 
-def test_the_units_of_f_may_change_between_rounds():
-    data, worth = draw(0), np.repeat([1, 1e6, 1e-6, 1], 3)
+@pytest.mark.parametrize("seed", slow_except([0], range(8)))
+@pytest.mark.parametrize("name", ["quadratic", "linear", "linear and unbounded"])
+def test_the_units_of_f_may_change_between_rounds(name, seed):
+    data, worth = PROBLEMS[name](seed), np.repeat([1, 1e6, 1e-6, 1], 3)
     run = play(data | {"P": data["P"] * worth[:, None, None], "q": data["q"] * worth[:, None]})
     for k in (3, 6, 9):
         assert_solved(run, data, rounds=[k], worth=worth[k])
@@ -336,7 +339,7 @@ def test_any_g_under_vmap(name):
 
     def solve(data):
         return minimize_augmented(
-            tv.Objective(loss, data, constraints=limits), g, X0 + 1 / SIZE, 3000
+            tv.Objective(loss, data, constraints=limits), cast(g, X0), X0 + 1 / SIZE, 3000
         )
 
     found = jax.jit(jax.vmap(solve))(single(data))

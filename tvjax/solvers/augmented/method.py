@@ -92,7 +92,8 @@ class MethodOfMultipliers:
             measures=Measures(rows, zeros, zeros),
             multipliers=multipliers,
             memory=memory,
-            probed=is_new,
+            # Where f is linear, the units follow its gradient and need no probe.
+            probed=~memory.stiffness.latest.all(),
             taken=jnp.int32(0),
             hopeless=jnp.asarray(False),
         ).doubting(is_new)
@@ -193,7 +194,7 @@ class MethodOfMultipliers:
         kept = jnp.all(search.best.x == at.x) & ~probed
         best, terms = select(kept, (at, terms), (progress.best, progress.terms))
         # The penalties are not to blame for steps at rest, or where no row is active.
-        strives = ~is_known & terms.estimate.any() & (search.residual > self.tolerance)
+        strives = ~is_known & terms.estimate.any() & (progress.stationarity > self.tolerance)
         return progress.replace(
             search=search,
             best=best,

@@ -6,19 +6,25 @@ import jax
 import jax.numpy as jnp
 
 from tvjax._core.module import Module
-from tvjax._core.points import Scalar, epsilon, inner, norm, select
+from tvjax._core.points import Scalar, divide, epsilon, inner, norm, select
 from tvjax.solvers.augmented.jacobian import Jacobian
 from tvjax.solvers.augmented.lagrangian import Terms
 from tvjax.solvers.augmented.measures import Measures
 from tvjax.solvers.augmented.memory import Augmentation
 from tvjax.solvers.rows import FlatConstraints
 from tvjax.solvers.search import Search
-from tvjax.solvers.secant import ROUND_OFF, Evaluation
+from tvjax.solvers.secant import Evaluation
 
 _LEFT_TO_GAIN = 0.3
 """An update is due once the descent expects to gain less than this share of what it would."""
 _LEFT_AT_MOST = 10.0
 """A model can be wrong, so the gain at the curvature of f alone must be within this multiple."""
+_BALANCE = 1.5
+"""Forces must balance to two thirds of the tolerance's digits. Penalties magnify round-off."""
+_SHIFTS = 64
+"""At x = 0 the descent judges its moves by the offset. With this many shifts `y / rho` in it, the
+moves that come from the round-off of y are within the default tolerance.
+"""
 _MARGIN = 0.1
 """Updates go on until the errors are this share of the tolerance, so that they stay within it."""
 
@@ -53,23 +59,40 @@ class Progress(Module):
         return self.measures.relative(self.terms.errors).max(initial=0)
 
     @property
+    def stationarity(self) -> jax.Array:
+        """The descent's residual, or more if the forces of f, g and the rows do not balance.
+
+        Penalties that are far too high make all steps short, which the descent may take for rest.
+        """
+        imbalance = divide(self._slope, self._slope + self._magnitude)
+        return jnp.maximum(self.search.residual, imbalance**_BALANCE)
+
+    @property
     def residual(self) -> jax.Array:
-        return jnp.maximum(self.search.residual, self.error)
+        return jnp.maximum(self.stationarity, self.error)
 
     @property
     def is_solved(self) -> jax.Array:
         """Whether the descent has come far enough for an update of the multipliers."""
-        proposal, terms = self.search.proposal, self.terms
+        expected, terms = self.search.proposal.decrease, self.terms
         gain = inner(terms.errors, terms.estimate - self.multipliers)
-        at_most = norm(proposal.mapping * self.memory.units) ** 2
-        return (proposal.decrease <= _LEFT_TO_GAIN * gain) & (at_most <= _LEFT_AT_MOST * gain)
+        return (expected <= _LEFT_TO_GAIN * gain) & (self._slope**2 <= _LEFT_AT_MOST * gain)
 
     @property
     def is_swamped(self) -> jax.Array:
         """Whether the multipliers are so large that their round-off is about to drown f."""
-        at, units = self.best, self.memory.units
-        natural = norm(at.x / units) + norm(at.gradient * units)
-        return epsilon(at.x) ** (2 / 3) * norm(self.terms.estimate * self.measures.norms) > natural
+        force = norm(self.terms.estimate * self.measures.norms)
+        return epsilon(force) ** (2 / 3) * force > self._magnitude
+
+    @property
+    def _slope(self) -> jax.Array:
+        """The norm of the gradient mapping, in the units in which f has a curvature of 1."""
+        return norm(self.search.proposal.mapping * self.memory.units)
+
+    @property
+    def _magnitude(self) -> jax.Array:
+        """The norms of x and of the gradient of f, in the same units."""
+        return norm(self.best.x / self.memory.units) + norm(self.best.gradient * self.memory.units)
 
     def is_due(self, tolerance: Scalar) -> jax.Array:
         """Whether the descent should stop for an update."""
@@ -88,8 +111,10 @@ class Progress(Module):
         raised = penalties.after_update(terms.errors, jnp.where(relative > tolerance, relative, 0))
         penalties = select(solved, raised, select(too_high, penalties.lowered(), penalties))
         moves_on = solved | (counts & self.search.stalled)
+        # A warm start that would drown f comes from an f in other units.
+        kept = jnp.where((self.taken == 0) & self.is_swamped, 0, self.multipliers)
         return self.doubting(too_high).replace(
-            multipliers=jnp.where(moves_on, terms.estimate, self.multipliers),
+            multipliers=jnp.where(moves_on, terms.estimate, kept),
             memory=self.memory.replace(penalties=penalties.with_norms(self.measures.norms)),
         )
 
@@ -123,8 +148,7 @@ class Subproblem(NamedTuple):
     @classmethod
     def of(cls, progress: Progress, constraints: FlatConstraints) -> Self:
         y, rho = jnp.abs(progress.multipliers), progress.memory.penalties.values
-        # The shifts `y / rho` count even where the rows vanish, as they do at x = 0.
-        terms = inner(y, progress.measures.sizes + ROUND_OFF * y / rho)
+        terms = inner(y, progress.measures.sizes + _SHIFTS * y / rho)
         offset = jnp.copysign(jnp.where(terms < jnp.inf, terms, 0), progress.best.value)
         jacobian = Jacobian.at(constraints, progress.best.x)
         return cls(offset, jacobian.column_norms(jnp.sqrt(rho)) ** 2)

@@ -18,6 +18,8 @@ from tvjax.solvers.secant import ROUND_OFF, Evaluation
 
 _HELD = 1 / 8
 """An entry that g holds to less than this share of a probe's longest move is not measured."""
+_SURPRISE = 100
+"""If the typical reading falls by this factor, f has new units, and the old readings follow it."""
 _FAR = 1e15
 """A domain that reaches this far is taken to be unbounded."""
 _LOOSE = 1e3
@@ -49,9 +51,11 @@ class Stiffness(Module):
         unseen = jnp.where(self.latest * move > 2 * hidden, 0, self.latest)
         reading = jnp.where(change > hidden, divide(change, move), unseen)
         measured = (move / scale > _HELD * jnp.max(move / scale)) & jnp.isfinite(change + reading)
+        fall = _typical(jnp.where(measured, divide(reading, self.latest), 0), 1)
+        outdated = jnp.where(_SURPRISE * fall < 1, fall, 1)
         return type(self)(
-            jnp.where(measured, reading, self.latest),
-            jnp.where(measured, self.latest, self.earlier),
+            jnp.where(measured, reading, outdated * self.latest),
+            outdated * jnp.where(measured, self.latest, self.earlier),
         )
 
     def units(self, at: Evaluation, jacobian: Jacobian, widths: jax.Array) -> jax.Array:
