@@ -1,0 +1,1 @@
+"""Trackers with constraints, on real and large problems."""
