@@ -20,10 +20,11 @@ import numpy as np
 import tvjax as tv
 
 PERIODS, BATTERIES, ROUNDS = 50, 99, 40
-BUDGETS = 10, 30, 100, 300, 1000
+BUDGETS = 10, 30, 100, 300
 JUDGED = np.arange(ROUNDS // 2, ROUNDS)
-GRID = 2.0 ** np.arange(-7, 5), 2.0 ** np.arange(-20, -2), np.array([0, 0.01, 0.1, 1, 10])
+GRID = 2.0 ** np.arange(-12, 5), 2.0 ** np.arange(-20, 3), np.array([0, 0.1, 1, 10, 100])
 """PrimalDual's `step_size`, `dual_step_size` and `dual_regularization`."""
+Cell = tuple[int, ...]
 
 
 class Fleet(NamedTuple):
@@ -93,34 +94,42 @@ class Fleet(NamedTuple):
 
 
 def timed(fleet: Fleet, tracker: tv.Tracker) -> tuple[tv.Run, float]:
-    """A run, and its milliseconds a round once it is compiled."""
+    """A run, and its milliseconds of processor time a round once it is compiled."""
     play = jax.jit(fleet.track).lower(tracker).compile()
-    began = time.perf_counter()
+    began = time.process_time()
     run = jax.block_until_ready(play(tracker))
-    return run, 1e3 * (time.perf_counter() - began) / ROUNDS
+    return run, 1e3 * (time.process_time() - began) / ROUNDS
 
 
-def primal_dual(fleet: Fleet, steps: int, cell: tuple[int, ...]) -> tv.PrimalDual:
+def primal_dual(fleet: Fleet, steps: int, cell: Cell) -> tv.PrimalDual:
     a, b, d = (axis[i] for axis, i in zip(GRID, cell, strict=True))
     return tv.PrimalDual(fleet.g, a, steps=steps, dual_step_size=b, dual_regularization=d)
 
 
-def tune(fleet: Fleet, steps: int, minima: np.ndarray, best: Any) -> tuple[int, ...]:
-    """The cell of the grid with the least sum of gap and violation.
+def tune(fleet: Fleet, steps: int, minima: np.ndarray, starts: list[Cell]) -> list[Cell]:
+    """Cells with a locally least sum of gap and violation, the best first.
 
-    Without a `best` so far all cells are tried, and otherwise its neighbours until none is better.
+    Each start moves to its best neighbour with the same regularization, until there is no better.
+    Without starts, a coarse grid gives one for each regularization, and one with a long step.
     """
     play, cells = jax.jit(fleet.track), list(np.ndindex(*map(len, GRID)))
 
     @functools.cache
-    def error(cell: tuple[int, ...]) -> float:
+    def error(cell: Cell) -> float:
         run = play(primal_dual(fleet, steps, cell))
         return np.nan_to_num(sum(fleet.errors(run, minima)), nan=np.inf)
 
-    while True:
-        near = [cell for cell in cells if not best or np.abs(np.subtract(cell, best)).max() <= 1]
-        if best == (best := min(near, key=error)):
-            return best
+    def descend(cell: Cell) -> Cell:
+        near = [other for other in cells if np.all(np.abs(np.subtract(other, cell)) <= (1, 1, 0))]
+        best = min(near, key=error)
+        return descend(best) if error(best) < error(cell) else cell
+
+    if not starts:
+        coarse = [cell for cell in cells if cell[0] % 2 == cell[1] % 3 == 0]
+        groups = [[cell for cell in coarse if cell[2] == d] for d in range(len(GRID[2]))]
+        groups.append([cell for cell in groups[0] if GRID[0][cell[0]] >= 1])
+        starts = [min(group, key=error) for group in groups]
+    return sorted(set(map(descend, starts)), key=error)
 
 
 def by_budget() -> None:
@@ -128,10 +137,10 @@ def by_budget() -> None:
     minima, seconds = fleet.minima()
     print(f"Clarabel takes {1e3 * seconds:.0f} ms a round.\n")
     print("| Steps | Adaptive: gap | Violation | ms | PrimalDual: the same | a, b, d |")
-    best = None
+    best: list[Cell] = []
     for steps in BUDGETS:
         best = tune(fleet, steps, minima, best)
-        rival, cells = primal_dual(fleet, steps, best), []
+        rival, cells = primal_dual(fleet, steps, best[0]), []
         for tracker in (tv.Adaptive(fleet.g, steps=steps), rival):
             run, milliseconds = timed(fleet, tracker)
             cells += [
@@ -139,7 +148,7 @@ def by_budget() -> None:
                 f"{milliseconds:.3g}",
             ]
         setting = rival.step_size, rival.dual_step_size, rival.dual_regularization
-        cells.append(", ".join(f"{each:.1g}" for each in setting))
+        cells.append(", ".join(f"{each:.2g}" for each in setting))
         print(f"| {steps} | {' | '.join(cells)} |", flush=True)
 
 
