@@ -116,8 +116,8 @@ class Model(Module):
         shifted = hessian + jnp.diag(jnp.maximum(floor - curvature, 0) + damping)
         metric, factor = _convexified(shifted, at, lengths, eps, relief)
         basis = jax.scipy.linalg.solve_triangular(factor, jnp.eye(len(factor)), lower=True)
-        norms = (jnp.linalg.norm(rows, axis=1) for rows in (at.matrix @ basis.T, at.matrix))
-        hessian, metric, matrix, basis = map(by_rows, (hessian, metric, at.matrix, basis))
+        norms = jnp.linalg.norm(matrix @ basis.T, axis=1), jnp.linalg.norm(matrix, axis=1)
+        hessian, metric, matrix, basis = map(by_rows, (hessian, metric, matrix, basis))
         matrices = hessian, metric, matrix, jnp.abs(hessian), jnp.abs(matrix)
         return cls(*matrices, curvature, lengths, energy, row_lengths, *norms, is_whole), basis
 

@@ -62,7 +62,8 @@ def as_solution(
             return jnp.concatenate([stationarity, jnp.where(active, rows, 0)])
 
         columns = jax.vmap(system, out_axes=1)(jnp.eye(len(z), len(z) + len(y), dtype=z.dtype))
-        along, across, pull = in_float64(lambda: _inverse(*jnp.split(columns, [len(z)]), lengths))
+        hessian, matrix = jnp.split(columns, [len(z)])
+        along, across, pull = in_float64(lambda: _inverse(hessian, matrix, lengths))
 
         def solve(_: Any, right: jax.Array) -> jax.Array:
             a, b = jnp.split(right, [len(z)])
