@@ -14,7 +14,7 @@ if len(sys.argv) > 1:
 else:  # A ring of 30 buses with ten chords, and a generator at every third bus.
     buses = np.eye(30)
     lines = np.vstack([buses - np.roll(buses, 1, 1), (buses - np.roll(buses, 7, 1))[::3]])
-    grid = {"ptdf": np.linalg.pinv(lines.T), "line_limit": rng.uniform(45, 90, 40)}
+    grid = {"ptdf": np.linalg.pinv(lines.T, rtol=1e-9), "line_limit": rng.uniform(45, 90, 40)}
     grid |= {"gen_bus": np.arange(0, 30, 3), "gen_lower": 0, "gen_upper": rng.uniform(150, 300, 10)}
     grid |= {"cost": rng.uniform([0.01, 10, 0], [0.03, 50, 0], (10, 3))}
     grid |= {"load": rng.uniform(10, 50, 30)}

@@ -20,6 +20,8 @@ from tvjax.solvers.sqp.task import Task
 
 _LEAK = 64 * float(np.finfo(np.float64).eps)
 """The share of the largest scaled entry that solving in float64 may leave in any other."""
+_BORROWED = 1e-6
+"""The most of its start that counts towards the size of an entry."""
 _SWAMPED = 1e4
 """Multipliers whose terms exceed those of the loss this many times come from a conflict."""
 
@@ -62,7 +64,7 @@ class Optimality(NamedTuple):
         """
         eps, lengths, leaf_size = task.eps, model.lengths, task.rows.leaf_size
         # An entry whose answer is 0 has no size of its own, and borrows from its start.
-        sizes = jnp.abs(at.z) + eps**0.5 * jnp.abs(task.start)
+        sizes = jnp.abs(at.z) + min(eps**0.5, _BORROWED) * jnp.abs(task.start)
         nearest = jnp.abs(limits.target(at.value, y))
         own = model.matrix_sizes @ sizes + nearest
         row_sizes = jnp.where(model.row_lengths > 0, own, leaf_size)
