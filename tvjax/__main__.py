@@ -8,7 +8,7 @@ from typing import Any
 def main(argv: list[str] | None = None) -> int:
     """Run the command, and return its exit status."""
     try:
-        from tvjax.study.cli import run
+        from tvjax.cli import run
 
         with warnings.catch_warnings():
             warnings.showwarning = _show

@@ -1,0 +1,50 @@
+"""The command `tvjax reproduce`."""
+
+import argparse
+import functools
+from pathlib import Path
+from typing import Any
+
+from tvjax import problems
+from tvjax.cli.arguments import given
+from tvjax.cli.reading import add_reading, read
+from tvjax.cli.sampling import SAMPLING, add_sampling
+from tvjax.study import monash, reproduce
+
+
+def add_arguments(command: argparse.ArgumentParser) -> None:
+    """Declare the command's arguments."""
+    command.add_argument("files", nargs="*", help="data sets (default: download the paper's three)")
+    command.add_argument("--only", nargs="+", choices=["quartic", "autoregression", "timing"])
+    command.add_argument(
+        "--periods", nargs="+", type=float, default=reproduce.PERIODS, help="the quartic's h"
+    )
+    command.add_argument("--out", type=Path, default=Path("tvjax-reproduce"), help="the folder")
+    add_sampling(command)
+    add_reading(command)
+
+
+def run(args: argparse.Namespace) -> None:
+    """Make the figures and the table that `--only` names, by default all."""
+    parts = args.only or ["quartic", "autoregression", "timing"]
+    args.out.mkdir(parents=True, exist_ok=True)
+    results: dict[str, Any] = {}
+    if parts != ["quartic"]:  # Read first, so that a bad file shows before hours of work.
+        names = [Path(file).name for file in args.files]
+        files = dict(
+            zip(names if len(set(names)) == len(names) else args.files, args.files, strict=True)
+        )
+        files = files or {name: monash.fetch(name, progress=True) for name in monash.DATASETS}
+        tables = {name: read(file, args) for name, file in files.items()}
+        protocol = reproduce.SharedProtocol(tables, args.out, **given(args, SAMPLING))
+    if "quartic" in parts:
+        results |= reproduce.quartic_figures(args.out, args.seeds, tuple(args.periods))
+    if "autoregression" in parts:
+        results |= reproduce.autoregression_figures(protocol, args.seeds)
+    for name, result in results.items():
+        print(f"{name}\n{result}\n")
+    if "timing" in parts:
+        builds = {name: functools.partial(protocol.problem, name, 0) for name in tables}
+        builds = {"quartic": functools.partial(problems.quartic, 0), **builds}
+        print(reproduce.timing_table(builds, args.out).to_string())
+    print(f"The figures and the CSV files are in {args.out}")
