@@ -28,7 +28,7 @@ from tvjax.convex.base import Convex, require_convex
 from tvjax.objective import Objective, require_objective
 from tvjax.status import Info, Status, is_played
 from tvjax.trackers._gradients import Gradients, with_gradients
-from tvjax.trackers.constrained import ConstrainedState, shift_dual_of
+from tvjax.trackers.constrained import shift_dual_of
 from tvjax.trackers.state import State
 
 S = TypeVar("S", bound=State)
@@ -253,6 +253,7 @@ class Round(Generic[S]):
 
     tracker: Tracker[S]
     fault: Integer
+    has_own_g: bool = False
 
     @classmethod
     def open(cls, tracker: Tracker[S], state: S) -> tuple["Round[S]", S]:
@@ -262,9 +263,7 @@ class Round(Generic[S]):
         fault = tracker.validate(state.x)
         tracker = _ready(tracker, state.x)
         fresh = jax.eval_shape(lambda x: tracker.first_state(x), state.x)
-        # Constraints add parts to a state, which `fit` checks.
-        kind: Any = type if isinstance(state, ConstrainedState) else jax.tree.structure
-        if kind(fresh) != kind(state):
+        if _layout(fresh) != _layout(state):
             raise TypeError(
                 f"state was made by another kind of tracker than this {type(tracker).__name__}; "
                 "to change over, start from tracker.init(state.x)"
@@ -276,7 +275,7 @@ class Round(Generic[S]):
         require_convex(g, "the round's g")
         tracker = self.tracker.with_g(g)
         fault = jnp.where(self.fault == 0, tracker.validate(like), self.fault)
-        return Round(_ready(tracker, like), fault)
+        return Round(_ready(tracker, like), fault, has_own_g=True)
 
     def fit(self, state: S, f: Objective) -> S:
         """Give the state the shapes that this round's g and constraints call for."""
@@ -284,8 +283,10 @@ class Round(Generic[S]):
 
     def admit(self, state: S) -> S:
         """Project the stored points, unless the round's g is unusable."""
-        restore = self.tracker.g.restore
-        return state.map_points(lambda x: select(self.fault == 0, restore(x), x))
+        g, usable = self.tracker.g, self.fault == 0
+        if self.has_own_g:
+            state = select(usable, state.predicted_in(g), state)
+        return state.map_points(lambda x: select(usable, g.restore(x), x))
 
     def play(self, state: S, f: Objective) -> S:
         """The next state. The round is skipped if it proves bad, or if a parameter is."""
@@ -293,6 +294,12 @@ class Round(Generic[S]):
         after = self.tracker._attempt(blank, f)
         status = jnp.where(self.fault == 0, after.status, self.fault)
         return _settle(self.tracker._skipped(state, after), after.replace(status=status))
+
+
+def _layout(state: State) -> Any:
+    """The tree of a state, less the parts that constraints add and `Round.fit` checks."""
+    added = [field.name for field in dataclasses.fields(state) if field.default is None]
+    return jax.tree.structure(state.replace(**dict.fromkeys(added)))
 
 
 def _invalidate(state: S, fault: Integer) -> S:

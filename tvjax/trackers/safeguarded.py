@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from tvjax._core.points import Point, Scalar, cast, select
+from tvjax.convex.base import Convex
 from tvjax.objective import Objective
 from tvjax.status import Status, is_played
 from tvjax.trackers.base import Tracker
@@ -33,6 +34,10 @@ class SafeguardedState(State):
 
     def shifted(self, move: Callable[[Point], Point]) -> Self:
         return super().shifted(move).replace(drift=self.drift.interrupted())
+
+    def predicted_in(self, g: Convex) -> Self:
+        state = super().predicted_in(g)
+        return state.replace(x=select(self.played_fast, state.fast.x, state.safe.x))
 
 
 class Safeguarded(Wrapper[SafeguardedState]):

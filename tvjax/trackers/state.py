@@ -8,6 +8,7 @@ import jax
 
 from tvjax._core.module import Module
 from tvjax._core.points import Point
+from tvjax.convex.base import Convex
 from tvjax.status import Info
 
 _UNSET: Any = None
@@ -86,5 +87,22 @@ class State(Module):
         Returns:
             A copy with every stored point moved.
         """
-        inner = {name: s.shifted(move) for name, s in vars(self).items() if isinstance(s, State)}
+        inner = {name: state.shifted(move) for name, state in self._inner().items()}
         return self.replace(**dict.fromkeys(inner)).map_points(move).replace(**inner)
+
+    def predicted_in(self, g: Convex) -> Self:
+        """The state from which a round with its own g starts, before its points are projected.
+
+        `x` lies in the last round's set, so it lags a limit that moves away. A state that keeps
+        its prediction from before that projection overrides this, to set `x` from it.
+
+        Args:
+            g: The round's set or penalty.
+
+        Returns:
+            A copy with `x` predicted anew, also in the states that this one holds.
+        """
+        return self.replace(**{name: s.predicted_in(g) for name, s in self._inner().items()})
+
+    def _inner(self) -> dict[str, "State"]:
+        return {name: value for name, value in vars(self).items() if isinstance(value, State)}
