@@ -10,6 +10,7 @@ from tvjax.convex.boxes import Box, Reals
 from tvjax.convex.group_lasso import GroupLasso
 from tvjax.convex.l1 import L1, ElasticNet
 from tvjax.convex.linear import Affine, HalfSpace
+from tvjax.convex.matrices import NuclearNorm, PositiveSemidefinite
 from tvjax.convex.product import Product
 from tvjax.convex.sums import BoxSum, Simplex
 from tvjax.drivers.checkpoint import load, save
@@ -65,8 +66,10 @@ __all__ = [
     "Limit",
     "Minimum",
     "Newton",
+    "NuclearNorm",
     "Objective",
     "OptaxTracker",
+    "PositiveSemidefinite",
     "PredictionCorrection",
     "PrimalDual",
     "Product",

@@ -104,9 +104,11 @@ def _prox(g, v, steps):
             x[group] = u * t / (t + threshold)
         return x
     if isinstance(g, tv.L1Ball):
-        if sum(abs(v)) <= g.radius:
+        offset = v - g.center
+        if sum(abs(offset)) <= g.radius:
             return v
-        return soft(v, steps * root(lambda tau: sum(abs(soft(v, steps * tau))) - g.radius))
+        tau = root(lambda tau: sum(abs(soft(offset, steps * tau))) - g.radius)
+        return g.center + soft(offset, steps * tau)
     weight, center, l2, domain = parts(g)
     lower, upper = bounds(domain)
 
@@ -148,7 +150,7 @@ def linear_gap(g, x, gradient):
             return INF
         return here + sum(weight * length(x[group]) for weight, group in groups_of(g))
     if isinstance(g, tv.L1Ball):
-        return here + g.radius * max(abs(gradient))
+        return sum(gradient * (x - g.center)) + g.radius * max(abs(gradient))
     weight, center, l2, domain = parts(g)
 
     def value(y):

@@ -50,7 +50,7 @@ BUILDERS = {
     "Reals": lambda r, u: tv.Reals(),
     "Box": lambda r, u: tv.Box(*box(r, u)),
     "Ball": lambda r, u: tv.Ball(r.choice(u), u * r.normal(size=N)),
-    "L1Ball": lambda r, u: tv.L1Ball(r.choice(u)),
+    "L1Ball": lambda r, u: tv.L1Ball(r.choice(u), r.choice([0, 1]) * u * r.normal(size=N)),
     "Simplex": lambda r, u: tv.Simplex(r.choice(u)),
     "BoxSum": box_sum,
     "HalfSpace": lambda r, u: tv.HalfSpace(r.normal(size=N) / r.choice([u, u**0]), r.normal()),

@@ -11,6 +11,7 @@ from convex.instances import quick_jit
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
+from jax.flatten_util import ravel_pytree
 
 import tvjax as tv
 
@@ -31,12 +32,46 @@ def turnover(x):
     return WEIGHT @ cp.abs(x - CENTER)
 
 
+class Reshaped(tv.Convex):
+    """A g for matrices, acting on the N entries of any point."""
+
+    g: tv.Convex
+    shapes: tuple = tv.static()
+
+    def penalty(self, x):
+        return self.g.penalty(self.split(x))
+
+    def prox(self, v, step):
+        return self.join(self.g.prox(self.split(v), step), v)
+
+    def project(self, v):
+        return self.join(self.g.project(self.split(v)), v)
+
+    def contains(self, x):
+        return self.g.contains(self.split(x))
+
+    def linear_gap(self, x, slope):
+        return self.g.linear_gap(self.split(x), self.split(slope))
+
+    def split(self, x):
+        flat = ravel_pytree(x)[0]
+        return ravel_pytree([np.zeros(shape, flat.dtype) for shape in self.shapes])[1](flat)
+
+    def join(self, parts, like):
+        return ravel_pytree(like)[1](ravel_pytree(parts)[0])
+
+
+def semidefinite(x):
+    return [cp.abs(x[:2]) <= 1, x[3] == x[4], x[2:].reshape((2, 2), "C") >> 0]
+
+
 # One line each: g, and the same in cvxpy as a penalty and constraints.
 CASES = {
     "Reals": (tv.Reals(), lambda x: (0, [])),
     "Box": (tv.Box(LOW, HIGH), lambda x: (0, box(x))),
     "Ball": (tv.Ball(2, CENTER), lambda x: (0, [cp.norm(x - CENTER) <= 2])),
     "L1Ball": (tv.L1Ball(2), lambda x: (0, [cp.norm1(x) <= 2])),
+    "L1Ball with a centre": (tv.L1Ball(2, CENTER), lambda x: (0, [cp.norm1(x - CENTER) <= 2])),
     "Simplex": (tv.Simplex(2), lambda x: (0, [x >= 0, cp.sum(x) == 2])),
     "BoxSum": (tv.BoxSum(LOW, HIGH, 1), lambda x: (0, [*box(x), cp.sum(x) == 1])),
     "open BoxSum": (
@@ -70,6 +105,14 @@ CASES = {
     "GroupLasso": (
         tv.GroupLasso([1, 0.5, 2], GROUPS),
         lambda x: (sum(w * cp.norm(x[i == GROUPS]) for i, w in enumerate([1, 0.5, 2])), []),
+    ),
+    "PositiveSemidefinite": (
+        Reshaped(tv.Product([tv.Box(-1, 1), tv.PositiveSemidefinite()]), ((2,), (2, 2))),
+        lambda x: (0, semidefinite(x)),
+    ),
+    "NuclearNorm": (
+        Reshaped(tv.NuclearNorm(1.5), ((2, 3),)),
+        lambda x: (1.5 * cp.normNuc(x.reshape((2, 3), "C")), []),
     ),
 }
 each = pytest.mark.parametrize("name", CASES)
@@ -156,7 +199,7 @@ def test_product_acts_on_each_part():
     g = tv.Product({"w": tv.L1(1, domain=tv.Box(-2, 2)), "rest": tv.Ball(5)})
     v = {"w": np.array([0.5, -4.0]), "rest": (np.array([6.0]), np.array([8.0]))}
     x = g.prox(v, 1.0)
-    np.testing.assert_allclose(jax.flatten_util.ravel_pytree(x)[0], [3, 4, 0, -2])
+    np.testing.assert_allclose(ravel_pytree(x)[0], [3, 4, 0, -2])
     assert g(x) == 2
     assert g(v) == np.inf
     assert g.diameter(v) == pytest.approx(np.sqrt(32 + 100))
@@ -164,6 +207,11 @@ def test_product_acts_on_each_part():
     assert not g.is_set
     with pytest.raises(ValueError, match="give each part of x a g"):
         g.project({"w": np.zeros(2)})
+
+
+def test_an_unbounded_product_keeps_float32():
+    like = [np.zeros(2, "float32")] * 2
+    assert tv.Product([tv.Reals(), tv.L1(1)]).diameter(like).dtype == "float32"
 
 
 def test_gap_bound_is_above_the_gap_and_zero_at_the_answer():

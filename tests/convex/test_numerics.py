@@ -146,7 +146,8 @@ def test_a_projected_point_counts_as_feasible(dtype):
     points = (np.random.default_rng(0).normal(size=(1000, 169)) * 3).astype(dtype)
     points[:100] = points[:100, :1]  # Equal entries round the same way in a sum.
     points[0] = 2
-    for g in (tv.Ball(1), tv.Ball(1, 1e3), tv.L1Ball(1), tv.Simplex(), tv.HalfSpace(1, -1)):
+    balls = tv.Ball(1), tv.Ball(1, 1e3), tv.L1Ball(1), tv.L1Ball(1, 1e3)
+    for g in (*balls, tv.Simplex(), tv.HalfSpace(1, -1)):
         projected, raw = jax.jit(jax.vmap(lambda v, g=g: (g(g.project(v)), g(v))))(points)
         assert not projected.any()
         assert raw[0] == INF

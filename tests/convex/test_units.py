@@ -109,7 +109,7 @@ def test_gaps_whose_parameters_are_compiled_in():
         assert Decimal(float(gap(x, gradient))) >= exact.linear_gap(g, x, gradient)
 
 
-@pytest.mark.parametrize("name", [*SEARCHES, "HalfSpace", "ElasticNet on Ball"])
+@pytest.mark.parametrize("name", [*SEARCHES, "L1Ball", "HalfSpace", "ElasticNet on Ball"])
 def test_derivatives_in_every_argument(name):
     def flat_prox(g, v, steps):
         return trusted(g).diagonal_prox(v, steps)

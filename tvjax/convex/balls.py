@@ -65,9 +65,7 @@ class Ball(FlatSet):
         return jnp.where(inside, v, jnp.where(damping < ratio, from_v, from_center))
 
     def _contains(self, x: jax.Array) -> jax.Array:
-        # A large entry of the centre excuses round-off in that entry alone.
-        offset = jnp.abs(x - self.center) - _CENTER_ROUNDINGS * epsilon(x) * jnp.abs(self.center)
-        return norm(jnp.maximum(offset, 0)) <= self.radius * (1 + round_off(x))
+        return norm(_distances(x, self.center)) <= self.radius * (1 + round_off(x))
 
     def _diameter(self, size: int) -> Scalar:
         return 2 * self.radius
@@ -82,10 +80,14 @@ class Ball(FlatSet):
 
 
 class L1Ball(FlatSet):
-    """A budget for the absolute values: `sum(|x|) <= radius`. Its projection is sparse.
+    """A budget for the absolute values: `sum(|x - center|) <= radius`.
+
+    Its projection leaves many entries exactly at the centre. About 0 that makes x sparse, and
+    about the last decision it is a limit on turnover.
 
     Args:
         radius: The budget. It may be `inf`.
+        center: The centre. It broadcasts over x.
 
     Example:
         >>> tv.L1Ball(2.0).project([3.0, -4.0, 1.0]).tolist()
@@ -93,18 +95,26 @@ class L1Ball(FlatSet):
     """
 
     radius: Scalar = parameter("non-negative or inf")
+    center: Entries = parameter(default=0.0, shape="point")
 
     def _project(self, v: jax.Array, steps: Scalar) -> jax.Array:
-        inside = jnp.sum(jnp.abs(v)) <= self.radius
+        offset = v - self.center
+        inside = jnp.sum(jnp.abs(offset)) <= self.radius
         radius = jnp.where(inside, 1, self.radius)
-        shrunk = project_on_sum(jnp.abs(v), relative(steps, v), 0.0, jnp.inf, radius)
-        return jnp.where(inside, v, jnp.sign(v) * shrunk)
+        shrunk = project_on_sum(jnp.abs(offset), relative(steps, v), 0.0, jnp.inf, radius)
+        return jnp.where(inside, v, self.center + jnp.sign(offset) * shrunk)
 
     def _contains(self, x: jax.Array) -> jax.Array:
-        return jnp.sum(jnp.abs(x)) <= self.radius * (1 + round_off(x))
+        return jnp.sum(_distances(x, self.center)) <= self.radius * (1 + round_off(x))
 
     def _diameter(self, size: int) -> Scalar:
         return 2 * self.radius
 
     def _linear_gap(self, x: jax.Array, gradient: jax.Array) -> jax.Array:
-        return dot_up((gradient, x), (self.radius, jnp.max(jnp.abs(gradient))))
+        offset = jnp.stack(exact_sum(x, -self.center))
+        return dot_up((gradient, offset), (self.radius, jnp.max(jnp.abs(gradient))))
+
+
+def _distances(x: jax.Array, center: jax.Array) -> jax.Array:
+    """Each entry's distance from the centre, less the round-off that the centre brings to it."""
+    return jnp.maximum(jnp.abs(x - center) - _CENTER_ROUNDINGS * epsilon(x) * jnp.abs(center), 0)

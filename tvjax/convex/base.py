@@ -112,8 +112,8 @@ class Convex(Parametrized):
     def admissible_steps(self, steps: Point) -> Point:
         """The steps that `diagonal_prox` really takes when it is given `steps`.
 
-        A built-in g takes them as they are. A g that has only `prox` takes the smallest of them
-        in every entry.
+        The built-in g take them as they are, except those for matrices. A g that has only `prox`
+        takes the smallest of them in every entry.
 
         Args:
             steps: A positive step for each entry, shaped like x.

@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from tvjax._core.points import Point, Scalar, as_point, namespace, norm
+from tvjax._core.points import Point, Scalar, as_point, dtype_of, namespace, norm
 from tvjax._core.types import PyTree
 from tvjax.convex._upward import add_up
 from tvjax.convex.base import Convex, overrides, require_convex
@@ -68,7 +68,7 @@ class Product(Convex):
 
     def diameter(self, like: Point) -> Scalar:
         diameters = [g.diameter(part) for g, part in self._parts(like)]
-        return norm(namespace(diameters).asarray(diameters))
+        return norm(namespace(diameters).asarray(diameters, dtype_of(as_point(like))))
 
     def linear_gap(self, x: Point, slope: Point) -> jax.Array:
         gaps = [g.linear_gap(*pair) for g, *pair in self._pairs(x, slope)]

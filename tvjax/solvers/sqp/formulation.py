@@ -68,8 +68,8 @@ class Formulation:
 
     def lift(self, x: jax.Array) -> jax.Array:
         """The unknowns z for a flat x."""
-        slacks = [jnp.abs(x[p.entries]) for p in self._parts if isinstance(p.g, L1Ball)]
-        return jnp.concatenate([x, *slacks])
+        offsets = (x[p.entries] - p.g.center for p in self._parts if isinstance(p.g, L1Ball))
+        return jnp.concatenate([x, *map(jnp.abs, offsets)])
 
     def x_of(self, z: jax.Array) -> jax.Array:
         return z[: self._entries]
@@ -172,6 +172,7 @@ def _other_rows(domain: Convex, x: jax.Array, slack: jax.Array) -> list[Rows]:
         offset = divide(x - domain.center, domain.radius)
         return [Rows.of(inner(offset, offset), -np.inf, 1.0)]
     if isinstance(domain, L1Ball):
-        below_slack = Rows.of(jnp.concatenate([x - slack, -x - slack]), -np.inf, 0.0)
+        limits = jnp.concatenate([sign * jnp.full_like(x, domain.center) for sign in (1, -1)])
+        below_slack = Rows.of(jnp.concatenate([x - slack, -x - slack]), -np.inf, limits)
         return [below_slack, Rows.of(jnp.sum(slack), -np.inf, domain.radius)]
     return []
