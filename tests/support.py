@@ -29,6 +29,7 @@ TRACKERS = {
     "Sword": lambda g, L: tv.Sword(g, L, steps=5, **SWORD),
     "SwordPP": lambda g, L: tv.SwordPP(g, L, steps=5, experts=2, **SWORD),
     "PredictionCorrection": lambda g, L: tv.PredictionCorrection(g, L, steps=5),
+    "TaylorPrediction": lambda g, L: tv.TaylorPrediction(g, L, steps=5),
     "Adaptive": lambda g, L: tv.Adaptive(g, steps=5),
     "Safeguarded": lambda g, L: tv.Safeguarded(tv.Adaptive(g, steps=3), tv.TVAPG(g, L, steps=2)),
     "OptaxTracker": lambda g, L: tv.OptaxTracker(g, MOMENTUM, steps=5),

@@ -40,6 +40,7 @@ from tvjax.trackers.safeguarded import Safeguarded
 from tvjax.trackers.smooth import BoundedTracker, SmoothTracker
 from tvjax.trackers.state import State, point
 from tvjax.trackers.steps import apg1_step, apg2_step, pg_step, prox_step
+from tvjax.trackers.taylor import TaylorPrediction
 from tvjax.trackers.wrapper import Wrapper
 from tvjax.window import Window
 
@@ -85,6 +86,7 @@ __all__ = [
     "TVAPGe",
     "TVAPGn",
     "TVAPGr",
+    "TaylorPrediction",
     "Tracker",
     "TrackingError",
     "TrackingWarning",
