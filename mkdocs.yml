@@ -20,6 +20,7 @@ nav:
       - live.md
       - trackers.md
       - adaptive.md
+      - noisy-gradients.md
       - large-problems.md
       - newton.md
       - guarantees.md
