@@ -8,10 +8,11 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax.flatten_util import ravel_pytree
-from support import distance, slow_except
+from support import distance
 
 import tvjax as tv
 
+pytestmark = pytest.mark.slow
 ROUNDS = 40
 TRACKERS = {
     "Adaptive": lambda g, L: tv.Adaptive(g, steps=20),
@@ -63,7 +64,6 @@ def completion():
     return x
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("name", ["Adaptive", "TVPG", "TVAPGr"])
 def test_a_covariance_and_a_completion_in_one_product(name):
     def loss(x, data):
@@ -78,7 +78,6 @@ def test_a_covariance_and_a_completion_in_one_product(name):
     np.testing.assert_allclose(state.solution["table"] / unit, completion(), atol=1e-4)
 
 
-@pytest.mark.slow
 def test_a_covariance_of_series_in_unlike_units():
     unit = np.array([1e3, 1e-3, 1, 30, 0.05])
     g, units = tv.PositiveSemidefinite(), np.outer(unit, unit)
@@ -89,7 +88,6 @@ def test_a_covariance_of_series_in_unlike_units():
     np.testing.assert_allclose(found.x / units, covariance(), atol=1e-4)
 
 
-@pytest.mark.slow
 def test_the_derivative_of_a_minimum_at_repeated_values():
     g = tv.Product([tv.PositiveSemidefinite(), tv.NuclearNorm(1)])
     x0, unflatten = ravel_pytree([np.zeros((4, 4)), np.zeros((4, 3))])
@@ -111,7 +109,7 @@ def test_the_derivative_of_a_minimum_at_repeated_values():
     np.testing.assert_allclose(jax.jit(jax.jacrev(solve))(0.0), expected, atol=1e-6)
 
 
-@pytest.mark.parametrize("name", slow_except(["TVPG"], ["TVPG", "Adaptive", "Newton"]))
+@pytest.mark.parametrize("name", ["TVPG", "Adaptive", "Newton"])
 def test_a_limit_on_turnover(name):
     def within_reach(held, data):
         return tv.L1Ball(2e5, center=held)

@@ -28,7 +28,7 @@ def coupled(x, data):
     return (x - data[0]) @ H @ (x - data[0]) / 2
 
 
-@pytest.mark.parametrize("name", slow_except([3, "Taylor"], METHODS))
+@pytest.mark.parametrize("name", slow_except([3], METHODS))
 def test_the_order_on_the_scalar_example(name):
     """From "A Class of Prediction-Correction Methods for Time-Varying Convex Optimization"."""
 
@@ -46,7 +46,8 @@ def test_the_order_on_the_scalar_example(name):
     assert order_of(error, 1.0) == pytest.approx(ORDERS[name], abs=0.1)
 
 
-@pytest.mark.parametrize("name", slow_except(["Taylor"], [3, "Taylor"]))
+@pytest.mark.slow
+@pytest.mark.parametrize("name", [3, "Taylor"])
 def test_the_order_on_a_limit_that_moves_in_and_out(name):
     """The first entry is on the limit, and the second follows it through the Hessian."""
 
@@ -63,7 +64,8 @@ def test_the_order_on_a_limit_that_moves_in_and_out(name):
     assert order_of(error, 0.1) == pytest.approx(ORDERS[name], abs=0.1)
 
 
-@pytest.mark.parametrize("name", slow_except([3], [3, "Taylor"]))
+@pytest.mark.slow
+@pytest.mark.parametrize("name", [3, "Taylor"])
 def test_a_live_loop_follows_a_limit_through_shifts_and_a_checkpoint(name, tmp_path):
     """The limit rises by 1 a round, and each shift moves the origin down by 10."""
     tracker = METHODS[name](tv.Box(-np.inf, 0), 1.0)
@@ -107,6 +109,7 @@ def test_taylor_foresees_that_a_limit_is_reached_and_left():
         assert of_taylor < 1e-8 < 1e-2 < of_line
 
 
+@pytest.mark.slow
 def test_taylor_forms_no_hessian_and_counts_its_products():
     tracker, x = tv.TaylorPrediction(tv.L1(0.1), 1.0, steps=7), np.ones(1000)
     program = jax.make_jaxpr(tracker.update)(tracker.init(x), tv.Objective(distance, x))
