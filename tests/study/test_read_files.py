@@ -67,7 +67,7 @@ BAD = {
     "empty": b" \n",
     "2 data files": zipped({"x.csv": TABLE, "y.csv": TABLE}),
     "spreadsheet": zipped({"[Content_Types].xml": "", "xl/workbook.xml": ""}),
-    "save the sheet as CSV": b"\xd0\xcf\x11\xe0\xa1\xb1",
+    "save a spreadsheet as CSV": b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1" + bytes(16),
     "cannot be unpacked": zipped({"x.csv": TABLE})[:-30],
     "cut short|cannot be unpacked": gzip.compress(TABLE)[:-10],
     "not text": b"PAR1\0\0\1",

@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -68,6 +70,13 @@ SAME = {
     "date and clock": CLEAN.replace("time", "date,time").replace(" ", ","),
     "row labels": "\n".join([f",{HEADER}", *(f"{i},{row}" for i, row in enumerate(ROWS))]),
     "left margin": each_line(lambda line: "," + line),
+    "row counter": "\n".join([f"No,{HEADER}", *(f"{2 * i},{row}" for i, row in enumerate(ROWS))]),
+    "row counter last": "\n".join([f"{HEADER},Nr", *(f"{row},{i}" for i, row in enumerate(ROWS))]),
+    "short header, trailing": each_line(lambda line: line + ",").removeprefix("time,"),
+    "short header": CLEAN.removeprefix("time,"),
+    "intervals": re.sub(r"(\S+ 0)(\d):00", lambda m: f"{m[0]} - {m[1]}{int(m[2]) + 1}:00", CLEAN),
+    "dotted clock": CLEAN.replace(":00", ".00.00"),
+    "dotted clock apart": CLEAN.replace("time", "date,time").replace(" ", ",").replace(":", ".00."),
     "gap words": CLEAN.replace(",,", ",#N/A,"),
 }
 
@@ -80,11 +89,13 @@ def test_saved_forms_give_the_clean_table(read, text):
 @pytest.mark.parametrize(
     ("text", "warning"),
     [
-        (CLEAN + "Total,7.75,101.25\n", "footer 'Total"),
-        (CLEAN + "\nSource: the utility, 2024\n", "footer 'Source"),
-        ("\n".join([HEADER, "UTC,kW,kW", *ROWS]), "line 2 is left out as units"),
-        ("\n".join([HEADER, ",-,-", *ROWS]), "line 2 is left out as units"),
-        ("\n".join([HEADER + ",note", *(row + ',"a,\nb"' for row in ROWS)]), "column 'note'"),
+        (CLEAN + "Total,7.75,101.25\n", "footer: 'Total"),
+        (CLEAN + "\nSource: the utility, 2024\n", "footer: 'Source"),
+        ("\n".join([HEADER, "UTC,kW,kW", *ROWS]), "units: line 2"),
+        ("\n".join([HEADER, ",-,-", *ROWS]), "units: line 2"),
+        (each_line(lambda line: line + ",2 meters swapped"), "text.*2 meters"),
+        (each_line(lambda line: line.replace(",", "\t") + "\t2 of 3 off"), "text.*2 of 3"),
+        ("\n".join([HEADER + ",note", *(row + ',"a,\nb"' for row in ROWS)]), "text.*'note'"),
     ],
 )
 def test_what_is_left_out_is_named(read, text, warning):
@@ -104,6 +115,8 @@ def test_what_is_left_out_is_named(read, text, warning):
         ('a\n""\n1.5\n""\n', {}, {"a": [nan, 1.5, nan]}),
         ("a,b\n1,2\n,\n\n3,4\n,\n", {}, {"a": [1, nan, 3], "b": [2, nan, 4]}),
         ("a,b\n1,\n2,\n", {}, {"a": [1, 2], "b": [nan, nan]}),
+        ("a,b\n20240102,0.5,1\n20240103,2,3\n", {}, {"a": [0.5, 2], "b": [1, 3]}),
+        ("NO,b\n7,1\n5,2\n", {}, {"NO": [7, 5], "b": [1, 2]}),
         ("a,a,\n1,2,3\n", {}, {"a": [1], "a (2)": [2], "column_3": [3]}),
         ('"a\n(kW)",b\n1,2\n', {}, {"a (kW)": [1], "b": [2]}),
         ("time,101,102\n2024-03-01,1,2\n", {}, {"101": [1], "102": [2]}),
@@ -147,9 +160,18 @@ def test_an_integer_index_keeps_its_values(read, text, options, index):
     assert (table.index.tolist(), table.index.dtype, list(table)) == (index, "int64", ["x"])
 
 
-def test_a_row_counter_of_unknown_name_is_kept_and_pointed_out(read):
-    with pytest.warns(UserWarning, match="index='column_1'"):
-        assert read("".join(f"{i} 0.5\n" for i in range(20))).shape == (20, 2)
+def test_a_row_counter_of_unknown_name_is_no_series(read):
+    table = read("".join(f"{i} 0.5\n" for i in range(1, 21)))
+    assert (list(table), list(table.index)) == (["column_2"], list(range(1, 21)))
+
+
+def test_parts_of_one_kind_share_a_warning(read):
+    text = each_line(lambda line: line + ",p,q,r,s,u") + "\nTotal,1,2\nSource: us\n"
+    with pytest.warns(UserWarning, match="left out") as caught:
+        assert_clean(read(text))
+    footer, words = (str(warning.message) for warning in caught)
+    assert footer.endswith("'Total,1,2', 'Source: us'")
+    assert words.endswith("'p' ('p'), 'q' ('q'), 'r' ('r') and 2 more")
 
 
 @pytest.mark.parametrize(
@@ -196,6 +218,29 @@ def test_clocks_going_back(read, order, offsets):
     assert table["x"].tolist() == [0, 1, 2, 3]
 
 
+@pytest.mark.parametrize("order", [1, -1])
+def test_stamps_that_end_their_hour(read, order):
+    spring = ["2023-03-12 01:00", "2023-03-12 02:00", "2023-03-12 04:00"]
+    autumn = ["2023-11-05 01:00", "2023-11-05 02:00", "2023-11-05 02:00", "2023-11-05 03:00"]
+    for stamps, first in ((spring, "2023-03-12 06:00Z"), (autumn, "2023-11-05 05:00Z")):
+        rows = [f"{stamp},{i}" for i, stamp in enumerate(stamps)][::order]
+        table = read("\n".join(["time,x", *rows]), timezone="America/New_York")
+        assert list(table.index) == list(pd.date_range(first, periods=len(rows), freq="h"))
+        assert table["x"].tolist() == list(range(len(rows)))
+
+
+def test_a_blank_row_may_stand_for_the_hour_that_clocks_skip(read):
+    text = "Time (CET/CEST),x\n" + "".join(
+        f"31.03.2024 0{hour}:00 - 31.03.2024 0{hour + 1}:00,{value}\n"
+        for hour, value in ((1, 5), (2, "n/e"), (3, 6))
+    )
+    table = read(text, timezone="Europe/Berlin")
+    assert list(table.index) == list(pd.date_range("2024-03-31 00:00Z", periods=2, freq="h"))
+    assert table["x"].tolist() == [5, 6]
+    with pytest.raises(ValueError, match=r"line 3: .*does not exist"):
+        read(text.replace("n/e", "7"), timezone="Europe/Berlin")
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [
@@ -203,6 +248,7 @@ def test_clocks_going_back(read, order, offsets):
         (CLEAN.replace("2.25,20.5", "2,25,"), "line 3: expected 3 fields, found 4"),
         (CLEAN.replace(",2.25", ""), "line 3: expected 3 fields, found 2"),
         (CLEAN[:-7], "line 5: expected 3 fields, found 2"),
+        ("when,a\n2024-03-01,1,5\n2024-03-02,2,25\n", "line 2: expected 2 fields, found 3"),
         ("a b\n1 2\n3\n5 6\n", "line 3: expected 2 fields, found 1"),
         ("load\n1,5\n2,25\n", "line 2: expected 1 fields.*sep"),
         (CLEAN.replace("2.25", "offline"), "line 3: 'offline' in column 'north'.*missing="),
@@ -217,7 +263,7 @@ def test_clocks_going_back(read, order, offsets):
         (CLEAN + CLEAN, "line 6: 'north'"),
         ("a;b\n987;1\n1.234;2\n", "line 3: '1.234' in column 'a'.*decimal="),
         ('a,b\n"1,234",1\n', "line 2: '1,234'.*decimal="),
-        ("a;b\n1.5;1\n2,25;2\n", "line 3: '2,25'.*decimal="),
+        ("a;b\n1.5;1\n2,25;2\n", "line 3: '2,25'.*the decimal mark is '.'"),
         ("0,1\n1.5,2.5\n", "line 1: .*header=1 or header=0"),
         ("load\noffline\n1.5\n", "lines 1 and 2.*header=1 or header=2"),
         ("name,2024-01-01,2024-01-02\na,1,2\nb,3,4\n", "line 1: .*transpose"),

@@ -3,7 +3,7 @@ import pytest
 from numpy import nan
 from numpy.testing import assert_array_equal
 
-from tvjax.study.readers import read_series, tsf
+from tvjax.study.readers import long, read_series
 
 HEADER = """# café
 @relation demo
@@ -41,6 +41,10 @@ def test_series_without_stamps_start_together(read):
 @pytest.mark.parametrize(
     ("frequency", "later"),
     [
+        ("5_minutes", ["2024-01-31 06:05", "2024-01-31 06:10"]),
+        ("4_seconds", ["2024-01-31 06:00:04", "2024-01-31 06:00:08"]),
+        ("minutely", ["2024-01-31 06:01", "2024-01-31 06:02"]),
+        ("half_hourly", ["2024-01-31 06:30", "2024-01-31 07:00"]),
         ("10_minutes", ["2024-01-31 06:10", "2024-01-31 06:20"]),
         ("weekly", ["2024-02-07 06:00", "2024-02-14 06:00"]),
         ("monthly", ["2024-02-29 06:00", "2024-03-31 06:00"]),
@@ -84,6 +88,6 @@ def test_bad_input_names_its_cause(read, text, message):
 
 
 def test_a_table_past_the_limit_is_refused(read, monkeypatch):
-    monkeypatch.setattr(tsf, "MAX_CELLS", 7)
+    monkeypatch.setattr(long, "MAX_CELLS", 7)
     with pytest.raises(ValueError, match="2 series over 4 rows"):
         read(f"{HEADER}a:{START}:1,2\nb:2025-01-01 00-00-00:1,2")

@@ -15,6 +15,7 @@ READING = {
     "decimal": "the decimal mark",
     "header": "the line of the column names, or 0 for none",
     "index": "the column that orders the rows, or none",
+    "by": "in a long table, the columns that name each row's series, or none",
     "dayfirst": "whether 01/02/2024 is in February",
     "date_format": "the stamps' strptime format",
     "timezone": "the zone of local stamps",
@@ -40,10 +41,13 @@ def read(path: str | Path, args: argparse.Namespace) -> pd.DataFrame:
 
     def as_flag(match: re.Match[str]) -> str:
         flag = match[1].replace("_", "-")
-        return f"--no-{flag}" if match[2] == "False" else f"--{flag}{' ' * bool(match[3])}"
+        if match[2]:
+            return f"--{flag}" if match[2] == "True" else f"--no-{flag}"
+        # After a space, a value that starts with a minus would be taken for another flag.
+        return f"--{flag}" + ("" if not match[3] else "=" if match[3].startswith("'-") else " ")
 
     try:
         return read_series(path, **given(args, READING))
     except ValueError as error:
-        pattern = rf"(?<![\w/'])({'|'.join(READING)})=(?:(True|False)|(?=(\S))|)"
+        pattern = rf"(?<![\w/'])({'|'.join(READING)})=(?:(True|False)|(?=(\S+))|)"
         raise ValueError(re.sub(pattern, as_flag, str(error))) from None

@@ -2,6 +2,7 @@
 
 import csv
 import os
+import re
 from pathlib import Path
 
 import pandas as pd
@@ -11,8 +12,6 @@ from .table import read_table
 from .text import load_text
 from .tsf import is_tsf, read_tsf
 
-__all__ = ["read_series"]
-
 
 def read_series(
     path: str | os.PathLike[str],
@@ -21,6 +20,7 @@ def read_series(
     decimal: str | None = None,
     header: int | None = None,
     index: str | None = None,
+    by: str | None = None,
     dayfirst: bool | None = None,
     date_format: str | None = None,
     timezone: str | None = None,
@@ -38,6 +38,7 @@ def read_series(
         decimal: The decimal mark, "." or ",". The other one may then group thousands.
         header: The line that holds the column names, from 1, or 0 if none does.
         index: The column that orders the rows, or "none" to keep the file's order.
+        by: In a long table, the columns that name each row's series, or "none".
         dayfirst: Whether 01/02/2024 is in February.
         date_format: The stamps' `strptime` format.
         timezone: The zone of local stamps, such as "Europe/Berlin".
@@ -54,18 +55,17 @@ def read_series(
         OSError: The file cannot be opened.
 
     Example:
-        >>> import tempfile
         >>> from pathlib import Path
         >>> from tvjax.study import read_series
-        >>> with tempfile.TemporaryDirectory() as folder:
-        ...     path = Path(folder, "load.csv")
-        ...     _ = path.write_text("day;north\\n2024-03-02;2,25\\n2024-03-01;1,5\\n")
-        ...     read_series(path)["north"].tolist()
+        >>> _ = Path("load.csv").write_text("day;north\\n2024-03-02;2,25\\n2024-03-01;1,5\\n")
+        >>> read_series("load.csv")["north"].tolist()
         [1.5, 2.25]
     """
-    options = Options(sep, decimal, header, index, dayfirst, date_format, timezone, missing, drop)
+    options = Options(
+        sep, decimal, header, index, by, dayfirst, date_format, timezone, missing, drop
+    )
     try:
         text = load_text(Path(path).expanduser(), encoding)
         return (read_tsf if is_tsf(text) else read_table)(text, options)
-    except (ValueError, csv.Error) as error:
+    except (ValueError, csv.Error, re.error) as error:
         raise ValueError(f"{path}: {' '.join(str(error).splitlines())}") from None

@@ -2,6 +2,7 @@
 
 import math
 import re
+import warnings
 from collections.abc import Iterable
 
 import pandas as pd
@@ -12,8 +13,10 @@ _DATE = (
     rf"|(?:\d\d?\.?[-/ ]?)?{_MONTH}[-/ ]?(?:\d\d?,?[-/ ])?(?:\d\d){{1,2}}"
 )
 CLOCK = re.compile(
-    r"(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d(?:\.\d+)?))? ?(?P<half>[AP]M)?"
-    r" ?(?P<zone>[A-Z]{1,5})?(?: ?(?P<sign>[+-])(?P<hours>\d\d):?(?P<minutes>\d\d)?)?",
+    r"(?P<hour>\d\d?)(?::|\.(?=\d\d\.\d\d\b))(?P<minute>\d\d)(?:[:.](?P<second>\d\d(?:\.\d+)?))?"
+    r" ?(?P<half>[AP]M)? ?\(?(?P<zone>[A-Z]{1,5})?\)?"
+    r"(?: ?(?P<sign>[+-])(?P<hours>\d\d):?(?P<minutes>\d\d)?)?"
+    r"(?: [-\u2013] \d[\w./:+() -]+)?",  # The end of an interval, which its start stands for.
     re.I,
 )
 STAMP = re.compile(
@@ -31,17 +34,10 @@ _NUMBERS = {
 _SYMBOLS = str.maketrans("\N{MINUS SIGN}\N{FULLWIDTH FULL STOP}", "-.", "$€£¥")
 
 
-def _plain(cell: str) -> str:
-    """Drop currency signs, and move the minus of accountants' (5) and 5- to the front."""
-    cell = cell.translate(_SYMBOLS).strip()
-    if cell.endswith("-") or (cell.endswith(")") and cell.startswith("(")):
-        return "-" + cell[:-1].removeprefix("(")
-    return cell
-
-
 def number(cell: str, decimal: str) -> float:
     """The cell's value, or NaN. Digits group in threes only, so "1,5" is never 15."""
-    cell = _plain(cell)
+    # Accountants write a minus as (5) or 5-.
+    cell = re.sub(r"^\((.*)\)$|^(.*)-$", r"-\1\2", cell.translate(_SYMBOLS).strip())
     if not _NUMBERS[decimal].fullmatch(cell):
         return math.nan
     return float(re.sub(rf"[^\deE{decimal}+-]", "", cell).replace(",", "."))
@@ -49,8 +45,7 @@ def number(cell: str, decimal: str) -> float:
 
 def decimal_marks(cell: str) -> list[str]:
     """The decimal marks with which the cell is a number."""
-    cell = _plain(cell)
-    return [mark for mark, pattern in _NUMBERS.items() if pattern.fullmatch(cell)]
+    return [mark for mark in _NUMBERS if not math.isnan(number(cell, mark))]
 
 
 def is_value(cell: str) -> bool:
@@ -82,3 +77,10 @@ def require(good: pd.Series, column: pd.Series, problem: str) -> None:
         line = good.idxmin()
         cell = "" if pd.isna(column[line]) else str(column[line])[:40]
         raise ValueError(f"line {line}: {cell!r} in column {column.name!r} {problem}")
+
+
+def leave_out(what: str, parts: list[str]) -> None:
+    """One warning for all the parts of a kind."""
+    if parts:
+        more = f" and {len(parts) - 3} more" if len(parts) > 3 else ""
+        warnings.warn(f"left out as {what}: {', '.join(parts[:3])}{more}", stacklevel=2)

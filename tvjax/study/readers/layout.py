@@ -4,20 +4,19 @@ import csv
 import io
 import re
 import statistics
-import warnings
 from collections.abc import Iterator
 from itertools import takewhile
 from typing import NamedTuple
 
-from .cells import STAMP, is_value
+from .cells import STAMP, is_value, leave_out
 from .options import Options
 
 MAX_COLUMNS = 50_000
 # Spreadsheets write #N/A, #DIV/0! and ##### into cells, so those start no comment.
-COMMENT = re.compile(r"```|#(?!N/A|NV|[A-Z/0]+[!?]|#*[,;\t]|#{3,}$)")
+COMMENT = re.compile(r"```|\"?sep=|#(?!N/A|NV|[A-Z/0]+[!?]|#*[,;\t]|#{3,}$)")
 TIME_NAME = re.compile(
     r"(date|datum|time|zeit|date.?time|time.?stamp|epoch|unix.?time|year|month|week|day|hour"
-    r"|period|step|round|index|(?-i:t))([ _]?[(\[].*|_(s|ms|utc))?",
+    r"|period|step|round|index|ds|(?-i:t))([ _]?[(\[].*|_(s|ms|utc))?",
     re.I,
 )
 
@@ -66,8 +65,6 @@ def filled(cells: list[str]) -> int:
 def find_layout(text: io.BytesIO, options: Options) -> Layout:
     top = dict(_top(text, options.header or 1))
     declared = re.fullmatch(r'"?sep=(.)"?[,;\s]*', top.get(1, ""))
-    if declared:
-        del top[1]
     comments = {line for line in top if COMMENT.match(top[line]) and line != options.header}
     content = {line: record for line, record in top.items() if line not in comments}
     sep = options.sep or (declared[1] if declared else _separator(list(content.values())))
@@ -84,12 +81,9 @@ def find_layout(text: io.BytesIO, options: Options) -> Layout:
     if header:
         sample = _skip_units([row for row in rows if row.line > header.line], options.gaps)
     else:
-        start = next(
-            line
-            for line, cells in rows
-            if any(map(is_value, cells)) or (any(cells) and options.gaps.issuperset(cells))
-        )
-        sample = [row for row in rows if row.line >= start]
+        data = [any(map(is_value, c)) or (any(c) and options.gaps.issuperset(c)) for _, c in rows]
+        sample = rows[data.index(True) :]
+        start = sample[0].line
         if options.header is None and start - 1 in comments:  # As numpy.savetxt writes names.
             cells = split(top[start - 1].removeprefix("#"), sep)
             if len(cells) == len(typical) and top[start - 1].startswith("#"):
@@ -97,8 +91,11 @@ def find_layout(text: io.BytesIO, options: Options) -> Layout:
 
     names = header.cells if header else [""] * len(typical)
     used = max(filled(row.cells) for row in below if len(row.cells) == len(typical))
-    if sep != "," and len(names) == used - 1 and (typical[0] == "1" or STAMP.match(typical[0])):
-        names = ["", *names]  # R gives its row labels no name, nor a field for one.
+    labelled = re.fullmatch(r"[01]|\d{6}|\d{8}", typical[0]) or STAMP.match(typical[0])
+    short = filled(names) == used - 1 and len(names) < len(typical)
+    # With commas between whole numbers, the extra field may as well be a decimal part.
+    if short and labelled and (sep != "," or "." in "".join(typical[1:])):
+        names = ["", *names]  # The labels of the rows have no name, nor a field for one.
     width = max(filled(names), min(used, len(names)))
     return Layout(sep, names[:width], max(len(names), len(typical)), sample)
 
@@ -114,14 +111,14 @@ def _top(text: io.BytesIO, start: int) -> Iterator[tuple[int, str]]:
 
 
 def _separator(records: list[str]) -> str:
-    """Of the separators that split most rows, the one that leaves the most text in values."""
+    """Of the separators that split most rows, a tab, or the one that leaves most in values."""
     records = [record[:500] for record in records if record.strip()][-50:]
 
-    def score(sep: str) -> tuple[bool, int]:
-        rows = [split(record, sep) for record in records]
-        rows = [row for row in rows if any(map(is_value, row))]
+    def score(sep: str) -> tuple[bool, bool, int]:
+        rows = [row for row in (split(r, sep) for r in records) if any(map(is_value, row))]
         values = sum(len(cell) + 1 for row in rows for cell in row if not cell or is_value(cell))
-        return 2 * sum(len(row) > 1 for row in rows) > len(rows), values
+        splits = 2 * sum(len(row) > 1 for row in rows) > len(rows)
+        return splits, splits and sep == "\t", values
 
     return max("|\t;, ", key=score)
 
@@ -175,22 +172,15 @@ def _numeric_header(rows: list[Row]) -> Row | None:
     if len(cells) > 2 and all(map(STAMP.fullmatch, cells[1:])):
         raise ValueError(f"line {line}: time runs across the columns; transpose the table")
     counting = [str(i) for i in range(len(cells))]
-    if cells == ["", *counting[:-1]]:
-        return rows[0]
-    labels = all(map(str.isdigit, cells)) and len(set(cells)) == len(cells) > 1
-    below = [cell for row in rows[1:] for cell in row.cells if is_value(cell)]
-    fractions = bool(below) and not any(cell.lstrip("-").isdigit() for cell in below)
-    if (fractions and (labels or cells == counting)) or (cells == counting and len(cells) > 2):
-        raise ValueError(
-            f"line {line}: {cells[:4]} could be names or data; pass header={line} or header=0"
-        )
-    return None
+    labels = cells == ["0"] or (all(map(str.isdigit, cells)) and len(set(cells)) == len(cells) > 1)
+    whole = (cell.lstrip("-").isdigit() for row in rows[1:] for cell in row.cells)
+    if labels and len(rows) > 1 and (not any(whole) or (cells == counting and len(cells) > 2)):
+        raise ValueError(f"line {line}: may be names or data; pass header={line} or header=0")
+    return rows[0] if cells == ["", *counting[:-1]] else None
 
 
 def _skip_units(rows: list[Row], gaps: set[str]) -> list[Row]:
-    start = 0
-    for i, row in enumerate(takewhile(lambda row: not any(map(is_value, row.cells)), rows)):
-        if "-" in row.cells or not gaps.issuperset(row.cells):
-            warnings.warn(f"line {row.line} is left out as units: {row.cells[:4]}", stacklevel=2)
-            start = i + 1
-    return rows[start:]
+    words = takewhile(lambda row: not any(map(is_value, row.cells)), rows)
+    units = [row for row in words if "-" in row.cells or not gaps.issuperset(row.cells)]
+    leave_out("units", [f"line {line} {cells[:4]}" for line, cells in units])
+    return [row for row in rows if not units or row.line > units[-1].line]

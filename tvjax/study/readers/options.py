@@ -5,7 +5,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property
 
-GAPS = ",?,-,--,.,NA,N/A,n/a,na,NaN,nan,NAN,-nan,<NA>,#N/A,#NV,NULL,null,None"
+GAPS = ",?,-,--,.,NA,N/A,n/a,n/e,na,NaN,nan,NAN,-nan,<NA>,#N/A,#NV,NULL,null,None"
 
 
 @dataclass
@@ -16,6 +16,7 @@ class Options:
     decimal: str | None = None
     header: int | None = None
     index: str | None = None
+    by: str | None = None
     dayfirst: bool | None = None
     date_format: str | None = None
     timezone: str | None = None
@@ -37,15 +38,19 @@ class Options:
     @cached_property
     def gaps(self) -> set[str]:
         """The cells that stand for a missing value."""
-        return {word.strip() for word in f"{GAPS},{self.missing}".split(",")}
+        return {word.strip() for word in [self.missing, *f"{GAPS},{self.missing}".split(",")]}
 
-    def dropped(self, names: Collection[str]) -> list[str]:
-        """The columns that `drop` names."""
-        wanted = [self.drop] if self.drop in names else filter(None, self.drop.split(","))
-        return [find_column(name.strip(), names) for name in wanted]
+    def keys(self, names: Collection[str]) -> list[str]:
+        """The columns that `by` lists."""
+        return find_columns(self.by, names) if self.by and self.by != "none" else []
+
+    def as_gap(self, word: str) -> str:
+        return f"pass missing={f'{self.missing},{word}'.lstrip(',')!r} for a gap"
 
 
-def find_column(name: str, names: Collection[str]) -> str:
-    if name not in names:
-        raise ValueError(f"no column is named {name!r}; the names start with {list(names)[:8]}")
-    return name
+def find_columns(wanted: str, names: Collection[str]) -> list[str]:
+    """The columns that an option lists, with commas between them."""
+    listed = [wanted] if wanted in names else [*filter(None, map(str.strip, wanted.split(",")))]
+    if absent := [name for name in listed if name not in names]:
+        raise ValueError(f"no column is named {absent[0]!r}; the first are {list(names)[:8]}")
+    return listed

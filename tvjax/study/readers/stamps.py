@@ -1,9 +1,6 @@
 """Turn a column of dates, in text or in numbers, into stamps."""
 
 import re
-import sys
-from contextlib import suppress
-from functools import lru_cache
 
 import pandas as pd
 
@@ -12,6 +9,8 @@ from .options import Options
 
 FORMATS = ["%Y %m %d", "%Y%m%d", "%Y %m", "%m %Y", "%d %b %Y", "%b %d %Y", "%d %b %y", "%b %Y"]
 DAY_FIRST, MONTH_FIRST = ["%d %m %Y", "%d %m %y"], ["%m %d %Y", "%m %d %y"]
+FORMAT_ADVICE = "mend it, or pass index={!r} with a date_format= that fits all"
+SECOND = pd.Timedelta(seconds=1).as_unit("us")
 
 
 def parse_stamps(column: pd.Series, options: Options) -> pd.Series:
@@ -22,12 +21,12 @@ def parse_stamps(column: pd.Series, options: Options) -> pd.Series:
         stamps = pd.to_datetime(column, format=options.date_format, errors="coerce", utc=utc)
         require(stamps.notna(), column, f"does not fit date_format={options.date_format!r}")
         return stamps
-    if re.fullmatch(r"\d{4}-\d\d-\d\d([T ][\d:.]+)?", column.iloc[0]) and _is_local(column):
-        with suppress(ValueError):  # The slower way below finds the cell to blame.
-            if not (stamps := pd.to_datetime(column, format="ISO8601")).hasnans:
-                return stamps
-    blocks = [_split(column.iloc[i : i + 100_000]) for i in range(0, len(column), 100_000)]
-    parts = pd.concat(blocks)
+    # pandas before version 3 accepts a mix of stamps with and without offsets.
+    iso = column.iloc[0][4:5] == "-" and not re.search(r"[Z+]|:[\d. ]+-", column.str.cat(sep="|"))
+    if iso and not (stamps := pd.to_datetime(column, format="ISO8601", errors="coerce")).hasnans:
+        return stamps
+    parts = pd.concat(_split(column.iloc[i : i + 100_000]) for i in range(0, len(column), 100_000))
+    require(parts["time"].notna(), column, f"is not a stamp; {FORMAT_ADVICE.format(column.name)}")
     zoned = parts["zoned"].iloc[0]
     require(parts["zoned"] == zoned, column, "and the first stamp do not both have a UTC offset")
     stamps = _dates(parts["date"], column, options.dayfirst) + parts["time"]
@@ -50,56 +49,43 @@ def from_numbers(column: pd.Series) -> pd.Series:
     for unit, scale in (("s", 1), ("ms", 1e3), ("us", 1e6), ("ns", 1e9)):
         if 3e8 <= low / scale <= high / scale < 4e9:
             return pd.to_datetime(column, unit=unit, utc=True)
-    if 20_000 <= low <= high < 80_000 and (not whole or "dat" in column.name.lower()):
+    if 20_000 <= low <= high < 80_000 and (not whole or re.search("(?i)dat|^ds$", column.name)):
         return pd.to_datetime(column, unit="D", origin="1899-12-30").dt.round("s")
     return column.astype("int64") if whole else column
 
 
-def localize(stamps: pd.Series, options: Options) -> pd.Series:
+def localize(stamps: pd.Series, names: pd.Series, zone: str | None) -> pd.Series:
+    """The stamps in the zone, with NaT for times that it skips. `names` tells series apart."""
     stamps = stamps.dt.as_unit("us")
-    if not options.timezone:
-        return stamps
-    if stamps.dt.tz is not None:
-        return stamps.dt.tz_convert(options.timezone)
+    if not zone or stamps.dt.tz is not None:
+        return stamps.dt.tz_convert(zone) if zone else stamps
     # When clocks go back, the earlier of two equal stamps is in summer time.
-    summer = ~stamps.duplicated(keep="first" if stamps.iloc[0] <= stamps.iloc[-1] else "last")
-    local = stamps.dt.tz_localize(options.timezone, ambiguous=summer.to_numpy(), nonexistent="NaT")
-    require(local.notna(), stamps, f"does not exist in timezone={options.timezone!r}")
-    return local
+    keep = "first" if stamps.iloc[0] <= stamps.iloc[-1] else "last"
+    summer = ~repeated(stamps, names, keep).to_numpy()
+    starts = stamps.dt.tz_localize(zone, ambiguous=summer, nonexistent="NaT")
+    # A stamp that marks the end of its period is on the clock of the second before it.
+    ends = (stamps - SECOND).dt.tz_localize(zone, ambiguous=summer, nonexistent="NaT") + SECOND
+    return min(starts, ends, key=lambda local: (local.isna() | repeated(local, names)).sum())
 
 
-def _is_local(column: pd.Series) -> bool:
-    """Whether no ISO stamp has an offset. pandas before version 3 accepts a mix of both kinds."""
-    text = column.str.cat()
-    return "Z" not in text and "+" not in text and text.count("-") <= 2 * len(column)
+def repeated(stamps: pd.Series, names: pd.Series, keep: str = "first") -> pd.Series:
+    return pd.DataFrame({"stamp": stamps, "name": names}).duplicated(keep=keep)
 
 
 def _split(column: pd.Series) -> pd.DataFrame:
     """Each stamp's date as text, and its time since that date's midnight, less any offset."""
     matches = (STAMP.fullmatch(cell.strip()) for cell in column.tolist())
-    rows = [
-        (sys.intern(match["date"]), *_seconds(match["clock"] or "0:00")) if match else (None,) * 3
-        for match in matches
-    ]
-    parts = pd.DataFrame(rows, column.index, ["date", "time", "zoned"])
-    require(parts["time"].notna(), column, "is not a stamp; mend it, or pass date_format=")
-    return parts.assign(time=pd.to_timedelta(parts["time"], unit="s").dt.round("us"))
-
-
-@lru_cache(maxsize=2**17)
-def _seconds(clock: str) -> tuple[float, bool]:
-    match = CLOCK.fullmatch(clock)
-    assert match
-    hour, minute, second, hours, minutes = (
-        float(match[part] or 0) for part in ("hour", "minute", "second", "hours", "minutes")
-    )
-    if hour > 24 or minute > 59 or second > 60:
-        return float("nan"), False
-    if match["half"]:
-        hour = hour % 12 + 12 * (match["half"].upper() == "PM")
-    offset = (3600 * hours + 60 * minutes) * (-1 if match["sign"] == "-" else 1)
-    zoned = bool(match["sign"]) or match["zone"] in ("Z", "UTC", "GMT")
-    return 3600 * hour + 60 * minute + second - offset, zoned
+    halves = [(m["date"], m["clock"] or "0:00") if m else ("", "") for m in matches]
+    stamps = pd.DataFrame(halves, column.index, ["date", "clock"])
+    parts = stamps["clock"].drop_duplicates().str.extract(f"^(?P<clock>{CLOCK.pattern})$", re.I)
+    hour, minute = parts["hour"].astype(float), parts["minute"].astype(float)
+    second, hours, minutes = parts[["second", "hours", "minutes"]].astype(float).fillna(0).T.values
+    hour = hour.where((hour <= 24) & (minute < 60) & (second <= 60))
+    hour = (hour % 12 + parts["half"].str.upper().map({"AM": 0, "PM": 12})).fillna(hour)
+    offset = (60 * hours + minutes) * (1 - 2 * (parts["sign"] == "-"))
+    parts["time"] = pd.to_timedelta(60 * (60 * hour + minute - offset) + second, "s").dt.round("us")
+    parts["zoned"] = parts["sign"].notna() | parts["zone"].isin(["Z", "UTC", "GMT"])
+    return stamps.join(parts.set_index("clock")[["time", "zoned"]], "clock").drop(columns="clock")
 
 
 def _dates(dates: pd.Series, column: pd.Series, dayfirst: bool | None) -> pd.Series:
@@ -121,7 +107,7 @@ def _dates(dates: pd.Series, column: pd.Series, dayfirst: bool | None) -> pd.Ser
     }
     form = max(readings, key=lambda form: readings[form].count())
     best = readings[form]
-    require(best.notna(), column, "is not a date like the others; pass dayfirst= or date_format=")
+    require(best.notna(), column, f"is no date like the rest; {FORMAT_ADVICE.format(column.name)}")
     for other in readings.values():
         if other.notna().all():
             require(other == best, column, "has two readings; pass dayfirst=True or dayfirst=False")

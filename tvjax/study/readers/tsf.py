@@ -11,19 +11,11 @@ import numpy as np
 import pandas as pd
 
 from .cells import number, unique_names
-from .options import Options
+from .long import side_by_side
+from .options import Options, find_columns
 
-MAX_CELLS = 2**29
-SECONDS = {
-    "4_seconds": 4,
-    "minutely": 60,
-    "10_minutes": 600,
-    "15_minutes": 900,
-    "half_hourly": 1800,
-    "hourly": 3600,
-    "daily": 86400,
-    "weekly": 604800,
-}
+PERIODS = {"minutely": "1m", "half_hourly": "30m", "hourly": "1h", "daily": "1D", "weekly": "7D"}
+COUNTED = re.compile(r"[1-9]\d{0,3}_(second|minute|hour|day)s?")
 MONTHS = {"monthly": 1, "quarterly": 3, "yearly": 12}
 
 
@@ -57,8 +49,15 @@ def read_tsf(text: io.BytesIO, options: Options) -> pd.DataFrame:
         raise ValueError("no series follows an @data line")
     if not frequency and len(set(starts)) > 1:
         raise ValueError("the series start at different times, and no @frequency aligns them")
-    table = _align(series, starts, frequency).set_axis(unique_names(names), axis=1)
-    return table.drop(columns=options.dropped(table.columns))
+    lengths = [len(values) for values in series]
+    if starts and frequency:
+        stamps = [_stamps(*span, frequency) for span in zip(starts, lengths, strict=True)]
+    else:
+        stamps = [np.arange(length) for length in lengths]
+    owners, index = np.repeat(np.arange(len(series)), lengths), pd.Index(np.concatenate(stamps))
+    table = side_by_side(owners, index, np.concatenate(series)[:, None])
+    table.columns = unique_names(names)
+    return table.drop(columns=find_columns(options.drop, table.columns))
 
 
 def _lines(text: io.BytesIO) -> Iterator[tuple[int, str]]:
@@ -78,8 +77,8 @@ def _header(lines: Iterator[tuple[int, str]]) -> tuple[dict[str, str], str]:
             case ["@attribute", name, "string" | "numeric" | "date" as kind]:
                 kinds[name] = kind
             case ["@frequency", frequency]:
-                if frequency not in (known := [*SECONDS, *MONTHS]):
-                    raise ValueError(f"line {line}: frequency {frequency!r} is not among {known}")
+                if frequency not in PERIODS | MONTHS and not COUNTED.fullmatch(frequency):
+                    raise ValueError(f"line {line}: frequency {frequency!r} is unknown")
             case [tag, *_] if tag in ("@attribute", "@frequency") or not tag.startswith("@"):
                 raise ValueError(f"line {line}: {content[:40]!r} is not valid above @data")
     return kinds, frequency
@@ -94,34 +93,16 @@ def _values(text: str, options: Options) -> np.ndarray:
     values = np.array([np.nan if cell in options.gaps else number(cell, ".") for cell in cells])
     for place, (cell, value) in enumerate(zip(cells, values, strict=True), 1):
         if not cell or (cell not in options.gaps and not np.isfinite(value)):
-            raise ValueError(f"value {place} is {cell[:40]!r}; a gap is '?' or named in missing")
+            fix = f"pass missing={cell[:40]!r}" if cell else "write ?"
+            raise ValueError(f"value {place} is {cell[:40]!r}; {fix} if it is a gap")
     return values
-
-
-def _align(series: list[np.ndarray], starts: list[datetime], frequency: str) -> pd.DataFrame:
-    if starts and frequency:
-        spans = [(start, len(values)) for start, values in zip(starts, series, strict=True)]
-        stamps = {span: _stamps(*span, frequency) for span in set(spans)}
-        index = pd.DatetimeIndex(np.unique(np.concatenate(list(stamps.values()))))
-        rows = [index.to_numpy().searchsorted(stamps[span]) for span in spans]
-    else:
-        index = pd.RangeIndex(max(map(len, series)))
-        rows = [slice(len(values)) for values in series]
-    if len(index) * len(series) > MAX_CELLS:
-        raise ValueError(
-            f"{len(series)} series over {len(index)} rows are past the limit of {MAX_CELLS:,} cells"
-        )
-    table = np.full((len(series), len(index)), np.nan)
-    for column, where, values in zip(table, rows, series, strict=True):
-        column[where] = values
-    return pd.DataFrame(table.T, index, copy=False)
 
 
 def _stamps(start: datetime, count: int, frequency: str) -> np.ndarray:
     first, steps = np.datetime64(start, "us"), np.arange(count)
-    if frequency in SECONDS:
-        return first + steps * np.timedelta64(SECONDS[frequency], "s")
+    if frequency not in MONTHS:
+        period = pd.Timedelta(PERIODS.get(frequency, frequency.replace("_", " ")))
+        return first + steps * period.as_unit("us").to_timedelta64()
     months = first.astype("M8[M]") + (steps * MONTHS[frequency]).astype("m8[M]")
-    last_days = months + np.timedelta64(1, "M") - np.timedelta64(1, "D")
-    days = np.minimum(months + np.timedelta64(start.day - 1, "D"), last_days)
+    days = np.minimum(months + np.timedelta64(start.day - 1, "D"), (months + 1).astype("M8[D]") - 1)
     return days + (first - first.astype("M8[D]"))
