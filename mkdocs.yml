@@ -25,6 +25,7 @@ nav:
       - newton.md
       - guarantees.md
       - studies.md
+      - forecasts.md
       - files.md
   - Examples:
       - examples/mpc.md
@@ -45,6 +46,7 @@ nav:
       - reference/guarantees.md
       - reference/problems.md
       - reference/study.md
+      - reference/forecasts.md
   - Project:
       - speed.md
       - reproduction.md

@@ -4,10 +4,11 @@ import argparse
 from typing import NoReturn
 
 import tvjax.study  # noqa: F401  Without its extra, this says what to install.
-from tvjax.cli import compare, reproduce
+from tvjax.cli import compare, forecast, reproduce
 
 _COMMANDS = {
     "compare": (compare, "compare trackers on a problem or a file"),
+    "forecast": (forecast, "forecast the series in a file"),
     "reproduce": (reproduce, "make the paper's Figures 1 to 4 and Table 2"),
 }
 

@@ -1,6 +1,6 @@
 """`Problem`, the built-in problems, and the paper's set-up of its trackers."""
 
-from tvjax.problems.autoregression import autoregression
+from tvjax.problems.autoregression import Autoregression, autoregression
 from tvjax.problems.box_qp import box_qp
 from tvjax.problems.optima import optima
 from tvjax.problems.paper import LABELS, minimizer_speed, paper_trackers
@@ -12,6 +12,7 @@ from tvjax.problems.worst_case import worst_case
 
 __all__ = [
     "LABELS",
+    "Autoregression",
     "Problem",
     "autoregression",
     "box_qp",

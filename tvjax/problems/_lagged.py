@@ -13,7 +13,7 @@ import numpy as np
 
 from tvjax._core.module import Module, static
 from tvjax._core.points import inner
-from tvjax._core.types import Array, PyTree
+from tvjax._core.types import Array, Integer, PyTree
 from tvjax.losses import pseudo_huber
 from tvjax.problems._adjoint import with_gradient
 
@@ -47,7 +47,7 @@ class Lagged(Module):
         return cls(lay_out(values), lay_out(usable), lags, window)
 
 
-def prepare(series: Lagged, k: jax.Array) -> PyTree:
+def prepare(series: Lagged, k: Integer) -> PyTree:
     """The transform of the values that round k sees, and the weight of each sample."""
     span = series.lags + series.window
     values = jax.lax.dynamic_slice_in_dim(series.values, k + 1 - span, span, axis=-1)

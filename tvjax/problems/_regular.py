@@ -10,15 +10,25 @@ MAX_GROWTH = 20
 """A table whose skipped stamps would make it this many times longer has a mistaken stamp."""
 
 
-def on_grid(values: np.ndarray, index: Any) -> np.ndarray:
-    """`values` with a row of NaN wherever `index`, of times or integers, skips a stamp."""
+def on_grid(values: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """`values` in the given rows, and NaN in those between them."""
+    if not rows.size or rows[-1] < len(rows):
+        return values
+    filled = np.full((rows[-1] + 1, values.shape[1]), np.nan)
+    filled[rows] = values
+    return filled
+
+
+def grid_rows(table: Any) -> np.ndarray:
+    """Where each row of the table lies, once its index of times or integers skips no stamp."""
+    index: Any = getattr(table, "index", None)
     if hasattr(index, "to_timestamp"):
         index = index.to_timestamp()
     if getattr(index, "tz", None) is not None:
         index = index.tz_convert(None)
     stamps = np.asarray(index)
     if stamps.dtype.kind not in "iuMm" or len(stamps) < 2:
-        return values
+        return np.arange(len(table))
     rising = stamps[1:] > stamps[:-1]
     if not rising.all():
         row = int(np.argmin(rising)) + 1
@@ -28,15 +38,13 @@ def on_grid(values: np.ndarray, index: Any) -> np.ndarray:
         )
     strides = _strides(stamps)
     rows = np.concatenate([[0], np.cumsum(strides)])
-    if rows[-1] >= MAX_GROWTH * len(values):
+    if rows[-1] >= MAX_GROWTH * len(rows):
         row = int(np.argmax(strides))
         raise ValueError(
             f"the table skips {strides[row] - 1} stamps between {stamps[row]} and "
-            f"{stamps[row + 1]}, far more than it holds; correct them, or pass table.to_numpy()"
+            f"{stamps[row + 1]}, far more than it holds; correct them, or drop the stamps"
         )
-    filled = np.full((rows[-1] + 1, values.shape[1]), np.nan)
-    filled[rows] = values
-    return filled
+    return rows
 
 
 def _strides(stamps: np.ndarray) -> np.ndarray:

@@ -1,5 +1,6 @@
 """A robust autoregression on a table of real series."""
 
+import dataclasses
 import math
 import warnings
 from typing import Any
@@ -8,14 +9,64 @@ import jax
 import numpy as np
 
 from tvjax._core.inputs import own
+from tvjax._core.module import Module, static
 from tvjax._core.parameters import require_count
 from tvjax.convex.balls import Ball
 from tvjax.convex.boxes import Reals
 from tvjax.objective import Objective
 from tvjax.problems import _lagged
-from tvjax.problems._regular import on_grid
+from tvjax.problems._forecaster import Forecaster, require_horizon
+from tvjax.problems._regular import grid_rows, on_grid
 from tvjax.problems.problem import Problem
 from tvjax.solvers.minimize import minimize
+
+
+class _Source(Module):
+    """The table in its own units, the rows in it that the user gave, and the calibration's size."""
+
+    values: np.ndarray
+    given_rows: np.ndarray
+    calibration: int = static()
+
+
+class Autoregression(Problem):
+    """The `Problem` that `autoregression` returns, which can also forecast its table."""
+
+    _source: _Source = dataclasses.field(kw_only=True, repr=False)
+
+    def forecast(self, horizon: int = 1) -> np.ndarray:
+        """Forecast each row of the whole table from the rows before it, and then rows past its end.
+
+        `Adaptive` tracks the coefficients in float64, from the end of the calibration on. Unlike
+        the rounds of the problem, it fills gaps and keeps every series. With the same settings,
+        these are the forecasts of the command `tvjax forecast`.
+
+        Args:
+            horizon: The number of rows past the end.
+
+        Returns:
+            The forecasts in the table's units, with a column for each of its series, and a row
+            for each of its rows and of the horizon's. The calibration rows hold NaN.
+
+        Raises:
+            ValueError: If the horizon is longer than the table.
+
+        Example:
+            >>> load = 500 + 80 * np.sin(np.arange(400) * np.pi / 6)
+            >>> problem = tv.problems.autoregression(
+            ...     load, lags=14, window=280, calibration=56, radius=4.0
+            ... )
+            >>> print(problem.forecast(horizon=3)[400:, 0].round())
+            [569. 540. 500.]
+        """
+        values, calibration = self._source.values, self._source.calibration
+        require_horizon(horizon, len(values))
+        forecaster = Forecaster(
+            values, self.g, lags=self.data.lags, window=self.data.window, calibration=calibration
+        )
+        forecaster.advance(len(values))
+        forecaster.forecasts[:calibration] = np.nan
+        return np.vstack([forecaster.forecasts[self._source.given_rows], forecaster.ahead(horizon)])
 
 
 def autoregression(
@@ -25,7 +76,7 @@ def autoregression(
     window: int = 168,
     calibration: int = 720,
     radius: float | None = None,
-) -> Problem:
+) -> Autoregression:
     """One linear forecast for many series, fitted by pseudo-Huber loss over a moving window.
 
     x is the intercept and then lags 1 to `lags`, in a ball. Each series is standardized by its
@@ -44,7 +95,7 @@ def autoregression(
             calibration rows, and at least 1.
 
     Returns:
-        The problem, with the constants that the paper's trackers need.
+        The problem, with the constants that the paper's trackers need, and a method `forecast`.
 
     Raises:
         TypeError: If the table does not hold numbers alone.
@@ -52,6 +103,7 @@ def autoregression(
     """
     values = as_table(table)
     require_rows(values, lags, window, calibration)
+    source = _Source(values, grid_rows(table), calibration)
     first = calibration + window - 1
     values = values[:, usable_series(values, calibration)]
     start = values[:calibration]
@@ -63,7 +115,7 @@ def autoregression(
     smoothness = _smoothness(values, usable, lags, window, first)
     if radius is None:
         radius = _radius(values[:calibration], usable[:calibration], lags)
-    return Problem(
+    return Autoregression(
         _lagged.loss,
         np.zeros(lags + 1),
         _lagged.Lagged.of(values, usable, lags, window),
@@ -74,6 +126,7 @@ def autoregression(
         gradient_bound=math.sqrt(smoothness),
         history=np.arange(lags + window - 1, first),
         calibration=np.arange(lags + window - 1, max(calibration, lags + window + 1)),
+        _source=source,
     )
 
 
@@ -91,7 +144,7 @@ def as_table(table: Any) -> np.ndarray:
     if np.isinf(values).any():
         row, column = np.argwhere(np.isinf(values))[0]
         raise ValueError(f"table is infinite in row {row}, column {column}; use NaN for a gap")
-    return on_grid(values, getattr(table, "index", None))
+    return on_grid(values, grid_rows(table))
 
 
 def require_rows(values: np.ndarray, lags: int, window: int, calibration: int) -> None:

@@ -10,9 +10,18 @@ if _absent := [name for name in _EXTRA if find_spec(name) is None]:
     )
 
 from tvjax.study.comparison import Comparison  # noqa: E402
+from tvjax.study.forecasting import Forecast, forecast  # noqa: E402
 from tvjax.study.lineup import standard_trackers  # noqa: E402
 from tvjax.study.readers import read_series  # noqa: E402
 from tvjax.study.runner import compare  # noqa: E402
 from tvjax.study.sampling import SeriesSampler  # noqa: E402
 
-__all__ = ["Comparison", "SeriesSampler", "compare", "read_series", "standard_trackers"]
+__all__ = [
+    "Comparison",
+    "Forecast",
+    "SeriesSampler",
+    "compare",
+    "forecast",
+    "read_series",
+    "standard_trackers",
+]

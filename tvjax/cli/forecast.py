@@ -1,0 +1,60 @@
+"""The command `tvjax forecast`."""
+
+import argparse
+import json
+from pathlib import Path
+
+from tvjax._core.files import replacing
+from tvjax.cli.arguments import count, given
+from tvjax.cli.reading import READING, add_reading, read
+from tvjax.study.forecasting import checkpoint, forecast
+
+_SIZES = {
+    "lags": "the past values in a forecast",
+    "window": "the rows to which the coefficients are fitted",
+    "calibration": "the first rows, which set each series' scale and get no forecast",
+    "season": "the rows in the shortest cycle, such as 24 for hours",
+}
+_TABLE, _PLOT, _OPTIONS = "forecasts.csv", "forecasts.png", "forecasts.json"
+
+
+def add_arguments(command: argparse.ArgumentParser) -> None:
+    """Declare the command's arguments."""
+    command.add_argument("file", help="a file of time series")
+    command.add_argument(
+        "--out", type=Path, help="the folder for results, from which a later run goes on"
+    )
+    command.add_argument("--horizon", type=count, help="the steps past the data (default: 1)")
+    sizes = command.add_argument_group("the autoregression, which by default fits the file")
+    for name, text in _SIZES.items():
+        sizes.add_argument(f"--{name}", type=count, help=text)
+    add_reading(command)
+
+
+def run(args: argparse.Namespace) -> None:
+    """Forecast the file, print the errors, and write the table and the plot."""
+    out = (args.out or Path(f"tvjax-{Path(args.file).name.split('.')[0]}-forecast")).expanduser()
+    options = _earlier_options(out) | given(args, [*READING, "horizon"])
+    table = read(args.file, argparse.Namespace(**vars(args) | options))
+    result = forecast(table, options.get("horizon", 1), **given(args, _SIZES), folder=out)
+    with replacing(out / _OPTIONS) as file:
+        file.write(json.dumps(options).encode())
+    result.to_csv(out / _TABLE)
+    with replacing(out / _PLOT) as file:
+        result.plot().savefig(file, format="png")
+    print(f"{result}\nThe forecasts, up to {result.ahead.index[-1]}, are in {out / _TABLE}")
+
+
+def _earlier_options(out: Path) -> dict:
+    """The options of the folder's last run. Refuses to write over files that no run made."""
+    ours = (out / checkpoint.FILE).exists()
+    for name in (_TABLE, _PLOT, _OPTIONS):
+        if not ours and (out / name).exists():
+            raise ValueError(
+                f"{out / name} exists, and has no checkpoint beside it; move it, or choose "
+                "another folder with --out"
+            )
+    try:
+        return json.loads((out / _OPTIONS).read_bytes()) if (out / _OPTIONS).exists() else {}
+    except ValueError as error:
+        raise ValueError(f"{out / _OPTIONS} is damaged ({error}); delete it") from None
