@@ -26,6 +26,8 @@ nav:
       - guarantees.md
       - studies.md
       - forecasts.md
+      - metrics.md
+      - sweeps.md
       - files.md
   - Examples:
       - examples/mpc.md
@@ -35,6 +37,7 @@ nav:
       - examples/voltage.md
       - examples/forecaster.md
       - examples/own-tracker.md
+      - examples/experiments.md
   - Reference:
       - reference/index.md
       - reference/running.md

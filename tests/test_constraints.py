@@ -9,7 +9,6 @@ import pytest
 from support import TRACKERS, assert_same, distance
 
 import tvjax as tv
-from tvjax.study import compare
 
 X0, TARGETS = np.zeros(3), np.array([[3.0, 1, 0], [0, 2, 5], [1, 1, 1], [4, 0, 0]])
 
@@ -40,8 +39,6 @@ def test_every_driver_takes_them():
     assert_same(problem.track(tracker).dual, run.dual, 1e-12)
     found = tv.problems.optima(problem)
     assert_same((found.x, found.dual), (run.solution, run.dual), 1e-12)
-    with pytest.raises(TypeError, match="compare takes no problem with constraints"):
-        compare({"Newton": tracker}, problem, seeds=1)
 
 
 @pytest.mark.parametrize(

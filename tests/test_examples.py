@@ -1,6 +1,7 @@
 """The examples, run as a user runs them."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from support import ROOT, output_of, python
 
@@ -116,3 +117,13 @@ def test_own_tracker(run, tmp_path):
     assert gaps["TV-APG"] < gaps["Momentum"] < gaps["TV-PG"]
     assert note.startswith("30 seeds")
     assert (tmp_path / "own_tracker.png").exists()
+
+
+@pytest.mark.slow
+def test_experiments(run, tmp_path):
+    run("experiments")
+    gaps = pd.read_csv(tmp_path / "paper/main/summary.csv", index_col="tracker")["mean_gap"]
+    assert gaps["Leap"] < gaps["TV-APG"] < gaps["PG"]
+    figures = sorted(file.stem for file in tmp_path.glob("paper/**/*.pdf"))
+    assert figures == ["distance", "gaps", "gaps", "gaps", "regret", "time"]
+    assert "& slope" in (tmp_path / "paper/drift/table.tex").read_text()

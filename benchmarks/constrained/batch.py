@@ -1,4 +1,4 @@
-"""A thousand closed loops of the MPC example's plant, by Newton under `vmap` and by DAQP.
+"""A thousand closed loops of the built-in MPC problem, by Newton under `vmap` and by DAQP.
 
 Both get the same condensed matrices, and one process on each core with a share of the loops. DAQP
 is set up beforehand, and NumPy prepares its vectors for many loops at once. Newton starts each loop
@@ -14,15 +14,15 @@ from concurrent.futures import ProcessPoolExecutor
 
 import daqp
 import jax
+import jax.numpy as jnp
 import numpy as np
-from scipy.linalg import expm
 
 import tvjax as tv
+from tvjax.problems.mpc import MAX_FORCE
 from tvjax.study.workers import default_workers
 
 COLUMNS = "Solver | Seconds | µs a tick | Unsolved ticks | Mean closed-loop cost"
 LOOPS, TICKS, STAGES, TURNS = 1000, 50, 15, 5
-MAX_FORCE, MAX_RATE, WALL = 0.5, 0.2, 1.0
 GROUP = 20
 """DAQP plays this many loops side by side, whose workspaces still fit in the cache."""
 
@@ -34,20 +34,22 @@ def condensed() -> tuple[np.ndarray, ...]:
         P, F, A, S, the limits, and T. A tick minimizes `u'Pu/2 + u'Fs` subject to
         `|Au + Ss| <= limits`, and the next plant is `T (s, u[:2])` plus the gust.
     """
-    flow = np.zeros((8, 8))
-    flow[:3, 3:6], flow[[3, 5], [6, 7]] = np.eye(3), 1
-    flow[3:6, :3] = np.eye(3, k=1) + np.eye(3, k=-1) - 2 * np.eye(3)
-    T = np.insert(expm(0.25 * flow), [6, 6], 0, axis=1)
-    plant, forces = np.vsplit(np.eye(8 + 2 * STAGES), [8])
-    path = [plant]
-    for force in np.vsplit(forces, STAGES):
-        path.append(T @ np.vstack([path[-1], force]))
-    path = np.array(path)
-    squares = np.einsum("kij,kil->jl", path[1:], path[1:])
-    rows = np.vstack([*np.diff(path[:, 6:], axis=0), *path[1:, :3]])
-    limits = np.repeat([MAX_RATE, WALL], [2 * STAGES, 3 * STAGES])
-    parts = squares[8:, 8:], squares[8:, :8], rows[:, 8:], rows[:, :8], limits, T
-    return tuple(map(np.ascontiguousarray, parts))
+    problem = tv.problems.mpc(0, stages=STAGES)
+
+    def quantities(both: jax.Array) -> tuple[jax.Array, ...]:
+        plant, plan = (both[:6], both[6:8]), both[8:].reshape(problem.x0.shape)
+        f = problem.objective(0, plant)
+        limits = f.limits(plan).values()
+        rows = jnp.concatenate([limit.value.ravel() for limit in limits])
+        upper = jnp.concatenate([jnp.full(limit.value.size, limit.upper) for limit in limits])
+        return f(plan) / 2, rows, upper, jnp.concatenate(problem.dynamics(plant, plan, 0))
+
+    with jax.enable_x64(True):
+        origin = jnp.zeros(8 + 2 * STAGES)
+        squares, limits = jax.hessian(lambda z: quantities(z)[0])(origin), quantities(origin)[2]
+        _, rows, _, T = jax.jacobian(quantities)(origin)
+        parts = squares[8:, 8:], squares[8:, :8], rows[:, 8:], rows[:, :8], limits, T[:, :10]
+    return tuple(map(np.array, parts))
 
 
 def by_newton() -> Callable:

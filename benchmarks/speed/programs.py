@@ -1,4 +1,4 @@
-"""The examples' dispatch, portfolio and MPC as fixed sequences of quadratic programs.
+"""Dispatch, a portfolio and MPC as fixed sequences of quadratic programs.
 
 Holdings and plant states come from an exact run, so that every method meets the same rounds.
 """
@@ -11,11 +11,11 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from scipy.linalg import expm
 
 import tvjax as tv
 from benchmarks import real_data
 from tvjax.problems import Problem
+from tvjax.problems.mpc import MAX_FORCE, A, B
 
 
 @dataclasses.dataclass(frozen=True)
@@ -87,13 +87,8 @@ def _turnover(_: Any, terms: Any) -> tv.Convex:
 
 
 def dispatch() -> Program:
-    rng, hours = np.random.default_rng(0), np.arange(7 * 96) / 4
-    demand = 1 + 0.25 * np.sin(2 * np.pi * (hours - 10) / 24) + 0.1 * np.sin(hours / 30)
-    size, price, wear = rng.uniform(1, 3, 50), rng.uniform(0, 1, 50), rng.uniform(0.1, 1, 50)
-    lines, sun = rng.normal(size=(10, 50)) / 10, np.sin(2 * np.pi * (hours - 6) / 24).clip(0)
-    upper = size * np.where(np.arange(50) < 15, sun[:, None], 1)
-    moving = {"lower": 0.1 * upper, "upper": upper, "total": 45 * demand / demand.mean()}
-    return Program({"P": np.diag(wear) + 2 * lines.T @ lines, "q": price}, moving, _box_sum)
+    problem = tv.problems.dispatch(0)
+    return Program(*problem.data, problem.moving_g)
 
 
 def portfolio(folder: Path) -> Program:
@@ -111,10 +106,7 @@ def portfolio(folder: Path) -> Program:
 
 
 def mpc() -> Program:
-    flow = np.zeros((8, 8))
-    flow[:3, 3:6], flow[[3, 5], [6, 7]] = np.eye(3), 1
-    flow[3:6, :3] = np.eye(3, k=1) + np.eye(3, k=-1) - 2 * np.eye(3)
-    A, B = np.hsplit(expm(0.25 * flow)[:6], [6])
+    """The built-in plant with a longer plan, and limits on the forces alone, as all peers take."""
     gusts = 0.03 * np.random.default_rng(0).normal(size=(800, 6))
     gusts[100::100, 4] = 2
 
@@ -123,7 +115,8 @@ def mpc() -> Program:
         return jnp.append(path, 0.3 * plan)
 
     by_plan, by_plant = map(np.asarray, jax.jacobian(residuals, (0, 1))(np.zeros(40), np.zeros(6)))
-    fixed = {"P": 2 * by_plan.T @ by_plan, "lower": np.full(40, -0.5), "upper": np.full(40, 0.5)}
+    limit = np.full(40, MAX_FORCE)
+    fixed = {"P": 2 * by_plan.T @ by_plan, "lower": -limit, "upper": limit}
 
     def tick(plant: jax.Array, gust: jax.Array) -> Any:
         terms = fixed | {"q": 2 * by_plan.T @ by_plant @ plant}

@@ -22,6 +22,25 @@ def test_compare_on_a_file(folder, capsys):
     assert "One run, so no intervals" in capsys.readouterr().out
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("source", "options", "metrics"),
+    [
+        ("mpc", ["Newton"], ["solution_gap", "violation", "solution_violation", "cost"]),
+        ("dispatch", ["TV-PG", "--metrics", "regret"], ["regret"]),
+    ],
+)
+def test_a_constrained_problem_needs_no_file(folder, source, options, metrics):
+    assert main(["compare", source, "--seeds", "1", "--out", "out", "--trackers", *options]) == 0
+    assert {file.stem for file in folder.glob("out/*.pdf")} == {"gaps", *metrics}
+    summary = pd.read_csv("out/summary.csv").iloc[0]
+    assert summary["failed_rounds"] == summary["rounds_left_out"] == 0
+    assert summary["mean_resolved"]
+    if source == "mpc":  # Newton solves each of its own rounds.
+        assert summary["solution_gap"] < 1e-10
+        assert summary["solution_violation"] < 1e-12
+
+
 @pytest.mark.parametrize(
     ("command", "message"),
     [
@@ -33,6 +52,8 @@ def test_compare_on_a_file(folder, capsys):
         (["compare", "quartic", "--seeds", "9" * 30], "at most 100000"),
         (["compare", "quartic", "--trackers", "FISTA"], "invalid choice"),
         (["compare", "quartic", "--steps", "1"], "at least 2"),
+        (["compare", "quartic", "--metrics", "error"], "invalid choice"),
+        (["compare", "mpc", "--trackers", "TV-PG"], "TV-PG takes no constraints"),
     ],
 )
 def test_bad_input_gets_one_line(capsys, command, message):

@@ -37,6 +37,7 @@ def test_reproduce_makes_every_figure_and_the_table(folder, capsys, monkeypatch,
     assert sorted(file.name for file in folder.glob("o/*.png")) == [
         f"figure{i}.png" for i in "1234"
     ]
+    assert len(list(folder.glob("o/figure?.pdf"))) == 4
     assert pd.read_csv("o/table2.csv").shape == (8, 3)
     assert len(pd.read_csv("o/autoregression-summary.csv")) == 8
     printed = capsys.readouterr().out

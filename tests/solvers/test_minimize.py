@@ -5,7 +5,7 @@ import pytest
 from scipy.optimize import lsq_linear
 
 import tvjax as tv
-from tvjax.study.reference import reference
+from tvjax.study.reference import Rounds, reference
 
 RNG = np.random.default_rng(0)
 A, B = RNG.normal(size=(40, 20)) * np.logspace(0, -2, 20), RNG.normal(size=40)
@@ -118,6 +118,6 @@ def test_the_answer_is_differentiable(derivative):
 def test_a_studys_reference_finds_a_feature_in_small_units():
     matrices = np.stack([A, A]) * np.where(np.arange(20) == 3, 1e-10, 1)
     problem = tv.problems.Problem(squares, X0, (matrices, np.stack([B, B + A[:, 3]])))
-    minimum, error = reference(problem, np.arange(2))
+    minimum, error, *_ = reference(problem, Rounds(np.arange(2)))
     np.testing.assert_allclose(minimum, np.linalg.lstsq(A, B)[1][0] / 2, rtol=1e-12)
     assert error.max() < 1e-9

@@ -280,7 +280,9 @@ def test_a_seed_gives_the_same_problem_inside_and_outside():
     np.testing.assert_allclose(gaps[:, 0], [y @ y / 2 for y in firsts], rtol=1e-12)
 
 
-@pytest.mark.parametrize("name", ["quartic", "box_qp", "portfolio", "sparse_logistic"])
+@pytest.mark.parametrize(
+    "name", ["quartic", "box_qp", "portfolio", "sparse_logistic", "dispatch", "power_flow", "mpc"]
+)
 def test_built_in_problems_do_not_depend_on_the_callers_precision(name):
     with jax.enable_x64(False):
         narrow = getattr(tv.problems, name)(0)

@@ -82,4 +82,4 @@ def test_samples_have_no_bias_and_honest_intervals_even_with_misleading_signs(na
 def test_an_infinite_gap_in_one_round_makes_the_mean_infinite():
     gaps = np.where(K == 2345, np.inf, NOISE)
     sample = Sample.draw(gaps[None], 40, seed=0)
-    assert sample.mean(gaps[sample.drawn], np.zeros(len(sample.drawn)), 0.25).gap == np.inf
+    assert sample.mean(gaps[sample.drawn], np.zeros(len(sample.drawn)), 0.25).value == np.inf

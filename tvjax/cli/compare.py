@@ -13,6 +13,7 @@ from tvjax.cli.arguments import count, given
 from tvjax.cli.reading import READING, add_reading, read
 from tvjax.cli.sampling import SAMPLING, add_sampling
 from tvjax.study.lineup import LABELS, standard_trackers
+from tvjax.study.metrics import BUILT_IN as METRICS
 from tvjax.study.runner import REFERENCES, compare
 from tvjax.study.sampling import SeriesSampler
 from tvjax.study.tables import write_csv
@@ -24,6 +25,9 @@ _BUILT_IN = {
     "box-qp": problems.box_qp,
     "portfolio": problems.portfolio,
     "sparse-logistic": problems.sparse_logistic,
+    "dispatch": problems.dispatch,
+    "power-flow": problems.power_flow,
+    "mpc": problems.mpc,
 }
 
 
@@ -35,7 +39,14 @@ def add_arguments(command: argparse.ArgumentParser) -> None:
         nargs="+",
         choices=LABELS,
         metavar="LABEL",
-        help=f"any of {', '.join(LABELS)} (default: all but the last two)",
+        help=f"any of {', '.join(LABELS)} (default: those that suit the problem)",
+    )
+    command.add_argument(
+        "--metrics",
+        nargs="+",
+        choices=METRICS,
+        metavar="NAME",
+        help=f"any of {', '.join(METRICS)} (default: those that suit the problem)",
     )
     command.add_argument("--steps", type=count, default=10, help="gradients a round (default: 10)")
     command.add_argument(
@@ -55,7 +66,7 @@ def add_arguments(command: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    """Run the study, and write its figure and tables."""
+    """Run the study, and write its figures and tables."""
     table = None
     if args.source in _BUILT_IN:
         if unused := [*given(args, SAMPLING), *given(args, READING)]:
@@ -73,22 +84,19 @@ def run(args: argparse.Namespace) -> None:
     out = args.out or Path(f"tvjax-{name.split('.')[0]}-{_digest(args, table)}")
     trackers = functools.partial(standard_trackers, labels=args.trackers, steps=args.steps)
     every = args.every or max(rounds // _RECORDS, 1)
-    result = compare(
-        trackers, problem, seeds, every, references=args.references, folder=out / "seeds"
-    )
-    result.plot(title=name).savefig(out / "gaps.png")
-    result.to_csv(out / "gaps.csv")
-    write_csv(result.summary().reset_index(), out / "summary.csv")
+    options = {"metrics": args.metrics, "references": args.references, "folder": out / "seeds"}
+    result = compare(trackers, problem, seeds, every, **options)
+    result.save(out, name)
     if table is not None:
         drawn = [(seed, table.columns[i]) for seed in result.seeds for i in problem.columns(seed)]
         write_csv(pd.DataFrame(drawn, columns=["seed", "series"]), out / "series.csv")
-    print(f"{result}\nThe figure and the CSV files are in {out}")
+    print(f"{result}\nThe figures and the tables are in {out}")
 
 
 def _digest(args: argparse.Namespace, table: pd.DataFrame | None) -> str:
     """A short name for the settings and data, so that another study gets another folder."""
-    settings = (args.trackers, args.steps, args.every, args.references, given(args, SAMPLING))
-    digest = hashlib.sha256(repr(settings).encode())
+    settings = [args.trackers, args.metrics, args.steps, args.every, args.references]
+    digest = hashlib.sha256(repr([*settings, given(args, SAMPLING)]).encode())
     if table is not None:
         digest.update(pd.util.hash_pandas_object(table).to_numpy().tobytes())
     return digest.hexdigest()[:8]

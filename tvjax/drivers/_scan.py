@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Callable
-from typing import Any, Self, TypeAlias
+from typing import Any, NamedTuple, Self, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -65,6 +65,26 @@ class World(Module):
     def observe(self) -> PyTree:
         """What to record of the world before a round."""
         return None
+
+
+class Turn(NamedTuple):
+    """One round, as it was played.
+
+    Attributes:
+        world: The world before the round.
+        f: The round's objective.
+        round: The tracker with the round's g, and any fault in their parameters.
+        held: The state that the round before left.
+        before: That state, projected onto the round's g.
+        after: The state after the update, and before any shift.
+    """
+
+    world: World
+    f: Objective
+    round: Round[Any]
+    held: State
+    before: State
+    after: State
 
 
 def drive(
@@ -144,7 +164,7 @@ class _Options(Module):
     every: int = static()
 
 
-def _fitted(tracker: Tracker[Any], state: State, f: Objective, g: Program | None) -> State:
+def _fitted(tracker: Tracker[Any], state: State, f: Objective, g: MovingG | None) -> State:
     """The state with the shapes that the rounds call for, which a scan needs from the start."""
     if g is not None and isinstance(state, ConstrainedState):
         require_convex(moving := g(state.solution, f.data), "the round's g")
@@ -156,7 +176,20 @@ def _fitted(tracker: Tracker[Any], state: State, f: Objective, g: Program | None
 def _scan(
     tracker: Tracker[Any], world: World, state: State, data: PyTree, options: _Options
 ) -> tuple[Run, PyTree, PyTree]:
-    g, record, every = options.g, options.record, options.every
+    return play_rounds(tracker, world, state, data, options.g, options.every, options.record)
+
+
+def play_rounds(
+    tracker: Tracker[Any],
+    world: World,
+    state: State,
+    data: PyTree,
+    g: MovingG | None,
+    every: int = 1,
+    record: Record | None = None,
+    watch: Callable[[Turn], PyTree] = lambda turn: turn.world.observe(),
+) -> tuple[Run, PyTree, PyTree]:
+    """The loop itself, to call under a trace. Its last result is what `watch` saw in each round."""
     rounds = count_rounds(data)
     fixed, state = Round.open(tracker, state)
     state = _fitted(tracker, state, world.objective(row_of(data, 0)), g)
@@ -165,12 +198,11 @@ def _scan(
         state = fixed.admit(state)
 
     def play(carry: Any, row: PyTree, recorded: Boolean) -> tuple[Any, Any]:
-        leaves, state, failures = carry
+        leaves, held, failures = carry
         world = jax.tree.unflatten(structure, leaves)
         f = world.objective(row)
-        current = fixed if g is None else fixed.on(g(state.solution, f.data), state.x)
-        if admit_each_round:
-            state = current.admit(state)
+        current = fixed if g is None else fixed.on(g(held.solution, f.data), held.x)
+        state = current.admit(held) if admit_each_round else held
 
         def measure() -> tuple[jax.Array, PyTree]:
             loss = cast(f(state.x) + current.tracker.g(state.x) + charge_of(f, state.x), state.x)
@@ -181,7 +213,8 @@ def _scan(
         columns = (state.round, state.x, loss, after.solution, after.status, extra)
         failures = failures.including(state.round, after.status)
         carry = jax.tree.leaves(world.react(after, row)), world.shifted(after), failures
-        return carry, (columns, after.info, dual_of(after), world.observe())
+        seen = watch(Turn(world, f, current, held, state, after))
+        return carry, (columns, after.info, dual_of(after), seen)
 
     # JAX would keep the world's functions for good if it were shown them; see `compiled`.
     leaves, structure = jax.tree.flatten(world)

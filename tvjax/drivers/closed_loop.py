@@ -85,7 +85,7 @@ def closed_loop(
     """
     plant = as_arrays(plant)
     require_range(plant, "plant")
-    world = _Plant(
+    world = Plant(
         loss, plant, dynamics, constraints=constraints, shift=shift, shift_dual=shift_dual
     )
     run, plant, plants = drive(tracker, world, start, data, g, every, record)
@@ -93,7 +93,9 @@ def closed_loop(
     return ClosedLoopRun(**vars(run), plants=plants, plant=plant)
 
 
-class _Plant(World):
+class Plant(World):
+    """A world whose state is part of each round's data, and moves with each solution."""
+
     plant: PyTree
     dynamics: Dynamics = function()
 

@@ -8,28 +8,50 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from tvjax._core.compiled import compiled
 from tvjax._core.inputs import own, own_data, require_range
 from tvjax._core.module import Module, function
-from tvjax._core.points import Point, Scalar, Tree, as_arrays, as_point, is_traced, namespace
-from tvjax._core.programs import trace
+from tvjax._core.points import (
+    Point,
+    Scalar,
+    Tree,
+    as_arrays,
+    as_point,
+    dtype_of,
+    is_traced,
+    namespace,
+)
+from tvjax._core.programs import Program, trace, trace_if_given
 from tvjax._core.types import Integer, PyTree
-from tvjax.constraints import Constraints
+from tvjax.constraints import Constraints, limits_in
 from tvjax.convex.base import Convex, require_convex
 from tvjax.convex.boxes import Reals
-from tvjax.drivers._scan import MovingG, Record, World, count_rounds, drive, row_of, row_type
+from tvjax.drivers._scan import MovingG, Record, Shift, count_rounds, drive, row_of, row_type
+from tvjax.drivers.closed_loop import ClosedLoopRun, Dynamics
 from tvjax.drivers.run import Run, warn_of
 from tvjax.objective import Loss, Objective, require_constraints, require_loss
+from tvjax.problems._worlds import Lookup, Loop, round_data
 from tvjax.trackers.base import Tracker
 from tvjax.trackers.state import State
 
 P = TypeVar("P", bound="Problem")
+_OPTIONAL_FUNCTIONS = (
+    "moving_g",
+    "dynamics",
+    "stage_cost",
+    "shift",
+    "shift_dual",
+    "minimum",
+    "minimizer",
+)
 
 
 class Problem(Module):
     """A sequence of rounds, to run trackers on and to compare them by.
 
     Round k has the objective `loss(x, prepare(data, k)) + g(x)`, for each k in `rounds`.
+
+    With a `plant` and its `dynamics` it is a closed loop. As in `tv.closed_loop`, every function
+    below but `prepare` and `dynamics` then gets the pair `(plant, data_k)` in place of `data_k`.
 
     A problem is a pytree, so problems that share their functions and shapes share compilations.
 
@@ -39,8 +61,17 @@ class Problem(Module):
         data: By default, a pytree of arrays with a row for each round.
         g: The set or penalty.
         smoothness: A bound L on the curvature of the loss, for the trackers that need it.
+        moving_g: `moving_g(solution, data_k)` gives each round's g from the last solution. The
+            field `g` then only holds the start.
         constraints: `constraints(x, data_k)` gives the other limits; see `Objective`.
+        plant: The first state of the system that the solutions act on.
+        dynamics: `dynamics(plant, solution, data_k)` gives the next plant.
+        stage_cost: `stage_cost(solution, data_k)` gives what applying a solution costs, such as
+            the first stage of a plan. A study sums it. By default it is `F_k(solution)`.
+        shift: Applied to every stored point after each round; see `tv.recede`.
+        shift_dual: Applied to the multipliers after each round.
         minimum: `minimum(data_k)` gives `min F_k`, if that is known.
+        minimizer: `minimizer(data_k)` gives a point at which F_k is least, if one is known.
         prepare: `prepare(data, k)` gives `data_k`, such as a window on a table. It runs once a
             round. A problem that sets it also sets `rounds`.
         rounds: The values of k, by default from 0.
@@ -50,7 +81,7 @@ class Problem(Module):
         calibration: The values of k over which `paper_trackers` measures v, without `speed`.
 
     Raises:
-        TypeError: If `prepare` comes without `rounds`, or `loss` or `g` is of the wrong kind.
+        TypeError: If an argument is of the wrong kind, or comes without one that it needs.
         ValueError: If `rounds` are not integers, or not rows of `data`.
 
     Example:
@@ -67,8 +98,15 @@ class Problem(Module):
     g: Convex = Reals()
     smoothness: Scalar | None = None
     _: dataclasses.KW_ONLY
+    moving_g: MovingG | None = function(default=None, kw_only=True)
     constraints: Constraints | None = function(default=None, kw_only=True)
+    plant: PyTree = None
+    dynamics: Dynamics | None = function(default=None, kw_only=True)
+    stage_cost: Loss | None = function(default=None, kw_only=True)
+    shift: Shift | None = function(default=None, kw_only=True)
+    shift_dual: Shift | None = function(default=None, kw_only=True)
     minimum: Callable[[PyTree], Scalar] | None = function(default=None, kw_only=True)
+    minimizer: Callable[[PyTree], Point] | None = function(default=None, kw_only=True)
     prepare: Callable[[PyTree, Any], PyTree] = function(default=row_of, kw_only=True)
     rounds: Any = None
     gradient_bound: Scalar | None = None
@@ -80,6 +118,14 @@ class Problem(Module):
         require_convex(self.g)
         require_loss(self.loss)
         require_constraints(self.constraints)
+        for name in _OPTIONAL_FUNCTIONS:
+            given = getattr(self, name)
+            if given is not None and (isinstance(given, Convex) or not callable(given)):
+                raise TypeError(f"Problem: {name} must be a function, not {type(given).__name__}")
+        if (self.plant is None) != (self.dynamics is None):
+            raise TypeError("Problem: a closed loop needs both plant= and dynamics=")
+        if self.shift_dual is not None and self.constraints is None:
+            raise TypeError("Problem: shift_dual moves the multipliers of constraints; pass those")
         data = as_arrays(self.data)
         if self.rounds is None and self.prepare is not row_of:
             raise TypeError("Problem: with prepare=, also pass rounds=, the values of k")
@@ -93,6 +139,7 @@ class Problem(Module):
         self.__dict__.update(
             x0=as_arrays(self.x0),
             data=data,
+            plant=as_arrays(self.plant),
             rounds=rounds,
             history=own(np.asarray(self.history, int)),
             calibration=own(np.asarray(self.calibration, int)),
@@ -101,11 +148,12 @@ class Problem(Module):
             speed=own_data(self.speed),
         )
 
-    def objective(self, k: Integer) -> Objective:
+    def objective(self, k: Integer, plant: PyTree = None) -> Objective:
         """The smooth function of one round.
 
         Args:
             k: One of `rounds` or `history`.
+            plant: In a closed loop, the plant before that round, by default the first.
 
         Returns:
             The objective `loss(x, prepare(data, k))` with its constraints, and without g.
@@ -118,8 +166,9 @@ class Problem(Module):
             raise ValueError(f"k must be one of the problem's rounds, {first} to {last}, not {k}")
         k = namespace(k).asarray(k, self.rounds.dtype)
         require_range(self.data, "the problem's data")
-        prepare = self.prepare if self.prepare is row_of else trace(self.prepare, self.data, k)
-        data = _round_data(_Rows(prepare, self.data), k)
+        data = round_data(self.prepare, self.data, k)
+        if self.dynamics is not None:
+            data = self.plant if plant is None else plant, data
         return Objective(self.loss, data, constraints=self.constraints)
 
     def traced(self) -> Self:
@@ -131,13 +180,18 @@ class Problem(Module):
             A problem with the same rounds and values.
         """
         require_range(self.rounds, "the problem's rounds")
-        lookup, data = self._world().traced(as_point(self.x0), row_type(self.rounds))
-        minimum = None if self.minimum is None else trace(self.minimum, data)
+        require_range(self.plant, "the problem's plant")
+        x = as_point(self.x0)
+        world, data = self._world().traced(x, row_type(self.rounds))
+        fields = {name: value for name, value in vars(world).items() if name != "data"}
+        if self.shift_dual is not None:
+            fields["shift_dual"] = trace(self.shift_dual, _dual_type(fields["constraints"], x))
         return self.replace(
-            loss=lookup.loss,
-            prepare=lookup.prepare,
-            constraints=lookup.constraints,
-            minimum=minimum,
+            **fields,
+            moving_g=trace_if_given(self.moving_g, x, data),
+            stage_cost=trace_if_given(self.stage_cost, x, data),
+            minimum=trace_if_given(self.minimum, data),
+            minimizer=trace_if_given(self.minimizer, data),
         )
 
     def track(
@@ -149,22 +203,25 @@ class Problem(Module):
         every: int = 1,
         record: Record | None = None,
     ) -> Run:
-        """`tv.track` over the problem's rounds.
+        """`tv.track`, or with a plant `tv.closed_loop`, over the problem's rounds.
 
         Args:
             tracker: The method. It uses its own g, which is usually the problem's.
             start: A point, or a state to go on from. By default it is `x0`.
-            g: As in `tv.track`.
+            g: As in `tv.track`. By default it is `moving_g`.
             every: As in `tv.track`.
             record: As in `tv.track`.
 
         Returns:
-            The `Run`.
+            The `Run`, or with a plant the `ClosedLoopRun`.
         """
         start = self.x0 if start is None else start
-        run, _, _ = drive(tracker, self._world(), start, self.rounds, g, every, record)
+        g = self.moving_g if g is None else g
+        run, plant, plants = drive(tracker, self._world(), start, self.rounds, g, every, record)
         warn_of(run)
-        return run
+        if self.dynamics is None:
+            return run
+        return ClosedLoopRun(**vars(run), plants=plants, plant=plant)
 
     def __getitem__(self: P, rounds: slice) -> P:
         """The same problem over a slice of its rounds: `problem[:1200]`.
@@ -180,8 +237,9 @@ class Problem(Module):
             raise ValueError(f"{rounds} is not a slice that holds any of the problem's rounds")
         return self.replace(rounds=part)
 
-    def _world(self) -> "_Lookup":
-        return _Lookup(self.loss, self.prepare, self.data, constraints=self.constraints)
+    def _world(self) -> Lookup:
+        kind = Lookup if self.dynamics is None else Loop
+        return kind(**{name: getattr(self, name) for name in kind.__dataclass_fields__})
 
 
 def stack(problems: Sequence[Tree]) -> Tree:
@@ -196,25 +254,6 @@ def stack(problems: Sequence[Tree]) -> Tree:
     return jax.tree.map(lambda *leaves: namespace(leaves).stack(leaves), *problems)
 
 
-class _Lookup(World):
-    prepare: Callable[[PyTree, Any], PyTree] = function()
-    data: PyTree
-
-    def data_of(self, row: PyTree) -> PyTree:
-        return self.prepare(self.data, row)
-
-    def traced(self, x: Point, row: PyTree) -> tuple[Self, PyTree]:
-        require_range(self.data, "the problem's data")
-        prepare = trace(self.prepare, self.data, row)
-        world, data = super().traced(x, prepare.result)
-        return world.replace(prepare=prepare), data
-
-
-class _Rows(Module):
-    prepare: Callable[[PyTree, Any], PyTree] = function()
-    data: PyTree
-
-
-@compiled
-def _round_data(rows: _Rows, k: Integer) -> PyTree:
-    return rows.prepare(rows.data, k)
+def _dual_type(constraints: Program, like: Point) -> PyTree:
+    limits, structure = limits_in(constraints.result)
+    return structure.unflatten(jax.ShapeDtypeStruct(a.shape, dtype_of(like)) for a in limits)

@@ -21,7 +21,8 @@ def quartic(
 
     With `t = k * period`, the matrix is `exp(tS) diag(lambda) exp(-tS)` for a random
     skew-symmetric S of norm 1, and `y_k = sin(omega t)`. The rounds are all k with t in
-    `[0, duration]`, and each minimum is 0. It is the experiment in appendix G.2 of
+    `[0, duration]`. Each minimum is 0, and of the many minimizers a study measures the distance
+    to `y_k`. It is the experiment in appendix G.2 of
     "Accelerated Proximal Gradient Method for Non-Strongly Convex Time-Varying Optimization".
 
     Args:
@@ -63,6 +64,7 @@ def quartic(
         Box(-1, 1),
         smoothness=3 * diameter**2,
         minimum=_zero,
+        minimizer=_target,
         prepare=_prepare,
         rounds=np.arange(math.floor(duration / period + 1e-9) + 1),
         gradient_bound=diameter**3,
@@ -105,3 +107,7 @@ def _loss(x: jax.Array, data: PyTree) -> tuple[jax.Array, jax.Array]:
 
 def _zero(data: PyTree) -> float:
     return 0.0
+
+
+def _target(data: PyTree) -> jax.Array:
+    return data[-1]

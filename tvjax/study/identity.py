@@ -10,15 +10,24 @@ from tvjax._core.programs import Program
 from tvjax._core.types import PyTree
 from tvjax.problems.problem import Problem
 from tvjax.study.measure import Job
+from tvjax.study.metrics import Plan
 from tvjax.trackers.base import Tracker
 
+_PARTS = (
+    *("prepare", "moving_g", "constraints", "minimum", "minimizer"),
+    *("plant", "dynamics", "stage_cost", "shift", "shift_dual"),
+)
 _RUN = "the code or optimizer of "
 _MOST_NAMED = 3
 """How many changes a message lists. The first few show the cause."""
 
 
 def describe(
-    problem: Problem, trackers: Mapping[str, Tracker[Any]], jobs: Mapping[str, Job], **options: Any
+    problem: Problem,
+    trackers: Mapping[str, Tracker[Any]],
+    jobs: Mapping[str, Job],
+    plan: Plan,
+    **options: Any,
 ) -> dict[str, str]:
     """A hash of each part of one seed, under the name by which a message calls it.
 
@@ -27,6 +36,7 @@ def describe(
         trackers: The trackers by label.
         jobs: Their runs. These programs cover all that a tracker does, and its parameters are
             listed as well so that a message can name the one that changed.
+        plan: The metrics.
         options: The study's options that shape its results.
     """
     parts = {
@@ -36,8 +46,9 @@ def describe(
         "rounds": problem.rounds,
         "x0": problem.x0,
         "the loss or the data that it closes over": problem.loss,
-        "prepare": problem.prepare,
-        "minimum": problem.minimum,
+        **{name: getattr(problem, name) for name in _PARTS},
+        "metrics": [*plan.built_in, *plan.own],
+        **{f"the metric {name}": metric for name, metric in plan.own.items()},
         **_leaves("g", problem.g),
     }
     for label, tracker in trackers.items():

@@ -1,4 +1,4 @@
-"""The mean gap of one seed, from every round or from a stratified random sample of the rounds."""
+"""A metric's mean in one seed, from all rounds or from a stratified random sample of them."""
 
 import dataclasses
 from typing import NamedTuple
@@ -16,16 +16,16 @@ _STREAM = 0x6D65616E
 
 
 class Mean(NamedTuple):
-    """One seed's mean gap.
+    """One seed's mean.
 
     Attributes:
-        gap: The mean.
+        value: The mean.
         error: The mean error of the references.
-        variance: The variance of `gap` from sampling the rounds, or NaN if all were used.
+        variance: The variance of `value` from sampling the rounds, or NaN if all were used.
         freedom: The degrees of freedom of that variance.
     """
 
-    gap: float
+    value: float
     error: float
     variance: float
     freedom: float
@@ -93,11 +93,11 @@ class Sample:
         return len(self.drawn) == self.rounds
 
     def mean(self, gaps: np.ndarray, errors: np.ndarray, warmup: float) -> Mean:
-        """The mean after the first `warmup` share of the rounds, where f_k is defined.
+        """The mean after the first `warmup` share of the rounds.
 
         Args:
-            gaps: The gap in each round drawn.
-            errors: The error of its reference, which is NaN where f_k is undefined.
+            gaps: The gap, or another metric, in each round drawn.
+            errors: The error of its reference, which is NaN where the round is left out.
             warmup: The share of the rounds to leave out.
         """
         counted = (self.drawn >= int(warmup * self.rounds)) & ~np.isnan(errors)

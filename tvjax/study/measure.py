@@ -1,24 +1,29 @@
-"""Run one tracker on one problem: its loss in every round, its gradients and its time."""
+"""Run one tracker on one problem: what it did in every round, its gradients and its time."""
 
 import collections
 import functools
 import threading
 import time
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
 from tvjax._core.compiled import compiled
-from tvjax._core.points import inner, subtract
+from tvjax._core.points import Point, all_finite, flatten, inner, norm, subtract
 from tvjax._core.programs import Program, trace
-from tvjax.objective import Loss, Objective
+from tvjax._core.types import Array, PyTree
+from tvjax.drivers._scan import Turn, play_rounds
+from tvjax.objective import Loss
 from tvjax.problems.problem import Problem
-from tvjax.status import Status
+from tvjax.solvers.rows import FlatConstraints, charge_of
 from tvjax.study.counting import count_gradients
 from tvjax.trackers.base import Round, Tracker
 from tvjax.trackers.state import State
+
+Columns: TypeAlias = dict[str, PyTree]
+"""What was kept of a run, by name, with a row for each round. `_watch` defines the names."""
 
 _MOST_RUNS = 128
 """How many programs a study keeps: more than it is likely to have trackers, and still a bound on
@@ -29,15 +34,13 @@ class Measurement(NamedTuple):
     """What a run gave.
 
     Attributes:
-        losses: `F_k(x_k)` in every round.
-        moves: The squared distance from `x_k` to the next decision, in every round.
+        columns: What was kept of every round.
         steps: The mean count of gradients a round.
         seconds: The time a round, without compilation.
         failures: The count of rounds whose status was not `OK`.
     """
 
-    losses: np.ndarray
-    moves: np.ndarray
+    columns: Columns
     steps: float
     seconds: float
     failures: int
@@ -62,16 +65,14 @@ class Bench:
         self._tracing = threading.Lock()
         self._compiling: dict[str, threading.Lock] = collections.defaultdict(threading.Lock)
 
-    def prepare(self, problem: Problem, tracker: Tracker[Any]) -> Job:
-        """The run of `tracker` on a traced problem."""
-        if problem.constraints is not None:
-            raise TypeError("compare takes no problem with constraints; use problem.track")
+    def prepare(self, problem: Problem, tracker: Tracker[Any], columns: frozenset[str]) -> Job:
+        """The run of `tracker` on a traced problem, which keeps these `columns`."""
         state = tracker.init(problem.x0)
         leaves, structure = jax.tree.flatten((problem, tracker._sized(problem.x0), state))
         leaves = jax.device_put(leaves)
         types = tuple(jax.ShapeDtypeStruct(a.shape, a.dtype, weak_type=a.weak_type) for a in leaves)
         with self._tracing:
-            return Job(self._trace(structure, types), leaves)
+            return Job(self._trace(structure, types, columns), leaves)
 
     def measure(self, job: Job) -> Measurement:
         """Run a job."""
@@ -79,17 +80,18 @@ class Bench:
         with self._compiling[job.program.code.digest]:  # So that two seeds do not both compile it.
             run = _run.ahead_of_time(*job)
         began = time.perf_counter()
-        (losses, moves, failures), gradients = jax.device_get(run())
-        seconds, rounds = time.perf_counter() - began, len(losses)
-        return Measurement(losses, moves, gradients / rounds, seconds / rounds, int(failures))
+        (columns, failures), gradients = jax.device_get(run())
+        seconds, rounds = time.perf_counter() - began, len(columns["loss"])
+        return Measurement(columns, gradients / rounds, seconds / rounds, int(failures))
 
 
-def _trace_run(structure: Any, types: tuple[jax.ShapeDtypeStruct, ...]) -> Program:
+def _trace_run(structure: Any, types: tuple[Any, ...], columns: frozenset[str]) -> Program:
     # With bare arrays as its arguments, a program is known by its operations alone, and not by
     # the identity of, say, an optimizer that each seed makes anew.
     def run(*leaves: jax.Array) -> Any:
         problem, tracker, state = jax.tree.unflatten(structure, leaves)
-        return count_gradients(functools.partial(_play, problem, tracker, state), problem.loss)
+        play = functools.partial(_play, problem, tracker, state, columns)
+        return count_gradients(play, problem.loss)
 
     return trace(run, *types, differentiable=False)
 
@@ -99,17 +101,54 @@ def _run(program: Program, arguments: list[jax.Array]) -> Any:
     return program(*arguments)
 
 
-def _play(problem: Problem, tracker: Tracker[Any], state: State, loss: Loss) -> Any:
-    """The rounds of `problem.track`, whose jitted loop would remember a tracker's older code."""
-    current, state = Round.open(tracker, state)
+def _play(
+    problem: Problem, tracker: Tracker[Any], state: State, columns: frozenset[str], loss: Loss
+) -> tuple[Columns, jax.Array]:
+    # `init` is jitted, and may remember a tracker's older code.
+    ready = Round.open(tracker, state)[0].tracker
+    first = ready.first_state(ready.g.restore(problem.x0))
+    world, watch = problem._world().replace(loss=loss), functools.partial(_watch, problem, columns)
+    run, _, seen = play_rounds(tracker, world, first, problem.rounds, problem.moving_g, watch=watch)
+    return seen, run.failures.count
 
-    def play(state: State, k: jax.Array) -> tuple[State, Any]:
-        f = problem.objective(k)
-        after = current.play(state, Objective(loss, f.data))
-        move = subtract(after.x, state.x)
-        # The tracker's g may differ from the problem's, which is the one that it is judged by.
-        return after, (f(state.x) + problem.g(state.x), inner(move, move), after.status)
 
-    first = current.admit(current.tracker.first_state(state.x))
-    losses, moves, statuses = jax.lax.scan(play, first, problem.rounds)[1]
-    return losses, moves, jnp.sum(statuses != int(Status.OK))
+def _watch(problem: Problem, columns: frozenset[str], turn: Turn) -> Columns:
+    f, x, solution = turn.f, turn.before.x, turn.after.solution
+    # A tracker's fixed g may differ from the problem's, which is the one that it is judged by.
+    g = problem.g if problem.moving_g is None else turn.round.tracker.g
+
+    def violation(x: Point) -> jax.Array:
+        worst = norm(subtract(x, g.restore(x)))
+        if f.constraints is not None:
+            rows = FlatConstraints(f, x).at(flatten(x))
+            worst = jnp.maximum(
+                worst, jnp.where(rows.is_defined.all(), rows.worst_violation, jnp.nan)
+            )
+        return jnp.where(turn.round.fault == 0, unless_diverged(worst), jnp.nan)
+
+    def cost() -> jax.Array:
+        if problem.stage_cost is None:
+            return f(solution) + g.penalty(solution) + charge_of(f, solution)
+        if (value := jnp.asarray(problem.stage_cost(solution, f.data), float)).ndim:
+            raise ValueError(f"stage_cost must return a scalar, not shape {value.shape}; sum it")
+        return value
+
+    def unless_diverged(value: Array) -> jax.Array:
+        """NaN leaves a round out, which must not hide a plant that has run away."""
+        diverged = jnp.isnan(value) & ~all_finite((turn.world.observe(), solution))
+        return jnp.where(diverged, jnp.inf, value)
+
+    move = subtract(turn.after.x, x)
+    recipes: dict[str, Callable[[], PyTree]] = {
+        "loss": lambda: f(x) + g(x) + charge_of(f, x),
+        "move": lambda: inner(move, move),
+        "solution_loss": lambda: f(solution) + g(solution) + charge_of(f, solution),
+        "violation": lambda: violation(turn.held.x),
+        "solution_violation": lambda: violation(solution),
+        "cost": lambda: unless_diverged(cost()),
+        "x": lambda: x,
+        "solution": lambda: solution,
+        "plant": turn.world.observe,
+        "last": lambda: turn.held.solution,
+    }
+    return {name: recipe() for name, recipe in recipes.items() if name in columns}

@@ -1,8 +1,10 @@
-"""Gaps on log axes, with one colour for each method."""
+"""Curves with their intervals, in one colour for each method."""
 
+import dataclasses
 import itertools
-from collections.abc import Iterable, Mapping
-from typing import Any
+from collections.abc import Collection, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib import pyplot as plt
@@ -12,7 +14,7 @@ from matplotlib.lines import Line2D
 
 from tvjax.study.statistics import Estimate
 
-# Paul Tol's "muted" scheme, which is safe for colour-blind readers, with black and grey.
+# Paul Tol's "muted" scheme, which is safe for colour-blind readers, with black, grey and orange.
 _STYLES = {
     "Adaptive": ("#000000", "o"),
     "TV-APG": ("#CC6677", "s"),
@@ -25,79 +27,143 @@ _STYLES = {
     "SWORD++": ("#44AA99", "X"),
     "Safeguarded": ("#882255", "*"),
     "Prediction-correction": ("#888888", "h"),
+    "Newton": ("#EE7733", "p"),
 }
 _PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}
+_MOST_TICKS = 7
+"""With no more values of x than this, each has its tick."""
+_MARKERS = 14
+"""The most markers on a curve. Those of different curves are staggered."""
+
+
+class Curve(NamedTuple):
+    """One tracker's points, and perhaps a line fitted to them, with its words for the legend."""
+
+    x: np.ndarray
+    y: Estimate
+    fit: np.ndarray | None = None
+    remark: str = ""
+
+    @property
+    def shown(self) -> np.ndarray:
+        return np.where(self.y.resolved, self.y.mean, np.nan)
+
+    @property
+    def bounds(self) -> np.ndarray:
+        """Upper bounds where the mean is unresolved, and NaN elsewhere."""
+        return np.where(~self.y.resolved & (self.y.ceiling < np.inf), self.y.ceiling, np.nan)
+
+
+@dataclasses.dataclass(frozen=True)
+class Plot:
+    """The look of a plot.
+
+    Attributes:
+        over_rounds: Whether x is the round, with bands. Otherwise it is on a log axis, with bars.
+        log: Whether y is on a log axis, if its values allow.
+        interval: "log" for intervals that stay above 0 on a log axis, or "t" for Student's.
+    """
+
+    title: str
+    xlabel: str
+    ylabel: str
+    over_rounds: bool
+    log: bool
+    interval: str
+
+    def draw(self, curves: Mapping[str, Curve], ax: Axes | None) -> Any:
+        """Draw on `ax` or a new figure, and return the figure."""
+        if self.interval not in ("log", "t"):
+            raise ValueError(f'interval must be "log" or "t", not {self.interval!r}')
+        ax = panels(1)[1][0] if ax is None else ax
+        ys = np.concatenate([[c.shown, c.bounds] for c in curves.values()], axis=None)
+        log = self.log and bool((ys > 0).any() and not (ys < 0).any())
+        log_x = not self.over_rounds and all((curve.x > 0).all() for curve in curves.values())
+        ax.set(xscale="log" if log_x else "linear", yscale="log" if log else "linear")
+        ticks = np.unique([curve.x for curve in curves.values()])
+        if log_x and len(ticks) <= _MOST_TICKS:
+            ax.set_xticks(ticks, [f"{tick:.3g}" for tick in ticks])
+            ax.set_xticks([], minor=True)
+        ax.set_title(self.title, **_PLAIN)
+        ax.set_xlabel(self.xlabel, **_PLAIN)
+        ax.set_ylabel(self.ylabel, **_PLAIN)
+        ax.grid(color="0.92")
+        ax.set_axisbelow(True)
+
+        styles, entries = _styles(curves), []
+        for i, (label, curve) in enumerate(curves.items()):
+            apart = 1 + len(curve.x) // _MARKERS
+            marks = apart * i // len(curves), apart
+            line = _line(ax, curve, log, {"markevery": marks, **styles[label]})
+            entries.append((line, label + curve.remark))
+        if log and self.interval == "t":  # It may reach below 0, so the means set the limits.
+            ax.set_ylim(ax.get_ylim())
+        for label, curve in curves.items():
+            self._interval(ax, curve, log, styles[label]["color"])
+
+        if any((~c.y.resolved & ~np.isnan(c.y.mean)).any() for c in curves.values()):
+            entries.append(
+                (Line2D([], [], c="0.3", marker="1", ls=""), "at most this (unresolved)")
+            )
+        if log and (ys == 0).any():
+            entries.append((Line2D([], [], c="0.3", marker="|", ls=""), "exactly 0"))
+        _legend(ax, entries)
+        return ax.get_figure(root=True)
+
+    def _interval(self, ax: Axes, curve: Curve, log: bool, color: str) -> None:
+        y = curve.y._replace(mean=curve.shown)
+        low, high = y.mean - y.margin, y.mean + y.margin
+        if log and self.interval == "log":
+            low, high = y.log_interval
+        elif log:
+            bottom, top = ax.get_ylim()
+            low, high = np.maximum(low, bottom / 2), np.minimum(high, 2 * top)
+        if self.over_rounds:
+            ax.fill_between(curve.x, low, high, color=color, alpha=0.22, lw=0)
+        else:
+            ax.vlines(curve.x, low, high, color=color, lw=1.3)
 
 
 def panels(count: int) -> tuple[Figure, list[Axes]]:
     """A figure with `count` plots side by side, and room for a legend."""
     figure, axes = plt.subplots(
-        1, count, figsize=(1.8 + 4.4 * count, 3.8), layout="constrained", squeeze=False, dpi=130
+        1, count, figsize=(2.4 + 4.4 * count, 3.8), layout="constrained", squeeze=False, dpi=130
     )
     return figure, list(axes[0])
 
 
-def plot_rounds(
-    rounds: np.ndarray, curves: Mapping[str, Estimate], title: str, ax: Axes | None = None
-) -> Figure:
-    """Gaps against the round, with bands."""
-    return _plot(rounds, curves, title, ax, "round k", "gap", bands=True)
+def save(figure: Figure, folder: Path, name: str) -> None:
+    """Write a figure as PNG and PDF, and close it."""
+    with plt.rc_context({"pdf.fonttype": 42}):  # Publishers refuse the default, Type 3.
+        for suffix in ("png", "pdf"):
+            figure.savefig(folder / f"{name}.{suffix}")
+    plt.close(figure)
 
 
-def plot_periods(
-    periods: np.ndarray, curves: Mapping[str, Estimate], title: str, ax: Axes | None = None
-) -> Figure:
-    """Last gaps against the sampling period, with error bars."""
-    return _plot(periods, curves, title, ax, "sampling period h", "last gap", bands=False)
+def _line(ax: Axes, curve: Curve, log: bool, style: dict[str, Any]) -> Line2D:
+    x, y, color = curve.x, curve.shown, style["color"]
+    zero = (y == 0) & log
+    (line,) = ax.plot(x, np.where(zero, np.nan, y), lw=1.3, ms=4, **style)
+    if (bounded := curve.bounds > 0).any():
+        ax.plot(x[bounded], curve.bounds[bounded], "1", color=color, ms=5)
+    if zero.any():
+        floor = ax.get_xaxis_transform()
+        ax.plot(x[zero], 0 * x[zero], "|", color=color, ms=6, transform=floor, clip_on=False)
+    if curve.fit is not None:
+        ax.plot(x, curve.fit, ":", color=color, lw=1)
+    return line
 
 
-def _plot(
-    x: np.ndarray,
-    curves: Mapping[str, Estimate],
-    title: str,
-    ax: Axes | None,
-    xlabel: str,
-    ylabel: str,
-    bands: bool,
-) -> Any:
-    ax = panels(1)[1][0] if ax is None else ax
-    ax.set(xlabel=xlabel, ylabel=ylabel, xscale="linear" if bands else "log", yscale="log")
-    ax.set_title(title, **_PLAIN)
-    ax.grid(color="0.92")
-    ax.set_axisbelow(True)
-    handles, styles = {}, _styles(curves)
-    for i, (label, gap) in enumerate(curves.items()):
-        marks = (0.1 * i / len(curves), 0.1) if bands and len(x) > 20 else 1
-        shown = np.where(gap.resolved, gap.mean, np.nan)
-        (handles[label],) = ax.plot(x, shown, lw=1.3, ms=4, markevery=marks, **styles[label])
-        if (bound := ~gap.resolved & (gap.ceiling > 0) & (gap.ceiling < np.inf)).any():
-            ax.plot(x[bound], gap.ceiling[bound], "1", color=styles[label]["color"], ms=5)
-    if any((~gap.resolved & ~np.isnan(gap.mean)).any() for gap in curves.values()):
-        handles["at most this (unresolved)"] = Line2D([], [], color="0.3", marker="1", ls="")
-
-    # An interval may reach below 0, so the means alone set the limits.
-    bottom, top = ax.set_ylim(ax.get_ylim())
-    for label, gap in curves.items():
-        shown, color = np.where(gap.resolved, gap.mean, np.nan), styles[label]["color"]
-        low, high = (
-            np.maximum(shown - gap.margin, bottom / 2),
-            np.minimum(shown + gap.margin, 2 * top),
-        )
-        if bands:
-            ax.fill_between(x, low, high, color=color, alpha=0.22, lw=0)
-        else:
-            ax.vlines(x, low, high, color=color, lw=1.3)
-
-    legend = ax.legend(
-        list(handles.values()), [""] * len(handles), loc="upper left", bbox_to_anchor=(1, 1)
-    )
+def _legend(ax: Axes, entries: list[tuple[Line2D, str]]) -> None:
+    lines, words = zip(*entries, strict=True)
+    legend = ax.legend(lines, [""] * len(lines), loc="upper left", bbox_to_anchor=(1, 1))
     legend.set_frame_on(False)
-    for text, label in zip(legend.get_texts(), handles, strict=True):
+    # Set afterwards, since Matplotlib hides a label that starts with an underscore.
+    for text, label in zip(legend.get_texts(), words, strict=True):
         text.set(text=label, **_PLAIN)
-    return ax.get_figure(root=True)
 
 
-def _styles(labels: Iterable[str]) -> dict[str, dict[str, Any]]:
+def _styles(labels: Collection[str]) -> dict[str, dict[str, Any]]:
     """The built-in methods keep their look. Others take the colours left over, dashed."""
     unused = [style for label, style in _STYLES.items() if label not in labels]
     spare = itertools.cycle(unused + list(_STYLES.values()))

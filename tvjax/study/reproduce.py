@@ -15,8 +15,6 @@ from typing import Any
 import jax
 import numpy as np
 import pandas as pd
-from matplotlib import pyplot as plt
-from matplotlib.figure import Figure
 
 from tvjax._core.files import replacing
 from tvjax.problems.paper import LABELS, minimizer_speed, paper_trackers
@@ -27,7 +25,7 @@ from tvjax.study.comparison import Comparison
 from tvjax.study.processes import own_share
 from tvjax.study.runner import compare
 from tvjax.study.sampling import MOST_SERIES, SeriesSampler
-from tvjax.study.statistics import Estimate
+from tvjax.study.sweeps import sweep
 from tvjax.study.tables import write_csv
 from tvjax.study.workers import default_workers, in_parallel
 from tvjax.trackers.base import Tracker
@@ -51,30 +49,18 @@ def quartic_figures(out: Path, seeds: int, periods: tuple[float, ...] = PERIODS)
     Returns:
         Each period's `Comparison`, by its title.
     """
-    results = {
-        h: compare(
-            paper_trackers,
-            functools.partial(quartic, period=h),
-            seeds,
-            references="recorded",
-            folder=out / f"quartic-{h}",
-        )
-        for h in periods
-    }
-    last = {
-        label: Estimate(*np.array([results[h].last_gap(label) for h in periods]).T)
-        for label in LABELS
-    }
-    main = {label: last[label] for label in _MAIN_LABELS}
-    _save(plots.plot_periods(np.array(periods), main, "Quartic"), out / "figure1.png")
-    figure, (left, right) = plots.panels(2)
-    shown = min(periods, key=lambda h: abs(h - 0.01))
-    results[shown].plot(left, title=f"Quartic, h = {shown}")
-    plots.plot_periods(np.array(periods), last, "Quartic", right)
-    _save(figure, out / "figure3.png")
-    return _tabulate(
-        {f"quartic, h = {h}": result for h, result in results.items()}, out / "quartic"
+    found = sweep(
+        paper_trackers, quartic, "period", periods, seeds, folder=out, references="recorded"
     )
+    shown, (left, right) = min(periods, key=lambda h: abs(h - 0.01)), plots.panels(2)[1]
+    found.results[shown].plot(left, title=f"Quartic, h = {shown}", interval="t")
+    for name, ax, labels in (("figure1", None, _MAIN_LABELS), ("figure3", right, LABELS)):
+        figure = found.plot(
+            ax, last=True, slopes=False, labels=labels, title="Quartic", interval="t"
+        )
+        figure.axes[-1].set_xlabel("sampling period h")
+        plots.save(figure, out, name)
+    return _tabulate({f"quartic, h = {h}": found.results[h] for h in periods}, out / "quartic")
 
 
 class SharedProtocol:
@@ -151,11 +137,11 @@ def autoregression_figures(protocol: SharedProtocol, seeds: int) -> dict[str, An
         )
         for i, (name, sampler) in enumerate(protocol.samplers.items(), 1)
     }
-    for file, labels in (("figure2.png", _MAIN_LABELS), ("figure4.png", LABELS)):
+    for file, labels in (("figure2", _MAIN_LABELS), ("figure4", LABELS)):
         figure, axes = plots.panels(len(results))
         for ax, (name, result) in zip(axes, results.items(), strict=True):
-            result.plot(ax, labels=labels, title=name)
-        _save(figure, protocol.out / file)
+            result.plot(ax, labels=labels, title=name, interval="t")
+        plots.save(figure, protocol.out, file)
     return _tabulate(results, protocol.out / "autoregression")
 
 
@@ -207,18 +193,8 @@ def _play(
 
 def _tabulate(results: dict[str, Comparison], stem: Path) -> dict[str, Comparison]:
     """Write the gaps and summaries of several comparisons."""
-    for suffix, part in (("gaps", Comparison.to_frame), ("summary", _summary)):
-        frame = pd.concat(
-            {name: part(result) for name, result in results.items()}, names=["problem"]
-        )
-        write_csv(frame.reset_index(level=0), f"{stem}-{suffix}.csv")
+    gaps = {name: result.to_frame() for name, result in results.items()}
+    summaries = {name: result.summary().reset_index() for name, result in results.items()}
+    for suffix, frames in (("gaps", gaps), ("summary", summaries)):
+        write_csv(pd.concat(frames, names=["problem"]).reset_index(0), f"{stem}-{suffix}.csv")
     return results
-
-
-def _summary(result: Comparison) -> pd.DataFrame:
-    return result.summary().reset_index()
-
-
-def _save(figure: Figure, path: Path) -> None:
-    figure.savefig(path)
-    plt.close(figure)

@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable, Mapping
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import jax
 import numpy as np
@@ -10,19 +10,32 @@ import numpy as np
 from tvjax._core.files import PathLike
 from tvjax._core.points import as_point, map_floats
 from tvjax.convex.boxes import Reals
+from tvjax.problems._dependence import is_reactive
 from tvjax.problems.problem import Problem
 from tvjax.study.folder import Folder
 from tvjax.study.identity import describe
 from tvjax.study.means import Sample
 from tvjax.study.measure import Bench, Job, Measurement
+from tvjax.study.metrics import TOTALS, Metrics, Plan
 from tvjax.study.processes import own_share
-from tvjax.study.reference import reference
-from tvjax.study.trial import Trial, recorded_positions
+from tvjax.study.reference import is_known
+from tvjax.study.scoring import Scorer, columns_for, in_every_round
+from tvjax.study.trial import Series, Settings, Trial, recorded_positions
 from tvjax.study.workers import in_parallel
 from tvjax.trackers.base import Tracker
 
 Trackers: TypeAlias = Mapping[str, Tracker[Any]]
+TrackersOption: TypeAlias = Callable[..., Trackers] | Trackers
 References: TypeAlias = int | Literal["recorded"]
+
+
+class _Seed(NamedTuple):
+    """A seed's traced problem, its metrics, its runs by label, and its settings for a folder."""
+
+    problem: Problem
+    plan: Plan
+    jobs: dict[str, Job]
+    settings: dict[str, str]
 
 
 class Study:
@@ -30,16 +43,18 @@ class Study:
 
     def __init__(
         self,
-        trackers: Callable[[Problem], Trackers] | Trackers,
+        trackers: TrackersOption,
         problem: Callable[[int], Problem] | Problem,
         every: int,
+        metrics: Metrics,
         references: References,
         folder: PathLike | None,
         workers: int,
+        tuned: dict[str, Settings],
     ) -> None:
         self.trackers, self.problem, self.workers = trackers, problem, workers
-        self.every, self.references = every, references
-        self.folder = None if folder is None else Folder(folder, self._settings_of)
+        self.every, self.metrics, self.references, self.tuned = every, metrics, references, tuned
+        self.folder = None if folder is None else Folder(folder, lambda s: self._build(s).settings)
         self._callers_x64 = jax.enable_x64.value
         self._bench = Bench()
         self._building = threading.Lock()
@@ -58,85 +73,93 @@ class Study:
     def run(self, seed: int) -> Trial:
         """Make one seed's results, and store them if there is a folder."""
         with self._cores:
-            problem, jobs, settings = self._build(seed)
+            built = self._build(seed)
 
         def measure(job: Job) -> Measurement:
             with self._cores:
                 return self._bench.measure(job)
 
         # A seed's own runs go side by side too, so that one seed can fill the cores.
-        runs = in_parallel(measure, jobs.values(), self.workers)
-        losses, moves, steps, seconds, failures = map(np.array, zip(*runs, strict=True))
-        recorded = recorded_positions(problem, self.every)
+        runs = in_parallel(measure, built.jobs.values(), self.workers)
         with self._cores:
-            sample, drawn, minimum, error = self._solve(problem, recorded, losses, moves, seed)
-        trial = Trial(
-            seed=seed,
-            labels=list(jobs),
-            settings=settings,
-            rounds=np.asarray(problem.rounds)[recorded],
-            minimum=minimum[recorded],
-            error=error[recorded],
-            losses=losses[:, recorded],
-            steps=steps,
-            seconds=seconds,
-            failures=failures,
-            recorded_only=self.references == "recorded",
-            sample_drawn=sample.drawn,
-            sample_strata=sample.strata,
-            sample_sizes=sample.sizes,
-            sample_gaps=losses[:, drawn] - minimum[drawn],
-            sample_error=error[drawn],
-        )
+            trial = self._trial(seed, built, runs)
         if self.folder is not None:
             self.folder.save(trial)
         return trial
 
-    def _solve(
-        self,
-        problem: Problem,
-        recorded: np.ndarray,
-        losses: np.ndarray,
-        moves: np.ndarray,
-        seed: int,
-    ) -> tuple[Sample, np.ndarray, np.ndarray, np.ndarray]:
-        """The mean's sample and its rounds, and each round's minimum and error where needed."""
-        count = len(problem.rounds)
+    def _trial(self, seed: int, built: _Seed, runs: list[Measurement]) -> Trial:
+        problem, plan, jobs, settings = built
+        columns, steps, seconds, failures = zip(*runs, strict=True)
+        losses, moves = (np.array([run[name] for run in columns]) for name in ("loss", "move"))
+        recorded, recorded_only = (
+            recorded_positions(problem, self.every),
+            self.references == "recorded",
+        )
+        sample, solved = self._sample(built, recorded, losses, moves, seed)
+        whole = recorded if recorded_only else np.arange(len(problem.rounds))
+        drawn = whole[sample.drawn]
+        least, scores = zip(*map(Scorer(problem, plan, solved), columns), strict=True)
+        minimum, error = np.stack(least, axis=1) if is_reactive(problem) else least[0]
+
+        def series(name: str) -> Series:
+            both = np.stack([score[name] for score in scores], axis=1)
+            kept = drawn[:0] if name in TOTALS else whole if name in in_every_round(plan) else drawn
+            return Series(*both[..., recorded], *both[..., kept])
+
+        return Trial(
+            seed=seed,
+            labels=list(jobs),
+            settings=settings,
+            rounds=np.asarray(problem.rounds)[recorded],
+            minimum=minimum[..., recorded],
+            error=error[..., recorded],
+            losses=losses[:, recorded],
+            steps=np.array(steps),
+            seconds=np.array(seconds),
+            failures=np.array(failures),
+            recorded_only=recorded_only,
+            sample_drawn=sample.drawn,
+            sample_strata=sample.strata,
+            sample_sizes=sample.sizes,
+            sample_gaps=losses[:, drawn] - minimum[..., drawn],
+            sample_error=error[..., drawn],
+            metrics={name: series(name) for name in scores[0]},
+            constrained=problem.constraints is not None,
+            tuned=self.tuned,
+        )
+
+    def _sample(
+        self, built: _Seed, recorded: np.ndarray, losses: np.ndarray, moves: np.ndarray, seed: int
+    ) -> tuple[Sample, np.ndarray]:
+        """The mean's sample, and the positions of the rounds that get a reference."""
+        count, needs_all = len(built.problem.rounds), "regret" in built.plan.built_in
         if self.references == "recorded":
-            sample, drawn, solved = Sample.complete(len(recorded)), recorded, recorded
-        elif problem.minimum is not None or count <= len(recorded) + self.references:
-            sample = Sample.complete(count)
-            drawn = solved = sample.drawn
-        else:
-            # After a round with a large gap a tracker moves far, and its loss falls.
-            with np.errstate(invalid="ignore"):
-                falls = np.maximum(-np.diff(losses, append=losses[:, -1:]), 0)
-            sample = Sample.draw(np.concatenate([moves, falls]), self.references, seed)
-            drawn, solved = sample.drawn, np.union1d(recorded, sample.drawn)
-            # Every seed solves as many rounds, so that they all share one compilation.
-            spare = len(recorded) + self.references - len(solved)
-            solved = np.union1d(solved, np.setdiff1d(np.arange(count), solved)[:spare])
-        minimum, error = np.full((2, count), np.nan)
-        minimum[solved], error[solved] = reference(problem, np.asarray(problem.rounds)[solved])
-        return sample, drawn, minimum, error
+            return Sample.complete(len(recorded)), np.arange(count) if needs_all else recorded
+        is_free = is_known(built.problem, built.plan.needs_minimizers)
+        if needs_all or is_free or count <= len(recorded) + self.references:
+            return Sample.complete(count), np.arange(count)
+        # After a round with a large gap a tracker moves far, and its loss falls.
+        with np.errstate(invalid="ignore"):
+            falls = np.maximum(-np.diff(losses, append=losses[:, -1:]), 0)
+        sample = Sample.draw(np.concatenate([moves, falls]), self.references, seed)
+        solved = np.union1d(recorded, sample.drawn)
+        # Every seed solves as many rounds, so that they all share one compilation.
+        spare = len(recorded) + self.references - len(solved)
+        return sample, np.union1d(solved, np.setdiff1d(np.arange(count), solved)[:spare])
 
-    def _settings_of(self, seed: int) -> dict[str, str]:
-        return self._build(seed)[2]
-
-    def _build(self, seed: int) -> tuple[Problem, dict[str, Job], dict[str, str]]:
-        """A seed's traced problem, its runs by label, and its settings if there is a folder."""
+    def _build(self, seed: int) -> _Seed:
         # A user's function may draw from a global generator, or set a global that the loss reads.
         with self._building:
             problem = _in_float64(self._instance(seed))
             traced = problem.traced()
-        trackers = self.trackers(problem) if callable(self.trackers) else self.trackers
-        _require_trackers(trackers, problem)
-        traced = jax.device_put(traced)
-        jobs = {label: self._bench.prepare(traced, tracker) for label, tracker in trackers.items()}
+            plan = self.metrics.on(traced)
+        trackers = make_trackers(self.trackers, problem)
+        traced, columns = jax.device_put(traced), columns_for(traced, plan)
+        jobs = {label: self._bench.prepare(traced, one, columns) for label, one in trackers.items()}
         if self.folder is None:
-            return traced, jobs, {}
+            return _Seed(traced, plan, jobs, {})
         options = {"every": int(self.every), "references": str(self.references)}
-        return traced, jobs, describe(traced, trackers, jobs, **options)
+        return _Seed(traced, plan, jobs, describe(traced, trackers, jobs, plan, **options))
 
     def _instance(self, seed: int) -> Problem:
         if isinstance(self.problem, Problem):
@@ -149,18 +172,23 @@ class Study:
         return problem
 
 
-def _in_float64(problem: Problem) -> Problem:
-    data, x0 = map_floats(lambda x: x.astype(float), (problem.data, as_point(problem.x0)))
-    return problem.replace(data=jax.device_put(data), x0=x0)
-
-
-def _require_trackers(trackers: object, problem: Problem) -> None:
+def make_trackers(trackers: TrackersOption, problem: Problem, **settings: Any) -> Trackers:
+    """The trackers for one problem, checked."""
+    made = trackers(problem, **settings) if callable(trackers) else trackers
     if not (
-        isinstance(trackers, Mapping)
-        and trackers
-        and all(isinstance(k, str) and isinstance(v, Tracker) for k, v in trackers.items())
+        isinstance(made, Mapping)
+        and made
+        and all(isinstance(k, str) and isinstance(v, Tracker) for k, v in made.items())
     ):
         raise TypeError('trackers must give a dict such as {"Adaptive": tv.Adaptive(g)}')
-    for label, tracker in trackers.items():
-        if isinstance(tracker.g, Reals) and not isinstance(problem.g, Reals):
+    needs_g = problem.moving_g is None and not isinstance(problem.g, Reals)
+    for label, tracker in made.items():
+        if needs_g and isinstance(tracker.g, Reals):
             raise ValueError(f"{label} has no set or penalty, but the problem has; pass problem.g")
+    return made
+
+
+def _in_float64(problem: Problem) -> Problem:
+    parts = problem.data, problem.plant, as_point(problem.x0)
+    data, plant, x0 = map_floats(lambda x: x.astype(float), parts)
+    return problem.replace(data=jax.device_put(data), plant=plant, x0=x0)

@@ -1,10 +1,114 @@
-"""CSV files in which text stays text."""
+"""Tables as text, Markdown, LaTeX and CSV, in each of which a user's text stays text."""
 
-from typing import Any
+import dataclasses
+import html
+import math
+import re
+import unicodedata
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import pandas as pd
 
 from tvjax._core.files import PathLike, replacing
+from tvjax.study.statistics import Estimate
+
+_WIDTH = 120
+"""A printed table goes on below once it is this wide."""
+_GREEK = "αβγδεζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΥΦΨΩ"
+"""The letters that LaTeX has a command for. pdfLaTeX stops at the bare character."""
+
+
+def _greek_command(letter: str) -> str:
+    name = unicodedata.name(letter).split()[-1].replace("LAMDA", "LAMBDA")
+    return f"$\\{name.title() if letter.isupper() else name.lower()}$"
+
+
+_LATEX = str.maketrans(
+    {mark: "\\" + mark for mark in "#$%&_{}"}
+    | {mark: "{" + mark + "}" for mark in "[*`"}  # After a row's end, or in a ligature.
+    | {"\\": r"\textbackslash{}", "^": r"\textasciicircum{}", "~": r"\textasciitilde{}"}
+    | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}"}
+    | {letter: _greek_command(letter) for letter in _GREEK}
+)
+
+
+class Fixed(NamedTuple):
+    """An estimate to be written with these formats, in place of the usual three digits."""
+
+    estimate: Estimate
+    mean_format: str
+    margin_format: str
+
+    def __str__(self) -> str:
+        mean, margin, _ = self.estimate
+        if not self.estimate.resolved:
+            return str(self.estimate)
+        spread = "" if math.isnan(margin) else f" ± {margin:{self.margin_format}}"
+        return f"{mean:{self.mean_format}}{spread}"
+
+
+Cell = str | Estimate | Fixed
+
+
+@dataclasses.dataclass(frozen=True)
+class Table:
+    """Each tracker's cells by column, and notes to go below them."""
+
+    rows: Mapping[str, Mapping[str, Cell]]
+    notes: Sequence[str]
+
+    def __str__(self) -> str:
+        head, *rows = self._cells(str, str)
+        frame = pd.DataFrame(rows, columns=["", *head[1:]]).set_index("").rename_axis(None)
+        return "\n".join([frame.to_string(line_width=_WIDTH), *self.notes])
+
+    def markdown(self) -> str:
+        head, *rows = self._cells(_markdown_text, lambda number: html.escape(str(number)))
+        rule = [":--", *["--:"] * (len(head) - 1)]
+        lines = [f"| {' | '.join(row)} |" for row in (head, rule, *rows)]
+        return "\n".join([*lines, "", _markdown_text(" ".join(self.notes)), ""])
+
+    def latex(self) -> str:
+        cells = self._cells(_latex_text, _latex_number)
+        head, *rows = (" & ".join(row) + r" \\" for row in cells)
+        begin = r"\begin{tabular}{l" + "r" * (len(cells[0]) - 1) + "}"
+        lines = [begin, r"\hline", head, r"\hline", *rows, r"\hline", r"\end{tabular}"]
+        return "\n".join([*(f"% {_latex_text(note)}" for note in self.notes), *lines, ""])
+
+    def _cells(self, text: Callable[[str], str], number: Callable[[Any], str]) -> list[list[str]]:
+        head = ["tracker", *next(iter(self.rows.values()))]
+        rows: list[Any] = [head, *([label, *row.values()] for label, row in self.rows.items())]
+        return [[text(c) if isinstance(c, str) else number(c) for c in row] for row in rows]
+
+
+def _markdown_text(text: str) -> str:
+    marked = re.sub(r"[\\`*_\[\]|~$]", r"\\\g<0>", " ".join(text.split()))
+    return html.escape(marked, quote=False)
+
+
+def _latex_text(text: str) -> str:
+    return re.sub("-(?=-)", "-{}", " ".join(text.split()).translate(_LATEX))
+
+
+def _latex_number(cell: Estimate | Fixed) -> str:
+    text = str(cell).removesuffix(" (unresolved)")
+    if text == "undefined":
+        return text
+    if isinstance(cell, Estimate) and (parts := re.fullmatch(r"(\S+)e(\S+) ± [\d.]+e\S+", text)):
+        # One exponent serves both. A margin that would round to 0 shows as the last digit.
+        margin = max(float(cell.margin) / 10.0 ** int(parts[2]), 0.01 * bool(cell.margin))
+        text = f"({parts[1]} ± {margin:.2f})e{parts[2]}"
+    text = re.sub(r"e([+-]\d+)", lambda power: rf" \times 10^{{{int(power[1])}}}", text)
+    return "${}$".format(text.replace("±", r"\pm").replace("inf", r"\infty"))
+
+
+def write_text(text: str, path: PathLike | None) -> str:
+    """Write `text` to `path` if there is one, and return it."""
+    if path is not None:
+        with replacing(path) as file:
+            file.write(text.encode())
+    return text
 
 
 def write_csv(frame: pd.DataFrame, path: PathLike) -> None:

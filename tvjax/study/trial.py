@@ -1,7 +1,7 @@
 """The results of one seed of a study, and their stored form."""
 
 import dataclasses
-from typing import IO, Any
+from typing import IO, Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -10,11 +10,31 @@ from tvjax.problems.problem import Problem
 from tvjax.study.means import Mean, Sample
 
 FORMAT_VERSION = 2
+Settings: TypeAlias = dict[str, Any]
+
+
+class Series(NamedTuple):
+    """One metric of one seed. Each array has a row for each label.
+
+    Attributes:
+        values: The metric in the recorded rounds.
+        error: How far the references may have moved it. It is NaN in a round that is left out.
+        sample_values: The metric in the rounds drawn for the mean, or else in all of the mean's
+            rounds. A running sum has no mean, and none.
+        sample_error: Its error in those.
+    """
+
+    values: np.ndarray
+    error: np.ndarray
+    sample_values: np.ndarray
+    sample_error: np.ndarray
 
 
 @dataclasses.dataclass(frozen=True)
 class Trial:
     """The results of one seed. An array with two axes has a row for each label.
+
+    The three arrays of references have one axis where all trackers share them.
 
     Attributes:
         seed: The seed.
@@ -23,7 +43,7 @@ class Trial:
             no folder, and `None` in format 1, which cannot be checked.
         rounds: The problem's k in the recorded rounds.
         minimum: The reference minimum in each of them.
-        error: A bound on how far `minimum` is above the true minimum.
+        error: How far `minimum` may be from the true minimum.
         losses: `F_k(x_k)` in each of them.
         steps: Each tracker's mean count of gradients a round.
         seconds: Each tracker's time a round.
@@ -34,6 +54,9 @@ class Trial:
         sample_sizes: How many rounds each stratum holds.
         sample_gaps: The gaps in the rounds drawn.
         sample_error: The error of their references.
+        metrics: The metrics besides the gap, by name.
+        constrained: Whether the problem has constraints, so that a gap may be negative.
+        tuned: The settings that were chosen for each tuned tracker.
     """
 
     seed: int
@@ -52,16 +75,27 @@ class Trial:
     sample_sizes: np.ndarray
     sample_gaps: np.ndarray
     sample_error: np.ndarray
+    metrics: dict[str, Series] = dataclasses.field(default_factory=dict)
+    constrained: bool = False
+    tuned: dict[str, Settings] = dataclasses.field(default_factory=dict)
 
     @property
     def sample(self) -> Sample:
         """The rounds from which the mean is taken."""
         return Sample(self.sample_drawn, self.sample_strata, self.sample_sizes)
 
-    def mean(self, label: str, warmup: float) -> Mean:
-        """One tracker's mean gap, without the first `warmup` share of the rounds."""
-        gaps = self.sample_gaps[self.labels.index(label)]
-        return self.sample.mean(gaps, self.sample_error, warmup)
+    def series(self, metric: str) -> Series:
+        """Any metric of this seed."""
+        if metric != "gap":
+            return self.metrics[metric]
+        recorded = np.broadcast_arrays(self.losses - self.minimum, self.error)
+        return Series(*recorded, *np.broadcast_arrays(self.sample_gaps, self.sample_error))
+
+    def mean(self, values: np.ndarray, errors: np.ndarray, warmup: float) -> Mean:
+        """The mean of one row of a series' sample, without the first `warmup` share of rounds."""
+        is_sampled = len(values) < self.sample.rounds
+        sample = self.sample if is_sampled else Sample.complete(len(values))
+        return sample.mean(values, errors, warmup)
 
     def write(self, file: IO[bytes]) -> None:
         """Write the newest format."""
@@ -69,14 +103,25 @@ class Trial:
             name: value for name, value in vars(self).items() if isinstance(value, np.ndarray)
         }
         header = {name: value for name, value in vars(self).items() if name not in arrays}
+        header["metrics"] = list(self.metrics)
+        for i, series in enumerate(self.metrics.values()):
+            arrays |= {f"metric_{i}_{part}": array for part, array in series._asdict().items()}
         write_archive(file, "study seed", FORMAT_VERSION, header, arrays)
 
     @classmethod
     def read(cls, file: IO[bytes]) -> "Trial":
         """Read any format."""
         header, arrays, version = read_archive(file, "study seed", FORMAT_VERSION)
-        fields = header | arrays
+        metrics = {
+            name: Series(*(arrays.pop(f"metric_{i}_{part}") for part in Series._fields))
+            for i, name in enumerate(header.get("metrics", []))
+        }
+        fields = header | arrays | {"metrics": metrics}
         return cls(**(_from_format_1(fields) if version == 1 else fields))
+
+
+def in_words(settings: Settings) -> str:
+    return ", ".join(f"{name}={value!r}" for name, value in settings.items())
 
 
 def _from_format_1(fields: dict[str, Any]) -> dict[str, Any]:
