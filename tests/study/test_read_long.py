@@ -64,7 +64,7 @@ def test_each_name_becomes_a_column(read, text, options, columns):
 
 @pytest.mark.parametrize(("header", "options"), [("status,t,y", {}), ("name,t,y", {"by": "none"})])
 def test_a_remark_does_not_split_a_series(read, header, options):
-    with pytest.warns(UserWarning, match="text .by= takes"):
+    with pytest.warns(UserWarning, match="text .*the option by"):
         table = read(long(header, days=(1, 2, 3, 4)), **options)
     assert table.to_dict("list") == {"y": [1, 2, 10, 20]}
 

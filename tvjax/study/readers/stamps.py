@@ -21,8 +21,8 @@ def parse_stamps(column: pd.Series, options: Options) -> pd.Series:
         stamps = pd.to_datetime(column, format=options.date_format, errors="coerce", utc=utc)
         require(stamps.notna(), column, f"does not fit date_format={options.date_format!r}")
         return stamps
-    # pandas before version 3 accepts a mix of stamps with and without offsets.
-    iso = column.iloc[0][4:5] == "-" and not re.search(r"[Z+]|:[\d. ]+-", column.str.cat(sep="|"))
+    text = column.str.cat()  # pandas before version 3 would take offsets on only some stamps.
+    iso = text[4:5] == "-" and sum(map(text.count, "Z+-")) == 2 * len(column)
     if iso and not (stamps := pd.to_datetime(column, format="ISO8601", errors="coerce")).hasnans:
         return stamps
     parts = pd.concat(_split(column.iloc[i : i + 100_000]) for i in range(0, len(column), 100_000))

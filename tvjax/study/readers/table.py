@@ -37,7 +37,7 @@ def read_table(text: io.BytesIO, options: Options) -> pd.DataFrame:
     if index is not None and not options.by and (key := naming_column(table, index)):
         names = table.pop(key)
     texts = [f"{name!r} ({first_cell(table.pop(name))[:20]!r})" for name in text_columns(table)]
-    leave_out("text (by= takes a column that names series)", texts)
+    leave_out("text (if one names series, give it to the option by)", texts)
     if table.empty:
         raise ValueError("no column holds a series of numbers")
 
