@@ -89,7 +89,8 @@ def test_every_public_name_says_what_it_takes_and_returns():
             # A dataclass without a docstring is given its signature for one.
             assert not (cls.__doc__ or "(").removeprefix(cls.__name__).startswith("("), name
             routines |= {f"{name}.{method}": value for method, value in public_methods(cls)}
-    del routines["tvjax.problems.Problem.prepare"]  # A field, whose default is a function.
+    for cls in ("Problem", "Autoregression"):
+        del routines[f"tvjax.problems.{cls}.prepare"]  # A field, whose default is a function.
     for name, routine in routines.items():
         assert (text := inspect.getdoc(routine)), name
         if not isinstance(routine, property):

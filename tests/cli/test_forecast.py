@@ -15,10 +15,10 @@ def test_it_writes_prints_and_draws(folder, capsys):
     sales().set_axis(["=1+1", r"$\x^ é"], axis=1).to_csv("sales.csv")
     assert main(["forecast", "sales.csv", "--out", "a/b", "--horizon", "3", *FLAGS]) == 0
     expected = forecast(read_series("sales.csv"), 3, **SIZES)
-    written = pd.read_csv("a/b/forecasts.csv", float_precision="round_trip")
+    written = pd.read_csv("a/b/forecasts.csv", dtype=str)
     assert list(written) == ["time", "'=1+1", r"$\x^ é"]
     assert written["time"].iloc[[0, -1]].tolist() == ["2023-02-27", "2024-02-08"]
-    np.testing.assert_array_equal(written.iloc[:, 1:], expected.forecasts)
+    np.testing.assert_array_equal(written.iloc[:, 1:].map(float), expected.forecasts)
     assert (folder / "a/b/forecasts.png").read_bytes().startswith(b"\x89PNG")
     printed = capsys.readouterr()
     row = next(line for line in printed.out.splitlines() if line.startswith("=1+1"))
