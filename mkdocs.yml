@@ -25,9 +25,9 @@ nav:
       - newton.md
       - guarantees.md
       - studies.md
-      - forecasts.md
       - metrics.md
       - sweeps.md
+      - forecasts.md
       - files.md
   - Examples:
       - examples/mpc.md

@@ -1,6 +1,7 @@
 """Make the experiments section of a paper on a new tracker: python experiments.py"""
 
 import numpy as np
+from jax import lax
 
 import tvjax as tv
 from tvjax.study import compare, sweep
@@ -14,11 +15,11 @@ class Leap(tv.Tracker):
     predicts = True
 
     def advance(self, state, f):
-        solution = state.x
-        for _ in range(self.steps):
-            solution = tv.prox_step(self.g, solution, f.grad(solution), self.step_size)
-        ahead = solution + self.leap * (solution - state.solution)
-        return state.replace(x=ahead, solution=solution)
+        def step(_, x):
+            return tv.prox_step(self.g, x, f.grad(x), self.step_size)
+
+        found = lax.fori_loop(0, self.steps, step, state.x)
+        return state.replace(x=found + self.leap * (found - state.solution), solution=found)
 
 
 def trackers(problem, steps=4):
@@ -32,9 +33,9 @@ pair = trackers, tv.problems.quartic
 
 main = compare(*pair, metrics=["distance", "regret"], folder="seeds/main", **options)
 drift = sweep(*pair, "period", [0.01, 0.03, 0.1], folder="seeds", **options)
-budget = sweep(*pair, "steps", [1, 2, 4], folder="seeds", **options)
+budget = sweep(*pair, "steps", [1, 4, 16], folder="seeds", **options)
 
 for name, result in {"main": main, "drift": drift, "budget": budget}.items():
     result.save(f"paper/{name}")  # Figures as PDF and PNG, and tables as LaTeX, Markdown and CSV.
     print(result, end="\n\n")
-budget.plot(against="seconds").savefig("paper/time.pdf")
+budget.plot(against="seconds", slopes=False).savefig("paper/time.pdf")

@@ -8,7 +8,7 @@ import numpy as np
 import tvjax as tv
 from tvjax.problems.mpc import MAX_FORCE, MAX_RATE, WALL, A, B
 
-calm, gusty = (tv.problems.mpc(seed=0, rounds=120, kick=kick) for kick in (0, 1.8))
+calm, gusty = (tv.problems.mpc(seed=0, rounds=120, push=1, kick=kick) for kick in (0, 1.8))
 tracker = tv.Newton(calm.g)
 run, shaken = calm.track(tracker).check(), gusty.track(tracker)
 flagged = np.asarray(shaken.status == tv.Status.INFEASIBLE)

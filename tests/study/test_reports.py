@@ -103,6 +103,14 @@ def test_a_metric_that_a_log_axis_cannot_show(values, scale, marks):
     plt.close(ax.figure)
 
 
+def test_a_single_round_above_zero_is_marked():
+    result = comparison({"a": [1]}, own={"a": [0]})
+    result._trials[0].metrics["own"].values[0, 7] = 1
+    (ax,) = result.plot(metric="own").axes
+    assert ax.lines[0].get_markevery()[7]
+    plt.close(ax.figure)
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("swept", [False, True])
 def test_all_files_are_saved_and_awkward_names_stay_text(tmp_path, swept):

@@ -70,6 +70,7 @@ def test_a_trackers_setting_against_gradients_and_time(trackers):
     np.testing.assert_allclose(result.curve("PG").mean, expected)
     slope = result.slope("PG", against="gradients").mean
     assert slope == pytest.approx(np.log(expected[1] / expected[0]) / np.log(3))
+    assert np.isnan(result.slope("PG", against="seconds").margin)
     (ax,) = result.plot(against="seconds").axes
     seconds = [np.median(one.seconds["PG"]) for one in result.results.values()]
     assert (ax.get_xlabel(), list(ax.lines[0].get_xdata())) == ("seconds a round", seconds)

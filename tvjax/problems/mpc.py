@@ -32,7 +32,9 @@ A, B = _one_tick()
 """A tick takes the positions and speeds s, under the forces u, to `A s + B u`."""
 
 
-def mpc(seed: int, *, stages: int = 15, rounds: int = 200, kick: float = 0.8) -> Problem:
+def mpc(
+    seed: int, *, stages: int = 15, rounds: int = 200, push: float = 0.8, kick: float = 1.0
+) -> Problem:
     """Bring three masses on springs to rest, within limits on force, rate and position.
 
     x is a plan of two forces for each stage, and the loss is the sum of the squares of the planned
@@ -44,8 +46,10 @@ def mpc(seed: int, *, stages: int = 15, rounds: int = 200, kick: float = 0.8) ->
         seed: The seed of the gusts.
         stages: The length of a plan.
         rounds: How many ticks there are.
-        kick: The speed that a strong gust adds to a random mass in every 40th tick. From about
-            1, some ticks have no plan that meets the limits.
+        push: The first speeds, as a multiple of 1.5, -1.6 and 1.7. From 0.85 the masses graze the
+            walls, where a gust can leave no plan that meets the limits.
+        kick: The speed that a strong gust adds to a random mass in every 40th tick. One of 1.8
+            drives the masses through the walls.
 
     Returns:
         The problem. Its `stage_cost` is the square of the present state and the applied forces.
@@ -62,7 +66,7 @@ def mpc(seed: int, *, stages: int = 15, rounds: int = 200, kick: float = 0.8) ->
         gusts,
         Box(-MAX_FORCE, MAX_FORCE),
         constraints=_limits,
-        plant=(np.array([0, 0, 0, 1.5, -1.6, 1.7]), np.zeros(2)),
+        plant=(push * np.array([0, 0, 0, 1.5, -1.6, 1.7]), np.zeros(2)),
         dynamics=_dynamics,
         stage_cost=_stage_cost,
         shift=recede,

@@ -11,6 +11,7 @@ from matplotlib import pyplot as plt
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
+from matplotlib.ticker import FixedLocator, LogLocator, NullLocator
 
 from tvjax.study.statistics import Estimate
 
@@ -31,9 +32,9 @@ _STYLES = {
 }
 _PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}
 _MOST_TICKS = 7
-"""With no more values of x than this, each has its tick."""
+"""With no more values of x than this, each has its tick, if they are round numbers."""
 _MARKERS = 14
-"""The most markers on a curve. Those of different curves are staggered."""
+"""About how many markers a long curve has. Those of different curves are staggered."""
 
 
 class Curve(NamedTuple):
@@ -80,10 +81,8 @@ class Plot:
         log = self.log and bool((ys > 0).any() and not (ys < 0).any())
         log_x = not self.over_rounds and all((curve.x > 0).all() for curve in curves.values())
         ax.set(xscale="log" if log_x else "linear", yscale="log" if log else "linear")
-        ticks = np.unique([curve.x for curve in curves.values()])
-        if log_x and len(ticks) <= _MOST_TICKS:
-            ax.set_xticks(ticks, [f"{tick:.3g}" for tick in ticks])
-            ax.set_xticks([], minor=True)
+        if log_x:
+            _tick(ax, [curve.x for curve in curves.values()])
         ax.set_title(self.title, **_PLAIN)
         ax.set_xlabel(self.xlabel, **_PLAIN)
         ax.set_ylabel(self.ylabel, **_PLAIN)
@@ -92,9 +91,7 @@ class Plot:
 
         styles, entries = _styles(curves), []
         for i, (label, curve) in enumerate(curves.items()):
-            apart = 1 + len(curve.x) // _MARKERS
-            marks = apart * i // len(curves), apart
-            line = _line(ax, curve, log, {"markevery": marks, **styles[label]})
+            line = _line(ax, curve, log, styles[label], stagger=i / len(curves))
             entries.append((line, label + curve.remark))
         if log and self.interval == "t":  # It may reach below 0, so the means set the limits.
             ax.set_ylim(ax.get_ylim())
@@ -140,10 +137,23 @@ def save(figure: Figure, folder: Path, name: str) -> None:
     plt.close(figure)
 
 
-def _line(ax: Axes, curve: Curve, log: bool, style: dict[str, Any]) -> Line2D:
+def _tick(ax: Axes, xs: list[np.ndarray]) -> None:
+    """Label a logarithmic x axis. Matplotlib's own labels run into each other within a decade."""
+    x = np.unique(xs)
+    is_few = len(x) <= _MOST_TICKS and (x == x.round(6)).all()
+    multiples = (1, 2, 5) if x.max() < 100 * x.min() else (1,)
+    ticks = FixedLocator(list(x)) if is_few else LogLocator(subs=multiples)
+    ax.xaxis.set(major_locator=ticks, major_formatter="{x:g}", minor_locator=NullLocator())
+
+
+def _line(ax: Axes, curve: Curve, log: bool, style: dict[str, Any], stagger: float) -> Line2D:
     x, y, color = curve.x, curve.shown, style["color"]
     zero = (y == 0) & log
-    (line,) = ax.plot(x, np.where(zero, np.nan, y), lw=1.3, ms=4, **style)
+    y, apart = np.where(zero, np.nan, y), 1 + len(x) // _MARKERS
+    hidden = np.pad(np.isnan(y), 1, constant_values=True)
+    # No line shows a point between two hidden ones, such as a single round's violation.
+    marked = (np.arange(len(x)) % apart == int(stagger * apart)) | (hidden[:-2] & hidden[2:])
+    (line,) = ax.plot(x, y, lw=1.3, ms=4, markevery=marked, **style)
     if (bounded := curve.bounds > 0).any():
         ax.plot(x[bounded], curve.bounds[bounded], "1", color=color, ms=5)
     if zero.any():

@@ -63,7 +63,9 @@ def reference(problem: Problem, rounds: Rounds, minimizers: bool = False) -> Ref
     certificate `gap_bound` where that is finite, and otherwise an estimate.
     """
     problem = problem.traced()
-    if is_known(problem, minimizers):
+    if problem.minimum is not None and not minimizers:
+        return _known(problem.replace(minimizer=None), rounds)  # Points take memory.
+    if problem.minimizer is not None:
         return _known(problem, rounds)
     solver = Solver(problem.g)
     solver.validate(as_point(problem.x0))

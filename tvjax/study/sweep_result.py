@@ -96,6 +96,7 @@ class Sweep(Report):
 
         Returns:
             The slope, with the jackknife's 95% interval over seeds. It is NaN without two points.
+            Against seconds it has no interval, since the seeds do not show the noise in the times.
         """
         x = self._x(label, against)
         fitted = _fitted(x, self.curve(label, metric, last=last))
@@ -106,7 +107,8 @@ class Sweep(Report):
         ]
         tables = [result.by_seed(label, metric, last=last) for result in results]
         values, errors = (pd.concat([t[c] for t in tables], axis=1) for c in ("value", "error"))
-        return log_slope(x[fitted], values.to_numpy(), errors.to_numpy())
+        slope = log_slope(x[fitted], values.to_numpy(), errors.to_numpy())
+        return slope._replace(margin=np.array(np.nan)) if against == "seconds" else slope
 
     def summary(self) -> pd.DataFrame:
         """The rows of each `Comparison.summary`.
