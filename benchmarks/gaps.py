@@ -1,5 +1,7 @@
 """The gaps of any method's points, against certified optima."""
 
+from typing import Any
+
 import jax
 import numpy as np
 
@@ -12,22 +14,22 @@ class Judge:
     """Scores decisions in every `every`-th round, without the first `warmup` share of records.
 
     Attributes:
-        previous: The mean gap of the exact answer to the round before, unless minima are known.
+        exact: The minimizers of those rounds and the three before each, with NaN in the rows of
+            other rounds. It is `None` where the minima are known.
         error: The mean certified error of the optima.
     """
 
     def __init__(self, problem: Problem, every: int = 1, warmup: float = 0.25) -> None:
         rounds = recorded_rounds(problem, every)
         self.problem, self.rounds = problem, rounds[round(warmup * len(rounds)) :]
-        self.minimum, self.previous, self.error = 0.0, np.nan, 0.0
+        self.minimum, self.exact, self.error = 0.0, None, 0.0
         if problem.minimum is None:
-            wanted = np.union1d(self.rounds - 1, self.rounds)
+            wanted = np.unique(self.rounds[:, None] - np.arange(4))
             found = tv.problems.optima(problem, wanted, tolerance=1e-9)
             at = np.searchsorted(wanted, self.rounds)
             self.minimum, self.error = found.value[at], float(found.gap[at].mean())
-            self.previous = float(
-                np.mean(_values(problem, self.rounds, found.x[at - 1]) - self.minimum)
-            )
+            self.exact = np.full((len(problem.rounds), *found.x.shape[1:]), np.nan)
+            self.exact[wanted - problem.rounds[0]] = found.x
 
     def gaps(self, decisions: np.ndarray) -> np.ndarray:
         """From the decision x_k of every round. A method that diverged gets infinite gaps."""
@@ -35,9 +37,9 @@ class Judge:
         gaps = np.asarray(_values(self.problem, self.rounds, chosen) - self.minimum)
         return np.where(np.isnan(gaps), np.inf, gaps)
 
-    def gaps_a_round_later(self, answers: np.ndarray) -> np.ndarray:
-        """From a method that plays its answer to the round before."""
-        return self.gaps(np.roll(answers, 1, axis=0))
+    def gaps_a_round_later(self, answers: np.ndarray, weights: Any = (1,)) -> np.ndarray:
+        """From a method that plays a sum of its last answers, with `weights` from the newest."""
+        return self.gaps(sum(w * np.roll(answers, lag, axis=0) for lag, w in enumerate(weights, 1)))
 
 
 @jax.jit

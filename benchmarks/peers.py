@@ -1,6 +1,7 @@
 """Other libraries' solvers, warm-started from round to round.
 
-Each takes a `Problem` and a budget, and returns its answer to every round, one a row.
+Each takes a `Problem` and a budget, and returns its answer to every round, one a row. `warm`
+has the weights of its last three answers, newest first, in the point from which a round starts.
 """
 
 import contextlib
@@ -12,6 +13,7 @@ import jax
 import jax.numpy as jnp
 import jaxopt
 import numpy as np
+import optax
 import scipy.optimize
 
 import tvjax as tv
@@ -23,6 +25,9 @@ JAXOPT_SETTINGS = {
     "step 1/L": {"backtrack": False, "momentum": "restarted"},
     "step 1/L, no momentum": {"backtrack": False, "momentum": None},
 }
+EXTRAPOLATION = {1: (1.0, 0.0, 0.0), 2: (2.0, -1.0, 0.0), 3: (3.0, -3.0, 1.0)}
+"""The weights of the polynomial rule of each order."""
+_ADAM = optax.inject_hyperparams(optax.adam)(1.0)
 
 
 def _same(x: Any) -> Any:
@@ -38,6 +43,7 @@ def jaxopt_pg(
     momentum: str | None,
     prox: Callable[..., Any] | None = None,
     shift: Callable[[Any], Any] = _same,
+    warm: Any = None,
 ) -> jax.Array:
     """`steps` gradients a round, in one compiled scan. The line search's values are not counted.
 
@@ -52,22 +58,50 @@ def jaxopt_pg(
     )
 
     def play(carry: Any, k: jax.Array) -> Any:
-        (x, state), data = carry, problem.objective(k).data
+        (past, state), data = carry, problem.objective(k).data
+        x = _start(problem.g, past, warm)
+        if momentum == "kept":
+            state = state._replace(velocity=state.velocity + (x - past[0]))
         if momentum == "restarted":
             state = state._replace(velocity=x, t=jnp.ones_like(state.t))
         x, state = jax.lax.fori_loop(
             0, steps, lambda _, carry: tuple(solver.update(*carry, data, data)), (x, state)
         )
-        return (shift(x), state._replace(velocity=momentum and shift(state.velocity))), x
+        state = state._replace(velocity=momentum and shift(state.velocity))
+        return ([shift(point) for point in (x, *past[:2])], state), x
 
     x0 = jnp.asarray(problem.x0)
-    return jax.lax.scan(play, (x0, solver.init_state(x0, None)), problem.rounds)[1]
+    return jax.lax.scan(play, ([x0] * 3, solver.init_state(x0, None)), problem.rounds)[1]
+
+
+@jax.jit
+def adam(problem: Problem, steps: int, *, rate: float, warm: Any = None) -> jax.Array:
+    """optax's Adam with a prox after each step. Its moments carry over between rounds."""
+    tracker = tv.OptaxTracker(problem.g, _ADAM, steps=1)
+    state = tracker.init(problem.x0)
+    state.inner.hyperparams["learning_rate"] *= rate
+
+    def play(carry: Any, k: jax.Array) -> Any:
+        (past, state), f = carry, problem.objective(k)
+        state = state.replace(x=_start(problem.g, past, warm))
+        state = jax.lax.fori_loop(0, steps, lambda _, state: tracker.update(state, f), state)
+        return ([state.x, *past[:2]], state), state.x
+
+    return jax.lax.scan(play, ([state.x] * 3, state), problem.rounds)[1]
+
+
+@jax.jit
+def _start(g: tv.Convex, past: list[jax.Array], warm: Any) -> jax.Array:
+    if warm is None:
+        return past[0]
+    return g.project(sum(weight * answer for weight, answer in zip(warm, past, strict=True)))
 
 
 value_and_grad = jax.jit(tv.Objective.value_and_grad)
+_objective = jax.jit(Problem.objective)
 
 
-def lbfgsb(problem: Problem, steps: int, *, unit: float = 1.0) -> np.ndarray:
+def lbfgsb(problem: Problem, steps: int, *, unit: float = 1.0, warm: Any = None) -> np.ndarray:
     """SciPy's L-BFGS-B, stopped after `steps` evaluations, with the best point that it saw.
 
     It runs on `x / unit`, which sets the length of its first step. A ball is imposed afterwards,
@@ -92,12 +126,13 @@ def lbfgsb(problem: Problem, steps: int, *, unit: float = 1.0) -> np.ndarray:
         seen.append((float(value), u.copy()))
         return seen[-1][0], unit * slope
 
-    u = np.maximum(np.append(problem.x0, -problem.x0), 0) / unit if split else problem.x0 / unit
-    answers, on_device = [], problem.replace(data=jax.device_put(problem.data))
+    answers, objective = [problem.x0] * 3, objectives_of(problem)
     for k in problem.rounds:
         seen.clear()
+        x = answers[-1] if warm is None else np.asarray(_start(g, answers[:-4:-1], warm))
+        u = (np.maximum(np.append(x, -x), 0) if split else x) / unit
         with contextlib.suppress(_Spent):
-            arguments = (on_device.objective(k),)
+            arguments = (objective(k),)
             scipy.optimize.minimize(
                 evaluate, u, arguments, "L-BFGS-B", jac=True, bounds=bounds, options=options
             )
@@ -105,7 +140,12 @@ def lbfgsb(problem: Problem, steps: int, *, unit: float = 1.0) -> np.ndarray:
         if isinstance(g, tv.Ball):
             u = u / max(1, unit * np.linalg.norm(u) / g.radius)
         answers.append(point(u))
-    return np.array(answers)
+    return np.array(answers[3:])
+
+
+def objectives_of(problem: Problem) -> Callable[[int], tv.Objective]:
+    """`problem.objective`, compiled, for a loop in Python."""
+    return functools.partial(_objective, jax.device_put(problem))
 
 
 def takes_lbfgsb(g: tv.Convex) -> bool:

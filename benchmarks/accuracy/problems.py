@@ -13,12 +13,17 @@ from tvjax.problems import Problem
 
 
 class Case(NamedTuple):
-    """`build(seed)` makes the problem. `every` and `warmup` are those of its `Judge`."""
+    """`build(seed)` makes the problem. `every` and `warmup` are those of its `Judge`.
+
+    A problem `is_smooth` if its objective is a sample of a function of time, and does not change by
+    taking in new data.
+    """
 
     build: Callable[[int], Problem]
     seeds: int = 5
     every: int = 1
     warmup: float = 0.25
+    is_smooth: bool = True
 
     def judges(self) -> list[Judge]:
         return [Judge(self.build(seed), self.every, self.warmup) for seed in range(self.seeds)]
@@ -26,7 +31,7 @@ class Case(NamedTuple):
 
 def cases(folder: Path) -> dict[str, Case]:
     def short(name: str) -> Case:
-        return Case(lambda _: real_data.short_autoregression(folder, name), seeds=1)
+        return Case(lambda _: real_data.short_autoregression(folder, name), 1, is_smooth=False)
 
     def full_length(_: int) -> Problem:
         return tv.problems.autoregression(real_data.table(folder, "traffic"))
@@ -37,10 +42,10 @@ def cases(folder: Path) -> dict[str, Case]:
         "Box QP": Case(tv.problems.box_qp),
         "Traffic": short("traffic"),
         "EIA load": short("eia"),
-        "Traffic, full length": Case(full_length, seeds=1, every=168, warmup=0.1),
+        "Traffic, full length": Case(full_length, 1, every=168, warmup=0.1, is_smooth=False),
         "Solar": short("solar"),
-        "Portfolio": Case(tv.problems.portfolio),
-        "Sparse logistic": Case(tv.problems.sparse_logistic),
+        "Portfolio": Case(tv.problems.portfolio, is_smooth=False),
+        "Sparse logistic": Case(tv.problems.sparse_logistic, is_smooth=False),
         "Electricity": short("electricity"),
         "Soft maximum": Case(simulated.soft_maximum),
         "Deblurring": Case(simulated.deblurring),

@@ -58,12 +58,8 @@ def test_what_adaptive_had_learned_is_carried_over():
     old = stored("Adaptive")
     learned = tv.load(ROOT / "tests/stored/v1/Adaptive.npz", like=like("Adaptive")).learned
     assert old[".model.memory.lengths"].any()
-    for prefix, part in [
-        (".model.memory", learned.model.curvature),
-        (".predictor", learned.predictor),
-    ]:
-        for path, leaf in by_path(part).items():
-            np.testing.assert_array_equal(leaf, old[prefix + path])
+    for path, leaf in by_path(learned.model.curvature).items():
+        np.testing.assert_array_equal(leaf, old[".model.memory" + path])
     assert learned.model.control.step == old[".model.step"] > 0
     np.testing.assert_array_equal(learned.model.scaling.scale, 1)
 

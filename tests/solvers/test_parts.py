@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 
 from tvjax.solvers.curvature import Curvature
-from tvjax.solvers.predictor import Predictor
 from tvjax.solvers.scaling import Probe, Scaling
 from tvjax.solvers.secant import Evaluation, Secant
 from tvjax.solvers.step_control import StepControl
@@ -111,20 +110,3 @@ def test_the_stop_rule_needs_a_step_that_stays_within_the_tolerance():
     assert not rule.after_point(YES, NO).holds
     assert rule.after_point(YES, YES).holds
     assert not rule.after_point(NO, YES).after_point(YES, YES).holds
-
-
-@jax.jit
-def predicted(moves):
-    def refit(predictor, move):
-        predictor = predictor.refitted(move, 0 * move, jnp.ones(5), jnp.ones(5))
-        return predictor, predictor.next_move
-
-    return jax.lax.scan(refit, Predictor.start(moves[0]), moves)[1]
-
-
-def test_the_predictor_extends_a_drift_but_no_noise_or_jump():
-    drift, noise = np.full((100, 5), 0.1), np.random.default_rng(0).normal(size=(100, 5))
-    np.testing.assert_allclose(predicted(drift)[-1], 0.1, rtol=0.01)
-    assert np.abs(predicted(noise)[30:]).mean() < 0.1
-    drift[-1] = 50
-    assert predicted(drift)[-1].max() <= 0.2

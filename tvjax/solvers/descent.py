@@ -14,6 +14,7 @@ from jax.flatten_util import ravel_pytree
 
 from tvjax._core.points import Point, Scalar, epsilon, flatten, select
 from tvjax._core.reductions import norms, reduce_together, sums
+from tvjax._core.types import Integer
 from tvjax.convex.base import Convex
 from tvjax.objective import Objective
 from tvjax.solvers.proximal import Proximal, admissible_steps
@@ -49,7 +50,7 @@ def descend(
     g: Convex,
     like: Point,
     tolerance: Scalar,
-    budget: int,
+    budget: Integer,
     stops_early: bool,
 ) -> Search:
     """Keep the evaluated trial if it is better, and propose the next.
@@ -76,9 +77,8 @@ def descend(
     in_question = direction.invisible | search.stalled | (stop_rule.holds & may_confirm)
     probing = due | (in_question & ~search.confirmed)
     probing &= (left > 0) & search.defined & (stepped | stop_rule.holds)
-    if can_spare:
-        wary = (search.steps == 0) & (stop_rule.condition > _ILL_CONDITIONED)
-        direction = direction._replace(correction=jnp.where(wary, 0, direction.correction))
+    wary = can_spare & (search.steps == 0) & (stop_rule.condition > _ILL_CONDITIONED)
+    direction = direction._replace(correction=jnp.where(wary, 0, direction.correction))
     search = _propose(search, direction, probing, operators)
     return search.replace(model=search.model.replace(stop_rule=stop_rule), steps=search.steps + 1)
 

@@ -46,7 +46,7 @@ _FAR = 4
 """A scale that changes by more than this outdates the step and the secant pairs."""
 _DRIFT = 8
 """The octaves by which the middle scale may drift from 1 before all scales are moved back."""
-_WIDEST = 0.3
+WIDEST = 0.3
 """The share of the dtype's exponents that a scale may take up, since steps go with its square."""
 
 
@@ -252,7 +252,7 @@ def _corrected(scale: jax.Array, log_curvature: jax.Array) -> jax.Array:
     """The power of two nearest to the scale that divides each curvature by the one given."""
     octaves = jnp.round(jnp.log2(scale) - log_curvature / math.log(4))
     middle = jnp.round(sum(reduce_together(["min", "max"], [octaves, octaves])) / 2)
-    widest = int(_WIDEST * jnp.finfo(scale.dtype).maxexp)
+    widest = int(WIDEST * jnp.finfo(scale.dtype).maxexp)
     octaves = jnp.clip(octaves - jnp.where(jnp.abs(middle) > _DRIFT, middle, 0), -widest, widest)
     return _power_of_two(octaves)
 

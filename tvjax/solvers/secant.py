@@ -40,6 +40,11 @@ class Evaluation(Module):
         by_slope = divide(value, jnp.abs(self.gradient), jnp.inf)
         return jnp.minimum(jnp.sqrt(value) * jnp.sqrt(step), by_slope)
 
+    def tilted(self, tilt: jax.Array, origin: jax.Array) -> Self:
+        """The same point of F plus `tilt' (x - origin)`."""
+        (rise,) = sums(jnp.where(tilt == 0, 0, tilt * (self.x - origin)))
+        return self.replace(value=self.value + rise, gradient=self.gradient + tilt)
+
     def scaled(self, scale: jax.Array) -> Self:
         return self.replace(x=self.x / scale, gradient=self.gradient * scale)
 
@@ -127,6 +132,8 @@ class Secant(NamedTuple):
 
         cosine = divide(bend, changed)
         curved = resolved & (changed > RESOLUTION * eps * steepness) & (cosine > eps**0.5)
+        # A move that is mostly round-off would lead the model along flat directions.
+        curved &= length > eps**0.75 * size
         curved &= ~wall & ~(accepted & corner)
         return cls(
             direction=direction,

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from tvjax._core.module import Module
-from tvjax._core.points import divide, epsilon
+from tvjax._core.points import Scalar, divide, epsilon
 from tvjax.solvers.scaling import Scaling
 from tvjax.solvers.secant import RESOLUTION, ROUND_OFF, Evaluation, Secant
 
@@ -20,6 +20,10 @@ _PASSES = 2
 def default_tolerance(like: jax.Array) -> float:
     """Half the digits of float64, and in float32 as many as a fair condition number leaves."""
     return 1e-8 if like.dtype == np.float64 else 1e-5
+
+
+def tolerance_or_default(tolerance: Scalar | None, like: jax.Array) -> Scalar:
+    return default_tolerance(like) if tolerance is None else tolerance
 
 
 class StopRule(Module):

@@ -1,11 +1,11 @@
 """The default tracker."""
 
 import dataclasses
-from typing import ClassVar
+from collections.abc import Callable
+from typing import ClassVar, Self
 
 import jax
 import jax.numpy as jnp
-from jax.flatten_util import ravel_pytree
 
 from tvjax._core.derivatives import with_derivative_of, without_derivative
 from tvjax._core.module import static
@@ -17,30 +17,35 @@ from tvjax.objective import Objective
 from tvjax.solvers.augmented.memory import Augmentation
 from tvjax.solvers.augmented.method import MethodOfMultipliers, Outcome
 from tvjax.solvers.derivative import as_minimizer
-from tvjax.solvers.descent import descend, evaluate
-from tvjax.solvers.growth import Growth
+from tvjax.solvers.descent import evaluate
+from tvjax.solvers.predictor import Predictor
 from tvjax.solvers.rows import FlatConstraints, charge_of
-from tvjax.solvers.search import JUMP, STEP, Search
-from tvjax.solvers.stop_rule import default_tolerance
+from tvjax.solvers.search import Search
+from tvjax.solvers.stop_rule import tolerance_or_default
+from tvjax.solvers.tracking import Played, Tracking
 from tvjax.status import Status
 from tvjax.trackers._learned import Learned
 from tvjax.trackers.base import Tracker
-from tvjax.trackers.constrained import ConstrainedState, with_dual
-from tvjax.trackers.state import point
+from tvjax.trackers.constrained import with_dual
+from tvjax.trackers.predicting import PredictingState
 
 
-class AdaptiveState(ConstrainedState):
+class AdaptiveState(PredictingState):
     """The state of `Adaptive`.
 
     Attributes:
-        anchor: The last estimate of the minimizer, from which `x` is extrapolated.
         learned: The method's working memory, which may change from one release to the next.
         augmentation: That for the constraints, or `None` without any.
     """
 
-    anchor: Point = point()
     learned: Learned
     augmentation: Augmentation | None = dataclasses.field(default=None, kw_only=True)
+
+    def shifted(self, move: Callable[[Point], Point]) -> Self:
+        return super().shifted(move).replace(learned=self.learned.without_look_ahead())
+
+    def predicted_in(self, g: Convex) -> Self:
+        return super().predicted_in(g).replace(learned=self.learned.without_look_ahead())
 
 
 class Adaptive(Tracker[AdaptiveState]):
@@ -93,14 +98,16 @@ class Adaptive(Tracker[AdaptiveState]):
         super().__post_init__()
 
     def start(self, x: Point) -> AdaptiveState:
-        return AdaptiveState(x, x, Learned.start(self.memory, flatten(x)))
+        return AdaptiveState(
+            x, x, Predictor.start(flatten(x)), Learned.start(self.memory, flatten(x))
+        )
 
     def advance(self, state: AdaptiveState, f: Objective) -> AdaptiveState:
         if state.augmentation is not None:
             return self._advance_within_limits(state, state.augmentation, f)
-        search, growth, status = without_derivative(lambda: self._search(state, f))
-        flat = as_minimizer(search.best.x, f, self.g, state.x)
-        after = self._answered(state, search, growth, flat)
+        played, status = without_derivative(lambda: self._play(state, f))
+        search = played.search
+        after = self._answered(state, played, as_minimizer(search.best.x, f, self.g, state.x))
         value = with_derivative_of(lambda: self._value(f, after.solution), search.best.value)
         info = after.info.replace(residual=search.residual, value=value, converged=search.converged)
         return after.replace(status=status, info=info)
@@ -117,80 +124,45 @@ class Adaptive(Tracker[AdaptiveState]):
         """The search has itself counted, projected and tested every point."""
         return self.advance(state, f)
 
-    def _answered(
-        self, state: AdaptiveState, search: Search, growth: Growth, solution: jax.Array
-    ) -> AdaptiveState:
-        """The state with the search's flat solution, what it learned, and the next prediction."""
-        x, unflatten = ravel_pytree(state.x)
-        predictor, anchor = state.learned.predictor.after_round(
-            search, solution, x, flatten(state.solution), flatten(state.anchor)
-        )
-        ahead = predictor.predict(anchor, search, search.proximal(self.g, state.x, anchor))
+    def _answered(self, state: AdaptiveState, played: Played, solution: jax.Array) -> AdaptiveState:
+        """The state with the flat solution, what the round taught, and the next prediction."""
+        search = played.search
         model = search.model.replace(stop_rule=search.model.stop_rule.after_round(search.best.x))
-        return state.replace(
-            x=unflatten(ahead),
-            solution=unflatten(solution),
-            anchor=unflatten(anchor),
-            learned=Learned(model, predictor, growth),
+        return state.answered(solution, played.anchor, played.predictor, played.x, self.g).replace(
+            learned=Learned(model, played.growth.after_search(search), played.look_ahead),
             info=state.info.replace(steps=search.steps),
         )
 
-    def _search(self, state: AdaptiveState, f: Objective) -> tuple[Search, Growth, jax.Array]:
-        """The round's evaluations, what they say of x's growth, and the status."""
-        (x, unflatten), last, learned = (
-            ravel_pytree(state.x),
-            flatten(state.solution),
-            state.learned,
-        )
-        stops_early, tolerance = self.tolerance is not None, self._tolerance(x)
-        origin = flatten(self.g.restore(unflatten(learned.growth.origin)))
-
-        def step(carry: tuple[Search, Growth]) -> tuple[Search, Growth]:
-            search, growth = carry
-            first = search.steps == 0
-            new = evaluate(search, f, self.g, state.x)
-            growth = growth.after_evaluation(new, first, search.proposal.kind == JUMP)
-            search = descend(search, new, self.g, state.x, tolerance, self.steps, stops_early)
-            # If the prediction was bad, an earlier point is the next trial.
-            search = search.redirected(first & learned.predictor.misled(search, last), last, STEP)
-            return search.redirected(first & growth.is_lost(search), origin, JUMP), growth
-
-        def unfinished(carry: tuple[Search, Growth]) -> jax.Array:
-            search, _ = carry
-            left = search.steps < self.steps
-            # Two points are tried before a round is given up as not finite.
-            hopeless = (search.steps >= 2) & ~search.defined
-            return left & ~search.converged & ~hopeless if stops_early else left
-
-        start = Search.start(learned.model, x, last), learned.growth
-        search, growth = jax.lax.while_loop(unfinished, step, start)
-        status = self._status(search, growth, stops_early & ~search.converged, state.x)
-        return search, growth.after_search(search), status
+    def _play(self, state: AdaptiveState, f: Objective) -> tuple[Played, jax.Array]:
+        """The round's evaluations, and its status."""
+        before, stops_early = _last_round(state), self.tolerance is not None
+        tolerance = tolerance_or_default(self.tolerance, before.x)
+        played = Tracking(f, self.g, state.x, tolerance, self.steps, stops_early, before).play()
+        short = stops_early & ~played.search.converged
+        return played, self._status(played, short, state.x)
 
     def _advance_within_limits(
         self, state: AdaptiveState, memory: Augmentation, f: Objective
     ) -> AdaptiveState:
-        constraints, x = FlatConstraints(f, state.x), flatten(state.x)
-        stops_early, yes = self.tolerance is not None, jnp.asarray(True)
+        constraints, stops_early = FlatConstraints(f, state.x), self.tolerance is not None
+        tolerance = tolerance_or_default(self.tolerance, flatten(state.x))
         method = MethodOfMultipliers(
-            f, self.g, constraints, state.x, self._tolerance(x), self.steps, stops_early
+            f, self.g, constraints, state.x, tolerance, self.steps, stops_early
         )
 
-        def run() -> tuple[Outcome, Growth, jax.Array]:
-            search = Search.start(state.learned.model, x, flatten(state.solution))
-            first = evaluate(search, f, self.g, state.x)
-            growth = state.learned.growth.after_evaluation(first, is_first=yes, is_origin=~yes)
-            end = method.run(search, first, constraints.flatten(state.dual), memory)
+        def run() -> tuple[Outcome, Played, jax.Array]:
+            before, yes = _last_round(state), jnp.asarray(True)
+            first = evaluate(before.search, f, self.g, state.x)
+            growth = before.growth.after_evaluation(first, is_first=yes, is_origin=~yes)
+            end = method.run(before.search, first, constraints.flatten(state.dual), memory)
+            flat = jnp.all((first.gradient == 0) & (end.search.best.x == first.x))
+            played = before.followed_by(end.search, growth, flat, self.g, state.x)
             good = end.converged if stops_early else end.memory.feasible
-            return (
-                end,
-                growth.after_search(end.search),
-                self._status(end.search, growth, ~good, state.x),
-            )
+            return end, played, self._status(played, ~good, state.x)
 
-        end, growth, status = without_derivative(run)
+        end, played, status = without_derivative(run)
         flat, multipliers = method.solution(end)
-        after = self._answered(state, end.search, growth, flat)
+        after = self._answered(state, played, flat)
         value = with_derivative_of(lambda: self._value(f, after.solution), end.value)
         after = after.replace(dual=constraints.unflatten(multipliers), augmentation=end.memory)
 
@@ -212,14 +184,20 @@ class Adaptive(Tracker[AdaptiveState]):
             status=status, info=info
         )
 
-    def _tolerance(self, x: jax.Array) -> Scalar:
-        return default_tolerance(x) if self.tolerance is None else self.tolerance
-
     def _value(self, f: Objective, x: Point) -> jax.Array:
         return f(x) + self.g.penalty(x) + charge_of(f, x)
 
-    def _status(self, search: Search, growth: Growth, short: jax.Array, like: Point) -> jax.Array:
+    def _status(self, played: Played, short: jax.Array, like: Point) -> jax.Array:
+        search, growth = played.search, played.growth
         return jnp.select(
             [~search.defined, growth.is_unbounded(search, self.g, like), short],
             [jnp.int32(s) for s in (Status.NONFINITE, Status.UNBOUNDED, Status.NOT_CONVERGED)],
         )
+
+
+def _last_round(state: AdaptiveState) -> Played:
+    """The state in flat vectors, with a search that is ready to start from the prediction."""
+    x, learned = flatten(state.x), state.learned
+    search = Search.start(learned.model, x, flatten(state.solution))
+    anchor = flatten(state.anchor)
+    return Played(search, learned.growth, state.predictor, learned.look_ahead, anchor, x)

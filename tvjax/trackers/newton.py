@@ -4,19 +4,22 @@ from typing import ClassVar
 
 import jax.numpy as jnp
 
+from tvjax._core.derivatives import without_derivative
 from tvjax._core.module import static
 from tvjax._core.parameters import parameter
-from tvjax._core.points import Point, Scalar
+from tvjax._core.points import Point, Scalar, flatten
 from tvjax.convex.base import Convex
 from tvjax.convex.boxes import Reals
 from tvjax.objective import Objective
+from tvjax.solvers.predictor import Predictor
 from tvjax.solvers.sqp.formulation import Formulation, refusal
 from tvjax.solvers.sqp.solve import WarmStart, solve
 from tvjax.trackers.base import Tracker
-from tvjax.trackers.constrained import ConstrainedState, with_dual
+from tvjax.trackers.constrained import with_dual
+from tvjax.trackers.predicting import PredictingState
 
 
-class NewtonState(ConstrainedState):
+class NewtonState(PredictingState):
     """The state of `Newton`.
 
     Attributes:
@@ -37,6 +40,9 @@ class Newton(Tracker[NewtonState]):
     the rows that were active last time. The matrices come from autodiff, and are kept for as long
     as they serve, so a quadratic program with fixed matrices takes two gradients a round and no
     factorization. Under `grad`, `solution` and `dual` have the derivatives of the exact ones.
+
+    The next `x` is extrapolated from the solutions, as `Adaptive`'s is. It lies in g, but nothing
+    has checked it against the constraints.
 
     Args:
         g: `Reals`, `Box`, `Ball`, `L1Ball`, `Simplex`, `BoxSum`, `HalfSpace`, `Affine`, `L1`,
@@ -65,22 +71,24 @@ class Newton(Tracker[NewtonState]):
     tolerance: Scalar | None = parameter("non-negative", default=None, kw_only=True)
 
     least_steps: ClassVar[int] = 2
+    predicts: ClassVar[bool] = True
 
     def start(self, x: Point) -> NewtonState:
-        return NewtonState(x, WarmStart.cold(self._program(_NO_LOSS, x)))
+        warm = WarmStart.cold(self._program(_NO_LOSS, x))
+        return NewtonState(x, x, Predictor.start(flatten(x)), warm)
 
     def advance(self, state: NewtonState, f: Objective) -> NewtonState:
         program = self._program(f, state.x)
         if not state.learned.suits(program):
             raise ValueError("inside a wrapper, Newton needs a g of the same kind in every round")
-        found = solve(program, state.x, state.dual, state.learned, self.tolerance, self.steps)
-        return state.replace(
-            x=found.x,
-            solution=found.x,
-            dual=found.dual,
-            learned=found.warm,
-            status=found.status,
-            info=found.info,
+        # A step reaches as far from the last solution, where the loss is likelier to be finite.
+        start = state.solution
+        found = solve(program, start, state.dual, state.learned, self.tolerance, self.steps)
+        predictor, x = without_derivative(
+            lambda: state.predictor.after(found.estimate, flatten(state.anchor), self.g, start)
+        )
+        return state.answered(flatten(found.x), found.estimate.x, predictor, x, self.g).replace(
+            dual=found.dual, learned=found.warm, status=found.status, info=found.info
         )
 
     def _attempt(self, state: NewtonState, f: Objective) -> NewtonState:

@@ -11,7 +11,7 @@ from tvjax.objective import Objective
 from tvjax.solvers.augmented.jacobian import Jacobian
 from tvjax.solvers.augmented.measures import Measures
 from tvjax.solvers.rows import FlatConstraints, Rows
-from tvjax.solvers.stop_rule import default_tolerance
+from tvjax.solvers.stop_rule import tolerance_or_default
 from tvjax.status import Status
 from tvjax.trackers.base import Tracker
 from tvjax.trackers.constrained import ConstrainedState, with_dual
@@ -83,7 +83,7 @@ class PrimalDual(Tracker[ConstrainedState]):
     def _judged(self, state: ConstrainedState, constraints: FlatConstraints) -> ConstrainedState:
         """The state with the violation at its answer, and the status that follows."""
         x = flatten(state.x)
-        tolerance = default_tolerance(x) if self.tolerance is None else self.tolerance
+        tolerance = tolerance_or_default(self.tolerance, x)
 
         def measure() -> Measures:
             jacobian = Jacobian.at(constraints, x)

@@ -11,6 +11,8 @@ from tvjax._core.memory import WorkingMemory
 from tvjax._core.points import Point, Scalar, flatten, map_floats
 from tvjax._core.precision import in_float64, packed, unpacked
 from tvjax._core.types import PyTree
+from tvjax.solvers.predictor import Estimate
+from tvjax.solvers.scaling import WIDEST
 from tvjax.solvers.sqp.evaluation import Evaluator
 from tvjax.solvers.sqp.formulation import Formulation
 from tvjax.solvers.sqp.iteration import iterate
@@ -19,7 +21,7 @@ from tvjax.solvers.sqp.model import Model
 from tvjax.solvers.sqp.search import Search
 from tvjax.solvers.sqp.sensitivity import as_solution
 from tvjax.solvers.sqp.task import Task
-from tvjax.solvers.stop_rule import default_tolerance
+from tvjax.solvers.stop_rule import tolerance_or_default
 from tvjax.status import Info, Status
 
 
@@ -50,13 +52,18 @@ class WarmStart(WorkingMemory):
 
 
 class Answer(NamedTuple):
-    """A round's solution and the user's multipliers, in their own trees."""
+    """A round's solution and the user's multipliers, in their own trees.
+
+    Attributes:
+        estimate: The solution as a predictor needs it.
+    """
 
     x: Point
     dual: PyTree
     warm: WarmStart
     status: jax.Array
     info: Info
+    estimate: Estimate
 
 
 def solve(
@@ -70,7 +77,7 @@ def solve(
     """Solve a program from a feasible x, with at most `budget` gradients."""
     start, evaluator = program.lift(flatten(x)), Evaluator(program)
     multipliers = jnp.concatenate([warm.multipliers, program.constraints.flatten(dual)])
-    allowed = default_tolerance(start) if tolerance is None else tolerance
+    allowed = tolerance_or_default(tolerance, start)
 
     def run() -> tuple[_Outcome, Factored]:
         z, y, bound = (jnp.asarray(a, jnp.float64) for a in (start, multipliers, allowed))
@@ -93,6 +100,7 @@ def solve(
         WarmStart(factored, jax.lax.stop_gradient(own)),
         found.status,
         found.info.replace(value=value),
+        jax.lax.stop_gradient(found.estimate),
     )
 
 
@@ -103,6 +111,7 @@ class _Outcome(NamedTuple):
         holds: The rows that the multipliers y hold at a limit.
         in_conflict: Whether the multiplier of a hard row reached its cap.
         lengths: A typical size for each unknown.
+        estimate: The solution as a predictor needs it.
     """
 
     z: jax.Array
@@ -110,6 +119,7 @@ class _Outcome(NamedTuple):
     holds: jax.Array
     in_conflict: jax.Array
     lengths: jax.Array
+    estimate: Estimate
     status: jax.Array
     info: Info
 
@@ -124,8 +134,24 @@ class _Outcome(NamedTuple):
             converged=search.status == int(Status.OK),
         )
         holds, yielded = task.limits(search.caps).holds(y), task.yielded(y, search.caps)
-        outcome = cls(at.z, y, holds, jnp.any(yielded), model.lengths, search.status, info)
+        in_conflict = jnp.any(yielded)
+        estimate = _estimate(search, model, program, in_conflict)
+        outcome = cls(at.z, y, holds, in_conflict, model.lengths, estimate, search.status, info)
         return map_floats(lambda leaf: leaf.astype(program.dtype), outcome)
+
+
+def _estimate(search: Search, model: Model, program: Formulation, conflict: jax.Array) -> Estimate:
+    """The point of least violation in an impossible round says nothing of a trend."""
+    own = slice(program.own_rows)
+    subgradient = jnp.where(conflict, 0, search.y[own] @ model.matrix[own])
+    x, subgradient, lengths = map(program.x_of, (search.at.z, subgradient, model.lengths))
+    longest = jnp.max(lengths)
+    scale = jnp.maximum(lengths / longest, float(jnp.finfo(program.dtype).tiny) ** WIDEST)
+    step = longest / model.energy * longest
+    is_exact = search.status != int(Status.NOT_CONVERGED)
+    return Estimate(
+        x, is_exact, ~conflict, jnp.zeros_like(x), subgradient, scale, step, jnp.ones(())
+    )
 
 
 def _stored(factored: Factored, program: Formulation) -> Factored:

@@ -1,0 +1,131 @@
+"""How well `Adaptive` and `Newton` foresee the next round."""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import tvjax as tv
+
+ROUNDS, SIZE = 600, 6
+RATES, PHASES = np.linspace(0.5, 1, SIZE), np.arange(SIZE)
+BASIS = np.linalg.qr(np.random.default_rng(0).normal(size=(SIZE, SIZE)))[0]
+COUPLED, FLAT = BASIS * np.logspace(0, -1, SIZE), BASIS * (np.arange(SIZE) < 4)
+TRACKERS = ["Adaptive", pytest.param("Newton", marks=pytest.mark.slow)]
+
+
+def waves(period):
+    return np.sin(np.outer(period * np.arange(ROUNDS), RATES) + PHASES)
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def play(name, shape, centers, upper):
+    """A quadratic below limits that come with each round."""
+
+    def loss(x, data):
+        return jnp.sum(((x - data[0]) @ shape) ** 2) / 2
+
+    x0 = jnp.zeros(SIZE, centers.dtype)
+    data = centers, jnp.broadcast_to(upper, centers.shape).astype(centers.dtype)
+    return tv.track(getattr(tv, name)(), loss, x0, data, g=lambda _, row: tv.Box(-np.inf, row[1]))
+
+
+def errors(run):
+    return np.linalg.norm(run.x - run.solution, axis=1)[100:]
+
+
+@pytest.mark.parametrize("name", TRACKERS)
+def test_the_order_on_a_smooth_path(name):
+    def error(period):
+        return np.abs(play(name, COUPLED, waves(period), 9.0).x - waves(period))[100:].max()
+
+    assert error(0.05) < error(0.2) / 4**4
+
+
+@pytest.mark.parametrize("name", TRACKERS)
+def test_the_order_on_a_moving_limit(name):
+    def error(period):
+        limits = np.where(np.arange(SIZE) < 2, waves(period) - 4, 9)
+        run = play(name, np.eye(SIZE) + COUPLED / 4, waves(period), limits)
+        np.testing.assert_allclose(run.solution[:, :2][50:], limits[50:, :2], rtol=1e-12)
+        assert np.all(run.x <= limits)
+        assert np.all(run.state.x <= limits[-1])
+        return errors(run).max()
+
+    assert error(0.05) < error(0.2) / 4**3
+
+
+@pytest.mark.parametrize("name", TRACKERS)
+def test_an_entry_is_seen_to_meet_its_limit_and_to_leave_it(name):
+    centers = np.tile(np.arange(ROUNDS)[:, None] - 200.3, SIZE) * (-1) ** np.arange(SIZE)
+    centers[:, 2:] = -1
+    run = play(name, np.eye(SIZE), centers, 0.0)
+    missed = np.abs(run.x - np.minimum(centers, 0))[190:210]
+    assert missed[:, 0].max() < 1e-2
+    # Extrapolating x alone, the entry would stay on its limit, 0.7 from where it goes.
+    assert missed[11, 1] < 0.4
+    assert run.x[201, 1] < 0
+
+
+@pytest.mark.parametrize("name", TRACKERS)
+def test_a_random_walk_is_played_as_it_stands(name):
+    centers = np.cumsum(np.random.default_rng(0).normal(size=(ROUNDS, SIZE)), axis=0)
+    run = play(name, COUPLED, centers, np.inf)
+    assert np.mean(errors(run) ** 2) < 1.02 * np.sum(np.diff(centers, axis=0)[99:] ** 2, 1).mean()
+
+
+@pytest.mark.parametrize(
+    ("name", "dtype", "share"),
+    [
+        ("Adaptive", "float64", 0.05),
+        pytest.param("Adaptive", "float32", 0.05, marks=pytest.mark.slow),
+        pytest.param("Newton", "float64", 1e-6, marks=pytest.mark.slow),
+    ],
+)
+def test_it_gathers_no_speed_along_flat_directions(name, dtype, share):
+    """Newton's own steps have no part along them if the Hessian's diagonal is even."""
+    shape = np.eye(SIZE) - 1 / SIZE if name == "Newton" else FLAT
+    flat = np.ones((SIZE, 1)) if name == "Newton" else BASIS[:, 4:]
+    centers = waves(0.05).astype(dtype)
+    run = play(name, shape.astype(dtype), centers, np.inf)
+    travelled = np.linalg.norm(np.diff(centers, axis=0) @ shape, axis=1).sum()
+    assert np.ptp(run.x @ flat, axis=0).max() < share * travelled
+    assert np.abs((run.x - centers) @ shape)[100:].max() < 1e-4
+
+
+def test_an_entry_that_the_loss_drops_comes_to_rest():
+    def loss(x, data):
+        return jnp.sum(data[0] * (x - data[1]) ** 2)
+
+    weights = np.where(np.arange(ROUNDS)[:, None] < [ROUNDS, 100], 1.0, 0)
+    centers = np.stack([waves(0.05)[:, 0], np.arange(ROUNDS)], axis=1)
+    run = tv.track(tv.Adaptive(), loss, np.zeros(2), (weights, centers))
+    assert np.ptp(run.x[130:, 1]) < 1e-3
+
+
+def box_qp(tracker, dtype="float64"):
+    """The mean gaps of `x` and of the best fixed rule on the exact answers, and the run."""
+    problem = tv.problems.box_qp(0, dim=12, rounds=ROUNDS)
+    hessian, rates, phases = problem.data
+    problem = problem.replace(data=(np.eye(12) / 20 + hessian, 5 * rates, phases))
+    best = tv.problems.optima(problem, problem.rounds, tolerance=1e-13)
+    with jax.enable_x64(dtype == "float64"):
+        run = jax.device_get(problem.track(tracker).check())
+
+    def gap(points):
+        values = jax.vmap(lambda k, x: problem.objective(k)(x))(problem.rounds, points)
+        return np.mean((values - best.value)[100:])
+
+    last = [np.roll(best.x, lag, axis=0) for lag in (1, 2, 3)]
+    rules = np.tensordot([[2, -1, 0], [3, -3, 1]], last, 1).clip(-1, 1)
+    return gap(np.float64(run.x)), min(map(gap, rules)), run
+
+
+@pytest.mark.parametrize("dtype", ["float32", pytest.param("float64", marks=pytest.mark.slow)])
+def test_looking_ahead_foresees_the_turn_of_coupled_entries(dtype):
+    ours, extrapolated, run = box_qp(tv.Adaptive(tv.Box(-1, 1)), dtype)
+    assert ours < extrapolated / 30
+    assert set(run.info.steps) == {10}
+    assert np.abs(run.x).max() <= 1

@@ -1,0 +1,81 @@
+"""Solving the next round before it is seen, where the path of the minimizers has kinks.
+
+When one entry meets or leaves a limit, every entry that f couples to it turns, which no
+extrapolation of x foresees. The drift of the gradient has no such kink. So the next objective is
+taken to be this one plus a linear term, the extrapolated drift, and the last few gradients of a
+round go to minimizing that. This is the optimism of "Online Learning with Predictable Sequences".
+"""
+
+from typing import Self
+
+import jax
+import jax.numpy as jnp
+
+from tvjax._core.module import Module
+from tvjax.solvers.extrapolation import Extrapolator
+from tvjax.solvers.predictor import Predictor
+
+LEAST_BUDGET = 5
+"""With fewer gradients a round, all are needed for the round itself."""
+_SHARE = 0.4
+"""The share of a round's gradients that may go to the next. More would cost `solution` too much."""
+_NOISE = 0.5
+"""A path whose extrapolation misses by more than this is mostly noise, as its drift would be."""
+_EASIER = 2
+"""The drift must be this many times easier to predict than the path, to be worth the gradients."""
+_TRIAL, _REST = 8, 150
+"""If it is not after this many predictions, it is not measured again for this many rounds."""
+
+
+class LookAhead(Module):
+    """The drift of the gradient from one objective to the next.
+
+    It is known if a round's last search ends with an evaluation at the next round's first point.
+
+    Attributes:
+        drift: The drifts so far.
+        gradient: That of the last objective at the prediction.
+        is_measured: Whether `gradient` was taken.
+        rest: The rounds that are to pass before it is taken again.
+    """
+
+    drift: Extrapolator
+    gradient: jax.Array
+    is_measured: jax.Array
+    rest: jax.Array
+
+    @classmethod
+    def start(cls, x: jax.Array) -> Self:
+        return cls(Extrapolator.start(x), jnp.zeros_like(x), jnp.asarray(False), jnp.int32(0))
+
+    def barred(self) -> Self:
+        """For a round with new coordinates or its own g. The next will have them too."""
+        return self.replace(is_measured=jnp.asarray(False), rest=jnp.maximum(self.rest, 1))
+
+    def plan(self, predictor: Predictor, budget: int) -> jax.Array:
+        """How many of a round's gradients go to the next: none, one to measure, or their share."""
+        miss = predictor.path.miss
+        has_kinks = jnp.any(predictor.subgradient != 0) & (miss > 0) & (miss < _NOISE)
+        is_ready = self.is_measured & jnp.any(self.drift.differences[0] != 0)
+        wanted = jnp.where(is_ready & self._pays(predictor), jnp.int32(_SHARE * budget), 1)
+        return jnp.where(has_kinks & (self.rest == 0), wanted, 0)
+
+    def after(self, gradient: jax.Array, predictor: Predictor) -> Self:
+        """Take in this round's gradient at its first point."""
+        change, old = gradient - self.gradient, self.drift
+        drift = jax.lax.cond(
+            self.is_measured & jnp.all(jnp.isfinite(change)),
+            lambda: old.after(change, 1 / predictor.scale, gradient),
+            old.interrupted,
+        )
+        gives_up = (old.record[1] > _TRIAL) & ~self._pays(predictor)
+        return self.replace(
+            drift=drift.replace(record=jnp.where(gives_up, 0, drift.record)),
+            rest=jnp.where(gives_up, _REST, jnp.maximum(self.rest - 1, 0)),
+        )
+
+    def measured(self, gradient: jax.Array, is_measured: jax.Array) -> Self:
+        return self.replace(gradient=gradient, is_measured=is_measured)
+
+    def _pays(self, predictor: Predictor) -> jax.Array:
+        return _EASIER * self.drift.miss < predictor.path.miss

@@ -1,0 +1,194 @@
+"""A round of `Adaptive` without constraints: solve it, predict the next, and look ahead."""
+
+import dataclasses
+from typing import NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+from jax.flatten_util import ravel_pytree
+
+from tvjax._core.points import Point, Scalar, epsilon, flatten, select
+from tvjax._core.reductions import norms, sums
+from tvjax._core.types import Integer
+from tvjax.convex.base import Convex
+from tvjax.objective import Objective
+from tvjax.solvers.descent import descend, evaluate
+from tvjax.solvers.growth import Growth
+from tvjax.solvers.look_ahead import LEAST_BUDGET, LookAhead
+from tvjax.solvers.predictor import Estimate, Predictor
+from tvjax.solvers.search import JUMP, STEP, Search
+from tvjax.solvers.step_control import EXPANSION
+
+_FAR_OFF = 10
+"""A prediction that must be corrected by this many times the last move is suspect."""
+_EXACT = 0.05
+"""The highest order is stable if a search leaves up to 1 / 11 of the error, and this is less."""
+_IRREGULAR = 0.1
+"""A search that met a wall or corner over this share of its move confirms no trend."""
+
+
+class Played(NamedTuple):
+    """What a round leaves, in flat vectors.
+
+    Attributes:
+        search: That of the round's own objective.
+        anchor: The estimate of its minimizer.
+        x: The prediction of the next.
+    """
+
+    search: Search
+    growth: Growth
+    predictor: Predictor
+    look_ahead: LookAhead
+    anchor: jax.Array
+    x: jax.Array
+
+    def followed_by(
+        self, search: Search, growth: Growth, flat: jax.Array, g: Convex, like: Point
+    ) -> Self:
+        """The next round, whose search is finished.
+
+        Entries in which f is `flat`, as it is for an empty window, would confirm any trend.
+        """
+        best, proposal, scale = search.best, search.proposal, search.scale
+        # One more plain step costs no evaluation. It is unchecked, so only the prediction uses it.
+        extra = proposal.plain - best.x
+        moves = extra, best.x - self.search.best.x, best.x - self.x
+        unchecked, moved, corrected = norms(*(move / scale for move in moves))
+        regular = search.irregular <= _IRREGULAR * moved
+        found = Estimate(
+            x=best.x + jnp.where(regular & (unchecked <= EXPANSION * search.gained), extra, 0),
+            is_exact=(proposal.length <= _EXACT * corrected)
+            | (search.residual <= epsilon(scale) ** 0.75),
+            trusted=regular & ~flat,
+            untried=jnp.where(
+                regular & (proposal.kind == STEP), proposal.trial - proposal.plain, 0
+            ),
+            subgradient=proposal.mapping - best.gradient,
+            scale=scale,
+            step=proposal.step,
+            to_boundary=search.model.control.to_boundary,
+        )
+        predictor, x = self.predictor.after(found, self.anchor, g, like)
+        return type(self)(search, growth, predictor, self.look_ahead, found.x, x)
+
+
+class _Descent(NamedTuple):
+    """A search in progress.
+
+    Attributes:
+        first: The gradient at its first point.
+        sloped: The entries in which any gradient was not 0.
+    """
+
+    search: Search
+    growth: Growth
+    first: jax.Array
+    sloped: jax.Array
+
+    @classmethod
+    def start(cls, search: Search, growth: Growth) -> Self:
+        x = search.best.x
+        return cls(search, growth, jnp.zeros_like(x), jnp.zeros(x.shape, bool))
+
+
+@dataclasses.dataclass(frozen=True)
+class Tracking:
+    """The fixed parts of a round.
+
+    Attributes:
+        like: A point that gives the pytree.
+        budget: The gradients, or the most of them if the search `stops_early`.
+        before: What the last round left. Its search is the start of this round's.
+    """
+
+    f: Objective
+    g: Convex
+    like: Point
+    tolerance: Scalar
+    budget: int
+    stops_early: bool
+    before: Played
+
+    def play(self) -> Played:
+        start = _Descent.start(self.before.search, self.before.growth)
+        if self.stops_early or self.budget < LEAST_BUDGET:
+            return self._concluded(self._descend(start, self.budget, jnp.zeros_like(start.first)))
+        return self._play_and_look_ahead(start)
+
+    def _play_and_look_ahead(self, start: _Descent) -> Played:
+        """Search f, and then f plus its drift. Both are passes of one loop, to be compiled once."""
+        reserve = self.before.look_ahead.plan(self.before.predictor, self.budget)
+
+        def conclude(descent: _Descent) -> tuple[Played, jax.Array]:
+            played = self._concluded(descent)
+            look_ahead = played.look_ahead.after(descent.first, played.predictor)
+            tilt = jnp.where(reserve > 1, look_ahead.drift.next_change, 0)
+            return _without_pairs(played._replace(look_ahead=look_ahead)), tilt
+
+        def search(index: jax.Array, carry: tuple) -> tuple[_Descent, Played, jax.Array]:
+            descent, played, tilt = carry
+            is_own = index == 0
+            descent = self._descend(
+                descent, jnp.where(is_own, self.budget - reserve, reserve), tilt
+            )
+            played, tilt = jax.lax.cond(is_own, lambda: conclude(descent), lambda: (played, tilt))
+            ahead = Search.start(descent.search.model, played.x, played.search.best.x)
+            return select(is_own, _Descent.start(ahead, played.growth), descent), played, tilt
+
+        carry = start, _without_pairs(self.before), jnp.zeros_like(start.first)
+        (ahead, *_), played, tilt = jax.lax.fori_loop(0, 2, search, carry)
+        own, scale = played.search, ahead.scale
+        # With its drift, f may have no minimizer.
+        apart, pace = norms((ahead.best.x - played.x) / scale, played.predictor.last_move / scale)
+        usable = ahead.defined & (apart <= _FAR_OFF * pace)
+        model = ahead.model.replace(stop_rule=own.model.stop_rule)
+        return played._replace(
+            search=own.replace(model=model, steps=own.steps + ahead.steps),
+            look_ahead=played.look_ahead.measured(ahead.best.gradient - tilt, usable),
+            x=jnp.where(usable, ahead.best.x, played.x),
+        )
+
+    def _descend(self, start: _Descent, budget: Integer, tilt: jax.Array) -> _Descent:
+        """Search f plus the linear function whose gradient is `tilt`."""
+        g, like, last = self.g, self.like, start.search.best.x
+        origin = flatten(g.restore(ravel_pytree(like)[1](start.growth.origin)))
+
+        def step(old: _Descent) -> _Descent:
+            search, is_first = old.search, old.search.steps == 0
+            new = evaluate(search, self.f, g, like).tilted(tilt, last)
+            growth = old.growth.after_evaluation(new, is_first, search.proposal.kind == JUMP)
+            search = descend(search, new, g, like, self.tolerance, budget, self.stops_early)
+            # If the prediction was bad, an earlier point is the next trial.
+            search = search.redirected(is_first & self._misled(search, last), last, STEP)
+            search = search.redirected(is_first & growth.is_lost(search), origin, JUMP)
+            first = jnp.where(is_first, new.gradient, old.first)
+            return _Descent(search, growth, first, old.sloped | (new.gradient != 0))
+
+        def unfinished(descent: _Descent) -> jax.Array:
+            search = descent.search
+            left = search.steps < budget
+            # Two points are tried before a round is given up as not finite.
+            hopeless = (search.steps >= 2) & ~search.defined
+            return left & ~search.converged & ~hopeless if self.stops_early else left
+
+        return jax.lax.while_loop(unfinished, step, start)
+
+    def _misled(self, search: Search, last: jax.Array) -> jax.Array:
+        """Whether the prediction, just evaluated, is far off and F falls towards `last`."""
+        proposal = search.proposal
+        (slope,) = sums(proposal.mapping * (last - search.best.x))
+        (pace,) = norms(self.before.predictor.last_move / search.scale)
+        return (proposal.kind == STEP) & (proposal.length > _FAR_OFF * pace) & (slope < 0)
+
+    def _concluded(self, descent: _Descent) -> Played:
+        # An exact prediction has no gradient either, until a probe has moved it.
+        probed = descent.search.model.scaling.probes != self.before.search.model.scaling.probes
+        flat = probed & ~descent.sloped
+        return self.before.followed_by(descent.search, descent.growth, flat, self.g, self.like)
+
+
+def _without_pairs(played: Played) -> Played:
+    """The round less its secant pairs, which would be copied at every turn of a loop."""
+    search = played.search
+    return played._replace(search=search.replace(model=search.model.replace(curvature=None)))
