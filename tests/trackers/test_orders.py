@@ -47,7 +47,7 @@ def test_the_order_on_the_scalar_example(name):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", [3, "Taylor"])
+@pytest.mark.parametrize("name", [2, 3, "Taylor"])
 def test_the_order_on_a_limit_that_moves_in_and_out(name):
     """The first entry is on the limit, and the second follows it through the Hessian."""
 
@@ -65,7 +65,7 @@ def test_the_order_on_a_limit_that_moves_in_and_out(name):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", [3, "Taylor"])
+@pytest.mark.parametrize("name", [2, 3, "Taylor"])
 def test_a_live_loop_follows_a_limit_through_shifts_and_a_checkpoint(name, tmp_path):
     """The limit rises by 1 a round, and each shift moves the origin down by 10."""
     tracker = METHODS[name](tv.Box(-np.inf, 0), 1.0)

@@ -17,10 +17,11 @@ class WorkingMemory(Module):
     Attributes:
         version: The version of this layout, from 1.
         unversioned_fields: The fields of the state that held version 0, in checkpoint format 1.
+            It is `None` if that format had no such state.
     """
 
     version: ClassVar[int]
-    unversioned_fields: ClassVar[tuple[str, ...]] = ()
+    unversioned_fields: ClassVar[tuple[str, ...] | None] = None
 
     def migrated(self, version: int, solution: jax.Array, old: Mapping[str, jax.Array]) -> Self:
         """A memory with the shapes of this one, made from what an earlier release stored.

@@ -60,10 +60,12 @@ def _migrated(
     stored: dict[str, Stored], path: KeyPath, memory: WorkingMemory, version: int
 ) -> dict[str, Stored]:
     state = keystr(path[:-1])
-    fields = [keystr(path[-1:])] if version else [f".{f}" for f in memory.unversioned_fields]
+    unversioned = memory.unversioned_fields
+    fields = [keystr(path[-1:])] if version else [f".{f}" for f in unversioned or ()]
     old = {name: leaf for field in fields for name, leaf in _under(stored, state + field).items()}
-    if not old:  # The file holds another kind of state, which the caller will name.
-        return stored
+    kept_nothing = version == 0 and unversioned == () and f"{state}.round" in stored
+    if not (old or kept_nothing):
+        return stored  # The file holds another kind of state, which the caller will name.
     # A state from `vmap` has leading axes, which its count of rounds shows.
     batch = stored[f"{state}.round"].array.shape
     leaves = _under(stored, f"{state}.solution").values()

@@ -1,11 +1,12 @@
 """The simplified prediction-correction method, and the state of a tracker that extrapolates."""
 
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import ClassVar, Self
 
 import jax
 import jax.numpy as jnp
+from jax.flatten_util import ravel_pytree
 
 from tvjax._core.memory import WorkingMemory
 from tvjax._core.module import static
@@ -34,10 +35,15 @@ class History(WorkingMemory):
     g_moved: jax.Array
 
     version: ClassVar[int] = 1
+    unversioned_fields: ClassVar[tuple[str, ...]] = ()
 
     @classmethod
     def start(cls, x: Point, length: int) -> Self:
         return cls((x,) * length, jnp.int32(0), subtract(x, x), jnp.int32(0))
+
+    def migrated(self, version: int, solution: jax.Array, old: Mapping[str, jax.Array]) -> Self:
+        """Version 0 kept nothing but the solution."""
+        return self.start(ravel_pytree(self.overshoot)[1](solution), len(self.points))
 
 
 class PredictingState(State):
@@ -106,17 +112,12 @@ class PredictionCorrection(TVPG):
         require_count(self.order, f"{type(self).__name__}: order")
         super().__post_init__()
 
-    def start(self, x: Point) -> State:
-        if self.order == 2:  # This is the layout of its checkpoints in format 1.
-            return State(x)
+    def start(self, x: Point) -> PredictingState:
         return PredictingState(x, History.start(x, self.order - 1))
 
     def advance(self, state: State, f: Objective) -> State:
-        solution = super().advance(state, f).x
-        if not isinstance(state, PredictingState):
-            ahead = add_scaled(solution, 1, subtract(solution, state.solution))
-            return state.replace(x=self.g.project(ahead), solution=solution)
-        history = state.history
+        assert isinstance(state, PredictingState)
+        solution, history = super().advance(state, f).x, state.history
         solutions = [solution, *history.points]
         if history.points:  # After a shift within a fixed g, the projection is the better guide.
             solutions[1] = select(history.g_moved > 0, solutions[1], state.solution)
