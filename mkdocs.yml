@@ -23,6 +23,8 @@ nav:
       - noisy-gradients.md
       - large-problems.md
       - newton.md
+      - prediction.md
+      - accuracy.md
       - guarantees.md
       - studies.md
       - metrics.md

@@ -19,13 +19,15 @@ class Judge:
         error: The mean certified error of the optima.
     """
 
-    def __init__(self, problem: Problem, every: int = 1, warmup: float = 0.25) -> None:
+    def __init__(
+        self, problem: Problem, every: int = 1, warmup: float = 0.25, tolerance: float = 1e-9
+    ) -> None:
         rounds = recorded_rounds(problem, every)
         self.problem, self.rounds = problem, rounds[round(warmup * len(rounds)) :]
         self.minimum, self.exact, self.error = 0.0, None, 0.0
         if problem.minimum is None:
             wanted = np.unique(self.rounds[:, None] - np.arange(4))
-            found = tv.problems.optima(problem, wanted, tolerance=1e-9)
+            found = tv.problems.optima(problem, wanted, tolerance=tolerance)
             at = np.searchsorted(wanted, self.rounds)
             self.minimum, self.error = found.value[at], float(found.gap[at].mean())
             self.exact = np.full((len(problem.rounds), *found.x.shape[1:]), np.nan)

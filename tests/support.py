@@ -1,6 +1,5 @@
 """Losses, trackers and checks that several test files use."""
 
-import itertools
 import os
 import subprocess
 import sys
@@ -39,9 +38,10 @@ TRACKERS = {
 
 
 def stored_states(name):
-    """A tracker's checkpoints, one in each format since the one that it came with."""
-    files = [folder / f"{name}.npz" for folder in sorted((ROOT / "tests/stored").iterdir())]
-    return list(itertools.dropwhile(lambda file: not file.exists(), files[:-1])) + files[-1:]
+    """A tracker's checkpoints, one for each layout that its state has had."""
+    files = sorted((ROOT / "tests/stored").glob(f"*/{name}.npz"))
+    assert any(file.parent.name != "v1" for file in files), f"{name} has no state in format 2"
+    return files
 
 
 def slow_except(quick, cases):

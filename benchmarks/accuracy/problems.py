@@ -1,4 +1,4 @@
-"""The fourteen problems of the accuracy table."""
+"""The problems of the accuracy table."""
 
 import functools
 from collections.abc import Callable
@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import tvjax as tv
 from benchmarks import real_data
-from benchmarks.accuracy import simulated
+from benchmarks.accuracy import held_out, simulated
 from benchmarks.gaps import Judge
 from tvjax.problems import Problem
 
@@ -26,10 +26,14 @@ class Case(NamedTuple):
     is_smooth: bool = True
 
     def judges(self) -> list[Judge]:
-        return [Judge(self.build(seed), self.every, self.warmup) for seed in range(self.seeds)]
+        tolerance = 1e-11 if self.is_smooth else 1e-9
+        problems = map(self.build, range(self.seeds))
+        return [Judge(problem, self.every, self.warmup, tolerance) for problem in problems]
 
 
 def cases(folder: Path) -> dict[str, Case]:
+    """The fourteen on which the defaults were chosen."""
+
     def short(name: str) -> Case:
         return Case(lambda _: real_data.short_autoregression(folder, name), 1, is_smooth=False)
 
@@ -51,4 +55,14 @@ def cases(folder: Path) -> dict[str, Case]:
         "Deblurring": Case(simulated.deblurring),
         "Poisson counts": Case(simulated.counts),
         "Allocation": Case(simulated.allocation),
+    }
+
+
+def held_out_cases(folder: Path) -> dict[str, Case]:
+    return {
+        "Sensors": Case(held_out.sensors),
+        "Formation": Case(held_out.formation),
+        "Moving classes": Case(held_out.classes),
+        "Routing": Case(held_out.routing),
+        "Index tracking": Case(lambda _: held_out.index_tracking(folder), 1, is_smooth=False),
     }

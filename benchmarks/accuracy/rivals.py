@@ -32,6 +32,16 @@ class Prediction(NamedTuple):
         return f"start {self.warm}" + f", cost {self.cost}" * (self.cost > 1)
 
 
+class Split(NamedTuple):
+    """tvopt's order of extrapolation, or 0 for Taylor's, and the gradients that go to it."""
+
+    order: int
+    ahead: int
+
+    def __str__(self) -> str:
+        return f"cost {self.order} with {self.ahead} gradients" if self.order else "Taylor"
+
+
 @dataclasses.dataclass
 class Family:
     """A peer, with the settings of its solver and its ways to predict.
@@ -92,8 +102,8 @@ def families(problem: Problem, is_smooth: bool) -> dict[str, Family]:
 
         return Family(run, settings, predictions, len(settings) // 2, reach)
 
-    def tvopt(problem: Problem, step: float, how: tuple[int, int]) -> np.ndarray:
-        return with_tvopt.decisions(problem, STEPS, step=step, order=how[0], ahead=how[1])
+    def tvopt(problem: Problem, step: float, how: Split) -> np.ndarray:
+        return with_tvopt.decisions(problem, STEPS, step=step, **how._asdict())
 
     rates = [float(f"{rate:.1g}") for rate in np.logspace(-7, 1, 17)]
     found = {
@@ -106,7 +116,8 @@ def families(problem: Problem, is_smooth: bool) -> dict[str, Family]:
         )
     if is_smooth:
         multiples = [1.9 * 2.0**power for power in range(-1, 20)]
-        found["tvopt"] = Family(tvopt, multiples, [(2, 6), (2, 10), (3, 6), (3, 9), (0, 0)], 1)
+        splits = [Split(2, 6), Split(2, 10), Split(3, 6), Split(3, 9), Split(0, 0)]
+        found["tvopt"] = Family(tvopt, multiples, splits, first=1)
     return found
 
 

@@ -12,12 +12,12 @@ from tvjax.problems import Problem
 ROUNDS = 600
 
 
-def _waves(rng: np.random.Generator, size: int, speed: float) -> np.ndarray:
+def waves(rng: np.random.Generator, size: int, speed: float) -> np.ndarray:
     rates, phases = speed * rng.uniform(size=size), rng.uniform(0, 2 * np.pi, size)
     return np.sin(np.outer(np.arange(ROUNDS), rates) + phases)
 
 
-def _problem(loss: Any, size: int, fixed: Any, moving: Any, g: tv.Convex, L: float) -> Problem:
+def problem_of(loss: Any, size: int, fixed: Any, moving: Any, g: tv.Convex, L: float) -> Problem:
     data = fixed, moving
     return Problem(loss, np.zeros(size), data, g, L, prepare=_prepare, rounds=np.arange(ROUNDS))
 
@@ -31,7 +31,7 @@ def soft_maximum(seed: int) -> Problem:
     rng = np.random.default_rng(seed)
     rows = rng.normal(size=(200, 50))
     L = 5 * np.max(np.sum(rows**2, axis=1))
-    return _problem(_soft_maximum, 50, rows, _waves(rng, 200, 0.02), tv.L1Ball(1.0), L)
+    return problem_of(_soft_maximum, 50, rows, waves(rng, 200, 0.02), tv.L1Ball(1.0), L)
 
 
 def _soft_maximum(x: jax.Array, data: Any) -> jax.Array:
@@ -43,10 +43,10 @@ def deblurring(seed: int) -> Problem:
     rng = np.random.default_rng(seed)
     grid = np.arange(200)
     blur = np.exp(-((np.subtract.outer(grid, grid) / 4) ** 2)) / (4 * np.sqrt(np.pi))
-    edges = np.linspace(20, 180, 6) + 12 * _waves(rng, 6, 0.02)
+    edges = np.linspace(20, 180, 6) + 12 * waves(rng, 6, 0.02)
     signal = jax.nn.sigmoid(2 * (grid[:, None] - edges[:, None])) @ (-1.0) ** np.arange(6)
     seen = signal @ blur + 0.002 * rng.normal(size=signal.shape)
-    return _problem(_deblurring, 200, blur, np.asarray(seen), tv.Box(0, 1), 1.4)
+    return problem_of(_deblurring, 200, blur, np.asarray(seen), tv.Box(0, 1), 1.4)
 
 
 def _deblurring(x: jax.Array, data: Any) -> jax.Array:
@@ -58,9 +58,9 @@ def counts(seed: int) -> Problem:
     """A Poisson regression on 30 features of unequal scale, with an L1 penalty on a box."""
     rng = np.random.default_rng(seed)
     rows = rng.normal(size=(300, 30)) * np.logspace(-0.5, -2, 30)
-    rates = np.exp(np.maximum(_waves(rng, 30, 0.03), 0) @ rows.T)
+    rates = np.exp(np.maximum(waves(rng, 30, 0.03), 0) @ rows.T)
     L = np.linalg.eigvalsh((rows.T * np.exp(np.abs(rows).sum(axis=1))) @ rows)[-1]
-    return _problem(_counts, 30, rows, rates, tv.L1(0.01, domain=tv.Box(-1, 1)), L)
+    return problem_of(_counts, 30, rows, rates, tv.L1(0.01, domain=tv.Box(-1, 1)), L)
 
 
 def _counts(x: jax.Array, data: Any) -> jax.Array:
@@ -72,7 +72,7 @@ def allocation(seed: int) -> Problem:
     rng = np.random.default_rng(seed)
     worth = rng.uniform(size=(20, 80)) ** 4
     L = 2 * np.linalg.norm(worth, 2) ** 2 / 0.05**2
-    problem = _problem(_allocation, 80, worth, 1 + 0.9 * _waves(rng, 20, 0.03), tv.Simplex(), L)
+    problem = problem_of(_allocation, 80, worth, 1 + 0.9 * waves(rng, 20, 0.03), tv.Simplex(), L)
     return problem.replace(x0=np.full(80, 1 / 80))
 
 

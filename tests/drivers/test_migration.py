@@ -64,6 +64,16 @@ def test_what_adaptive_had_learned_is_carried_over():
     np.testing.assert_array_equal(learned.model.scaling.scale, 1)
 
 
+def test_a_state_from_before_the_look_ahead_keeps_its_model():
+    path = ROOT / "tests/stored/v2/Adaptive.npz"
+    state = tv.load(path, like=like("Adaptive"))
+    with np.load(path) as file:
+        paths = list(json.loads(file["json"].tobytes())["header"]["leaves"])
+        for name, leaf in by_path(state.learned.model).items():
+            np.testing.assert_array_equal(leaf, file[str(paths.index(".learned.model" + name))])
+    np.testing.assert_array_equal(state.predictor.anchor, state.solution)
+
+
 def test_a_batch_of_states_inside_a_users_tree(tmp_path):
     leaves = {f"['live']{path}": np.stack([x, x]) for path, x in stored("Safeguarded").items()}
     path = write_format_1(tmp_path / "old", {**leaves, "['tick']": np.array(7)})
@@ -96,10 +106,10 @@ def test_a_working_memory_carries_its_own_version(tmp_path, monkeypatch):
         return self.replace(model=self.model.replace(control=self.model.control.replace(step=step)))
 
     with monkeypatch.context() as later:
-        later.setattr(Learned, "version", 2)
+        later.setattr(Learned, "version", Learned.version + 1)
         later.setattr(Learned, "migrated", migrated)
         state = tv.load(path, like=state)
-        assert state.learned.model.control.step == 2
+        assert state.learned.model.control.step == 2 * (Learned.version - 1)
         tv.save(path, state)
     with pytest.raises(ValueError, match=r"tree\.learned from a later release"):
         tv.load(path, like=state)

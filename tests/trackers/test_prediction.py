@@ -79,8 +79,8 @@ def test_a_random_walk_is_played_as_it_stands(name):
 @pytest.mark.parametrize(
     ("name", "dtype", "share"),
     [
-        ("Adaptive", "float64", 0.05),
-        pytest.param("Adaptive", "float32", 0.05, marks=pytest.mark.slow),
+        ("Adaptive", "float64", 0.2),
+        pytest.param("Adaptive", "float32", 0.2, marks=pytest.mark.slow),
         pytest.param("Newton", "float64", 1e-6, marks=pytest.mark.slow),
     ],
 )

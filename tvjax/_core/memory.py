@@ -17,11 +17,13 @@ class WorkingMemory(Module):
     Attributes:
         version: The version of this layout, from 1.
         unversioned_fields: The fields of the state that held version 0, in checkpoint format 1.
-            It is `None` if that format had no such state.
+        can_start_anew: Whether `migrated` takes a state that was stored without this memory. That
+            counts as version 0.
     """
 
     version: ClassVar[int]
-    unversioned_fields: ClassVar[tuple[str, ...] | None] = None
+    unversioned_fields: ClassVar[tuple[str, ...]] = ()
+    can_start_anew: ClassVar[bool] = False
 
     def migrated(self, version: int, solution: jax.Array, old: Mapping[str, jax.Array]) -> Self:
         """A memory with the shapes of this one, made from what an earlier release stored.

@@ -48,7 +48,7 @@ def upgraded(
             fill = functools.partial(np.full, shape)
             stored = _with(stored, path, jax.tree.map(fill, Info.unknown(zero)))
     for path, memory in parts_in(like, WorkingMemory):
-        version = 0 if versions is None else versions.get(keystr(path), memory.version)
+        version = (versions or {}).get(keystr(path), 0)
         if version > memory.version:
             raise ValueError(f"has tree{keystr(path)} from a later release; upgrade tvjax")
         if version < memory.version:
@@ -60,11 +60,9 @@ def _migrated(
     stored: dict[str, Stored], path: KeyPath, memory: WorkingMemory, version: int
 ) -> dict[str, Stored]:
     state = keystr(path[:-1])
-    unversioned = memory.unversioned_fields
-    fields = [keystr(path[-1:])] if version else [f".{f}" for f in unversioned or ()]
+    fields = [keystr(path[-1:])] if version else [f".{f}" for f in memory.unversioned_fields]
     old = {name: leaf for field in fields for name, leaf in _under(stored, state + field).items()}
-    kept_nothing = version == 0 and unversioned == () and f"{state}.round" in stored
-    if not (old or kept_nothing):
+    if not (old or (memory.can_start_anew and f"{state}.round" in stored)):
         return stored  # The file holds another kind of state, which the caller will name.
     # A state from `vmap` has leading axes, which its count of rounds shows.
     batch = stored[f"{state}.round"].array.shape

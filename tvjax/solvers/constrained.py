@@ -43,7 +43,7 @@ def minimize_within_limits(f: Objective, g: Convex, x0: Point, max_steps: int) -
         x, dual = unflatten(flat), constraints.unflatten(y)
     else:
         program, budget = Formulation(f, g, x0), min(max_steps, _MOST_NEWTON_STEPS)
-        x, dual, _, _, info = solve(
+        x, dual, _, _, info, _ = solve(
             program, x0, constraints.zeros(), WarmStart.cold(program), None, budget
         )
         residual, converged, steps = info.residual, info.converged, info.steps

@@ -21,7 +21,9 @@ _LAGS = 4
 _ORDERS = np.array([0, *range(1, _LAGS + 1), *range(1, _LAGS + 1)], np.int32)
 _IS_POLYNOMIAL = np.arange(len(_ORDERS)) > _LAGS
 _HANDICAPS = 1.01**_ORDERS * np.where(_IS_POLYNOMIAL, 2, 1)
-"""A rule must win by more than the luck of a short record, or a random walk would be extended."""
+"""A rule must win by more than chance, or a random walk would be extended."""
+_LUCK = 8
+"""In the first rounds it must win by this much for each move that it uses, which soon fades."""
 _FORGETTING = 0.98
 """The fit looks back some fifty rounds, which averages noise. A break cuts that short."""
 _BREAK = 8
@@ -108,8 +110,9 @@ class Extrapolator(Module):
         """Without the past changes, for a sequence whose next does not follow from them."""
         return self.replace(differences=jnp.zeros_like(self.differences), age=0 * self.age)
 
+    @jax.jit  # A round has two sequences, and this traces them once.
     def after(
-        self, change: jax.Array, scale: jax.Array, term: jax.Array, exact: Boolean = True
+        self, change: jax.Array, scale: jax.Array, term: jax.Array, exact: Boolean = np.True_
     ) -> Self:
         """Take in the `change` that led to `term`. Entries are compared in units of `scale`.
 
@@ -128,7 +131,8 @@ class Extrapolator(Module):
         size_of_break = jnp.maximum(highest, after.roughness)
         sound = (after.age > np.arange(_LAGS)) | (jnp.stack(sizes[:-1]) > _JUMP * size_of_break)
         sound = jnp.append(np.ones(2, bool), exact & sound[1:])
-        scores = jnp.where(sound[_ORDERS], after.errors * _HANDICAPS.astype(size.dtype), jnp.inf)
+        handicaps = _HANDICAPS.astype(size.dtype) + _LUCK * _ORDERS / (1 + self.record[1]) ** 2
+        scores = jnp.where(sound[_ORDERS], after.errors * handicaps, jnp.inf)
         best = after.filters[largest(-scores)[1]]
         weights = jnp.stack([jnp.sum(best[lag + 1 :]) for lag in range(_LAGS)])
         limit = jnp.where(after.age > _LAGS, 1, jnp.minimum(divide(_JUMP * before, sizes[0]), 1))
@@ -153,7 +157,7 @@ class Extrapolator(Module):
         rows = jnp.where(age > _LAGS, divide(table, roughness), 0)
         products = jnp.sum(rows[:, None] * rows, axis=-1)
         moments = kept * self.moments + products
-        errors = kept * self.errors + _form(self.filters, products, self.filters)
+        errors = kept * self.errors + _form(self.filters, products)
         damping = self._damping(moments, noise, exact)
         return self.replace(
             moments=moments,
@@ -168,7 +172,7 @@ class Extrapolator(Module):
     def _damping(self, moments: jax.Array, noise: jax.Array, exact: Boolean) -> jax.Array:
         """A step towards the rates at which each rule has its bias, or else the round-off's."""
         # Damping adds to a rule's error, so that of the undamped polynomial caps what counts.
-        own, undamped = _form(self.filters, moments, self.filters), jnp.diagonal(moments)[_ORDERS]
+        own, undamped = _form(self.filters, moments), jnp.diagonal(moments)[_ORDERS]
         error = jnp.sqrt(divide(jnp.clip(own, 0, undamped), moments[0, 0]))
         # The first weight of a filter is its error on a steady motion.
         wanted = divide(jnp.maximum(_BIAS * error, noise), jnp.abs(self.filters[:, 0]), jnp.inf)
@@ -181,23 +185,26 @@ def _no_prediction(dtype: np.dtype) -> jax.Array:
     return jnp.zeros((len(_ORDERS), _LAGS + 1), dtype).at[:, 0].set(1)
 
 
-def _form(left: jax.Array, products: jax.Array, right: jax.Array) -> jax.Array:
-    """For each rule, the inner product of two filters' errors."""
-    return jnp.sum(left[:, :, None] * products * right[:, None], axis=(1, 2))
+def _form(filters: jax.Array, products: jax.Array) -> jax.Array:
+    """The squared error of each filter, from the products of the differences."""
+    return jnp.sum(filters[..., None] * products * filters[..., None, :], axis=(-2, -1))
 
 
 def _lattice(moments: jax.Array, damping: jax.Array) -> jax.Array:
     """Each rule's filter, built one lag at a time from the errors forward and backward in time."""
-    forward = backward = _no_prediction(moments.dtype)
-    for lag in range(_LAGS):
+
+    def add_lag(
+        lag: jax.Array, filters: tuple[jax.Array, jax.Array]
+    ) -> tuple[jax.Array, jax.Array]:
+        forward, backward = filters
         # A round earlier, each difference was less by the next one.
         earlier = backward - jnp.pad(backward[:, :-1], ((0, 0), (1, 0)))
         backward = (1 - damping[:, None]) * earlier
-        power = _form(forward, moments, forward) + _form(backward, moments, backward)
-        fitted = jnp.clip(divide(2 * _form(forward, moments, backward), power), -1, 1)
-        reflection = jnp.where(_IS_POLYNOMIAL, (-1) ** lag, fitted) * (lag < _ORDERS)
-        forward, backward = (
-            forward - reflection[:, None] * backward,
-            backward - reflection[:, None] * forward,
-        )
-    return forward
+        # The squares of their sum and their difference give a ratio that cannot pass 1.
+        pair = jnp.stack([forward + backward, forward - backward])
+        plus, minus = jnp.abs(_form(pair, moments))
+        fitted = divide(plus - minus, plus + minus)
+        reflection = jnp.where(_IS_POLYNOMIAL, 1 - 2 * (lag % 2), fitted) * (lag < _ORDERS)
+        return forward - reflection[:, None] * backward, backward - reflection[:, None] * forward
+
+    return jax.lax.fori_loop(0, _LAGS, add_lag, (_no_prediction(moments.dtype),) * 2)[0]

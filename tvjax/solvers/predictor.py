@@ -82,17 +82,19 @@ class Predictor(WorkingMemory):
 
     Attributes:
         path: The moves of the minimizer.
-        exactness: The share of recent estimates that were exact.
         untried: The move that the solver had no evaluation left to try.
-        subgradient: The last one of g.
+        exactness: The share of recent estimates that were exact.
+        anchor: The last estimate. A moving g leaves it where it is, so that a move counts in full.
+        subgradient: The one of g there.
         pull: The step along the next one.
         clipped: What g took off the extrapolated point.
         scale: That of the last `Estimate`, as `step` and `to_boundary` are.
     """
 
     path: Extrapolator
-    exactness: jax.Array
     untried: _Untried
+    exactness: jax.Array
+    anchor: jax.Array
     subgradient: jax.Array
     pull: jax.Array
     clipped: jax.Array
@@ -102,87 +104,84 @@ class Predictor(WorkingMemory):
 
     version: ClassVar[int] = 1
     unversioned_fields: ClassVar[tuple[str, ...]] = ("predictor",)
+    can_start_anew: ClassVar[bool] = True
 
     @classmethod
     def start(cls, x: jax.Array) -> Self:
         zeros, zero, one = jnp.zeros_like(x), jnp.zeros((), x.dtype), jnp.ones((), x.dtype)
-        return cls(
-            Extrapolator.start(x),
-            one,
-            _Untried(zeros, zero, zero),
-            zeros,
-            zeros,
-            zeros,
-            zeros + 1,
-            one,
-            one,
-        )
+        path, untried = Extrapolator.start(x), _Untried(zeros, zero, zero)
+        return cls(path, untried, one, x, zeros, zeros, zeros, zeros + 1, one, one)
 
     def migrated(self, version: int, solution: jax.Array, old: Mapping[str, jax.Array]) -> Self:
-        """Version 0 kept one move, which the rules here do not fit. They learn anew."""
+        """Version 0 kept at most one move, which is too little to fit these rules."""
         return self.start(solution)
 
     @property
     def last_move(self) -> jax.Array:
         return self.path.differences[0]
 
-    def after(
-        self, found: Estimate, anchor: jax.Array, g: Convex, like: Point
-    ) -> tuple[Self, jax.Array]:
-        """The predictor after a round, and its prediction. `anchor` is the estimate before."""
-        move = jnp.where(found.trusted, found.x - anchor, 0)
-        exactness = _FORGETTING * self.exactness + (1 - _FORGETTING) * found.is_exact.astype(
-            move.dtype
-        )
-        path = self.path.after(move, found.scale, found.x, exactness > 1 / 2)
-        untried = self.untried.after(found, move, self.path.next_change)
+    @property
+    def last_turn(self) -> jax.Array:
+        return self.path.differences[1]
+
+    def after(self, found: Estimate, g: Convex, like: Point) -> tuple[Self, jax.Array]:
+        """The predictor after a round, and its prediction. `like` gives the pytree."""
+        move = jnp.where(found.trusted, found.x - self.anchor, 0)
+        exactness = self.exactness + (1 - _FORGETTING) * (found.is_exact - self.exactness)
+        path = self.path.after(move, found.scale, found.x, exact=exactness > 1 / 2)
         trend = jnp.clip(path.weights[0], 0, 1) * (found.subgradient - self.subgradient)
-        pull = found.step * found.scale * found.scale * (found.subgradient + trend)
-        after = type(self)(
-            path, exactness, untried, found.subgradient, pull, self.clipped, *found[-3:]
+        after = self.replace(
+            path=path,
+            untried=self.untried.after(found, move, self.path.next_change),
+            exactness=exactness,
+            anchor=found.x,
+            subgradient=found.subgradient,
+            pull=found.step * found.scale * found.scale * (found.subgradient + trend),
+            scale=found.scale,
+            step=found.step,
+            to_boundary=found.to_boundary,
         )
-        return after, after._placed(found.x + after._move, found.x, g, like)
+        return after, after._placed(after._ahead, g, like)
 
-    def again(
-        self, x: jax.Array, anchor: jax.Array, g: Convex, like: Point
-    ) -> tuple[Self, jax.Array]:
-        """The same prediction as x, for another g."""
+    def again(self, x: jax.Array, g: Convex, like: Point) -> tuple[Self, jax.Array]:
+        """The prediction that x was, for another g."""
         ahead = x + self.clipped
-        x = without_derivative(lambda: self._placed(ahead, anchor, g, like))
-        return self._derived(x, ahead, anchor, g, like)
+        x = without_derivative(lambda: self._placed(ahead, g, like))
+        return self._as_projection(x, ahead, g, like)
 
-    def interrupted(self) -> Self:
-        """The predictor for a path that has changed its coordinates."""
-        zeros = jnp.zeros_like(self.pull)
-        untried = self.untried.replace(move=zeros)
-        return self.replace(
-            path=self.path.interrupted(), untried=untried, pull=zeros, clipped=zeros
-        )
+    def restarted(self, anchor: jax.Array) -> Self:
+        """The predictor for a path that goes on from `anchor`, in other coordinates."""
+        zeros = jnp.zeros_like(anchor)
+        path, untried = self.path.interrupted(), self.untried.replace(move=zeros)
+        return self.replace(path=path, untried=untried, anchor=anchor, pull=zeros, clipped=zeros)
 
     def with_derivative(
-        self, before: Self, move: jax.Array, anchor: jax.Array, x: jax.Array, g: Convex, like: Point
+        self, x: jax.Array, before: Self, solution: jax.Array, g: Convex, like: Point
     ) -> tuple[Self, jax.Array]:
-        """This predictor and its prediction x, with the derivatives of the rule that it chose."""
-        known = self.path.differences
-        table = with_derivative_of(lambda: before.path.differenced(move)[:-1], known)
-        after = self.replace(path=self.path.replace(differences=table))
-        return after._derived(x, anchor + after._move, anchor, g, like)
+        """This predictor and its prediction x, as functions of the solutions, by a fixed rule."""
+        anchor = self.anchor + (solution - jax.lax.stop_gradient(solution))
+        differences = with_derivative_of(
+            lambda: before.path.differenced(anchor - before.anchor)[:-1], self.path.differences
+        )
+        after = self.replace(anchor=anchor, path=self.path.replace(differences=differences))
+        return after._as_projection(x, after._ahead, g, like)
 
     @property
-    def _move(self) -> jax.Array:
-        return self.path.next_change + self.untried.expected
+    def _ahead(self) -> jax.Array:
+        return self.anchor + (self.path.next_change + self.untried.expected)
 
-    def _placed(self, ahead: jax.Array, anchor: jax.Array, g: Convex, like: Point) -> jax.Array:
-        operators = self._proximal(anchor, g, like)
+    def _placed(self, ahead: jax.Array, g: Convex, like: Point) -> jax.Array:
+        operators = self._proximal(g, like)
         projected, held = operators.project(ahead), operators.prox(ahead + self.pull, self.step)
         shift, length = norms((held - projected) / self.scale, self.path.next_change / self.scale)
         return jnp.where(all_finite(held) & (shift < _REACH * length), held, projected)
 
-    def _derived(
-        self, x: jax.Array, ahead: jax.Array, anchor: jax.Array, g: Convex, like: Point
+    def _as_projection(
+        self, x: jax.Array, ahead: jax.Array, g: Convex, like: Point
     ) -> tuple[Self, jax.Array]:
-        x = with_derivative_of(lambda: self._proximal(anchor, g, like).project(ahead), x)
+        """Note that x stands for `ahead`, and give it the derivative of its projection."""
+        x = with_derivative_of(lambda: self._proximal(g, like).project(ahead), x)
         return self.replace(clipped=ahead - x), x
 
-    def _proximal(self, anchor: jax.Array, g: Convex, like: Point) -> Proximal:
-        return Proximal(g, like, self.scale, anchor, self.to_boundary)
+    def _proximal(self, g: Convex, like: Point) -> Proximal:
+        return Proximal(g, like, self.scale, self.anchor, self.to_boundary)

@@ -16,6 +16,11 @@ RESOLUTION = 16
 """A difference of fewer units in the last place than this is taken for round-off."""
 ROUND_OFF = 4
 """The units in the last place by which a few operations may round a number."""
+_SHORTEST = 1e-12
+"""Shorter moves teach no curvature, since their round-off would lead x along flat directions.
+
+float32 has no digits to spare for such a margin.
+"""
 _CONSISTENT = 0.4
 """Tangents of a convex f meet inside the move. Round-off seldom puts them this near its middle."""
 _CLEAR = 100
@@ -132,8 +137,7 @@ class Secant(NamedTuple):
 
         cosine = divide(bend, changed)
         curved = resolved & (changed > RESOLUTION * eps * steepness) & (cosine > eps**0.5)
-        # A move that is mostly round-off would lead the model along flat directions.
-        curved &= length > eps**0.75 * size
+        curved &= length > _SHORTEST * size
         curved &= ~wall & ~(accepted & corner)
         return cls(
             direction=direction,

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax.flatten_util import ravel_pytree
 
-from tvjax._core.points import Point, Scalar, epsilon, flatten, select
+from tvjax._core.points import Point, Scalar, all_finite, flatten, select
 from tvjax._core.reductions import norms, sums
 from tvjax._core.types import Integer
 from tvjax.convex.base import Convex
@@ -17,12 +17,17 @@ from tvjax.solvers.growth import Growth
 from tvjax.solvers.look_ahead import LEAST_BUDGET, LookAhead
 from tvjax.solvers.predictor import Estimate, Predictor
 from tvjax.solvers.search import JUMP, STEP, Search
+from tvjax.solvers.secant import Evaluation
 from tvjax.solvers.step_control import EXPANSION
+from tvjax.solvers.stop_rule import default_tolerance
 
 _FAR_OFF = 10
 """A prediction that must be corrected by this many times the last move is suspect."""
 _EXACT = 0.05
-"""The highest order is stable if a search leaves up to 1 / 11 of the error, and this is less."""
+"""The highest order is stable if a search leaves up to 1 / 11 of the error, and this is less.
+
+To leave this share of the path's turn is as good, since a lower order would miss the whole turn.
+"""
 _IRREGULAR = 0.1
 """A search that met a wall or corner over this share of its move confirms no trend."""
 
@@ -32,15 +37,13 @@ class Played(NamedTuple):
 
     Attributes:
         search: That of the round's own objective.
-        anchor: The estimate of its minimizer.
-        x: The prediction of the next.
+        x: The prediction of the next one's minimizer.
     """
 
     search: Search
     growth: Growth
     predictor: Predictor
     look_ahead: LookAhead
-    anchor: jax.Array
     x: jax.Array
 
     def followed_by(
@@ -53,13 +56,13 @@ class Played(NamedTuple):
         best, proposal, scale = search.best, search.proposal, search.scale
         # One more plain step costs no evaluation. It is unchecked, so only the prediction uses it.
         extra = proposal.plain - best.x
-        moves = extra, best.x - self.search.best.x, best.x - self.x
-        unchecked, moved, corrected = norms(*(move / scale for move in moves))
+        moves = extra, best.x - self.search.best.x, best.x - self.x, self.predictor.last_turn
+        unchecked, moved, corrected, turned = norms(*(move / scale for move in moves))
         regular = search.irregular <= _IRREGULAR * moved
+        is_exact = proposal.length <= _EXACT * jnp.maximum(corrected, turned)
         found = Estimate(
             x=best.x + jnp.where(regular & (unchecked <= EXPANSION * search.gained), extra, 0),
-            is_exact=(proposal.length <= _EXACT * corrected)
-            | (search.residual <= epsilon(scale) ** 0.75),
+            is_exact=is_exact | (search.residual <= default_tolerance(scale)),
             trusted=regular & ~flat,
             untried=jnp.where(
                 regular & (proposal.kind == STEP), proposal.trial - proposal.plain, 0
@@ -69,8 +72,8 @@ class Played(NamedTuple):
             step=proposal.step,
             to_boundary=search.model.control.to_boundary,
         )
-        predictor, x = self.predictor.after(found, self.anchor, g, like)
-        return type(self)(search, growth, predictor, self.look_ahead, found.x, x)
+        predictor, x = self.predictor.after(found, g, like)
+        return type(self)(search, growth, predictor, self.look_ahead, x)
 
 
 class _Descent(NamedTuple):
@@ -78,18 +81,20 @@ class _Descent(NamedTuple):
 
     Attributes:
         first: The gradient at its first point.
+        lowest: The lowest of its points on the round's own objective.
         sloped: The entries in which any gradient was not 0.
     """
 
     search: Search
     growth: Growth
     first: jax.Array
+    lowest: Evaluation
     sloped: jax.Array
 
     @classmethod
     def start(cls, search: Search, growth: Growth) -> Self:
         x = search.best.x
-        return cls(search, growth, jnp.zeros_like(x), jnp.zeros(x.shape, bool))
+        return cls(search, growth, jnp.zeros_like(x), search.best, jnp.zeros(x.shape, bool))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -137,11 +142,13 @@ class Tracking:
             return select(is_own, _Descent.start(ahead, played.growth), descent), played, tilt
 
         carry = start, _without_pairs(self.before), jnp.zeros_like(start.first)
-        (ahead, *_), played, tilt = jax.lax.fori_loop(0, 2, search, carry)
+        (ahead, _, _, lowest, _), played, tilt = jax.lax.fori_loop(0, 2, search, carry)
         own, scale = played.search, ahead.scale
         # With its drift, f may have no minimizer.
         apart, pace = norms((ahead.best.x - played.x) / scale, played.predictor.last_move / scale)
         usable = ahead.defined & (apart <= _FAR_OFF * pace)
+        is_lower = (lowest.value < own.best.value) & all_finite(lowest)
+        own = own.replace(best=select(is_lower & own.defined, lowest, own.best))
         model = ahead.model.replace(stop_rule=own.model.stop_rule)
         return played._replace(
             search=own.replace(model=model, steps=own.steps + ahead.steps),
@@ -156,14 +163,18 @@ class Tracking:
 
         def step(old: _Descent) -> _Descent:
             search, is_first = old.search, old.search.steps == 0
-            new = evaluate(search, self.f, g, like).tilted(tilt, last)
+            own = evaluate(search, self.f, g, like)
+            new, lowest = (
+                own.tilted(tilt, last),
+                select(own.value < old.lowest.value, own, old.lowest),
+            )
             growth = old.growth.after_evaluation(new, is_first, search.proposal.kind == JUMP)
             search = descend(search, new, g, like, self.tolerance, budget, self.stops_early)
             # If the prediction was bad, an earlier point is the next trial.
             search = search.redirected(is_first & self._misled(search, last), last, STEP)
             search = search.redirected(is_first & growth.is_lost(search), origin, JUMP)
             first = jnp.where(is_first, new.gradient, old.first)
-            return _Descent(search, growth, first, old.sloped | (new.gradient != 0))
+            return _Descent(search, growth, first, lowest, old.sloped | (new.gradient != 0))
 
         def unfinished(descent: _Descent) -> jax.Array:
             search = descent.search

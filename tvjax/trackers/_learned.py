@@ -19,7 +19,7 @@ class Learned(WorkingMemory):
     growth: Growth
     look_ahead: LookAhead
 
-    version: ClassVar[int] = 1
+    version: ClassVar[int] = 2
     unversioned_fields: ClassVar[tuple[str, ...]] = ("model",)
 
     @classmethod
@@ -30,8 +30,12 @@ class Learned(WorkingMemory):
         return self.replace(look_ahead=self.look_ahead.barred())
 
     def migrated(self, version: int, solution: jax.Array, old: Mapping[str, jax.Array]) -> Self:
-        """Version 0 had the same pairs and step, with a scale of 1 for every entry."""
+        """Version 1 had no `look_ahead`. Version 0 had pairs and a step, but no scales."""
         fresh = self.start(len(self.model.curvature.lengths) - 1, solution)
+        if version == 1:
+            return jax.tree.map_with_path(
+                lambda path, leaf: old.get(f".learned{jax.tree_util.keystr(path)}", leaf), fresh
+            )
         pairs = "moves", "changes", "inverse", "lengths", "newest"
         curvature = Curvature(*(old[f".model.memory.{name}"] for name in pairs))
         control = fresh.model.control.replace(

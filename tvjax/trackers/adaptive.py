@@ -6,6 +6,7 @@ from typing import ClassVar, Self
 
 import jax
 import jax.numpy as jnp
+from jax.flatten_util import ravel_pytree
 
 from tvjax._core.derivatives import with_derivative_of, without_derivative
 from tvjax._core.module import static
@@ -27,17 +28,20 @@ from tvjax.status import Status
 from tvjax.trackers._learned import Learned
 from tvjax.trackers.base import Tracker
 from tvjax.trackers.constrained import with_dual
-from tvjax.trackers.predicting import PredictingState
+from tvjax.trackers.predicting import PredictorState
+from tvjax.trackers.state import point
 
 
-class AdaptiveState(PredictingState):
+class AdaptiveState(PredictorState):
     """The state of `Adaptive`.
 
     Attributes:
+        anchor: The last estimate of the minimizer, from which `x` is extrapolated.
         learned: The method's working memory, which may change from one release to the next.
         augmentation: That for the constraints, or `None` without any.
     """
 
+    anchor: Point = point()
     learned: Learned
     augmentation: Augmentation | None = dataclasses.field(default=None, kw_only=True)
 
@@ -57,9 +61,12 @@ class Adaptive(Tracker[AdaptiveState]):
         trial = prox_{t g}(x - t grad f(x) + correction),
 
     where the step t, an L-BFGS model for the correction and a scale for each entry are all learned,
-    and carry over between rounds. A trial is kept only if F falls. `solution` is the best point,
-    and the next `x` extrapolates from it. Under `grad`, each solution has the derivative of that
-    round's exact minimizer.
+    and carry over between rounds. A trial is kept only if F falls. `solution` is the best point.
+    Under `grad`, it has the derivative of that round's exact minimizer.
+
+    The next `x` extrapolates the solutions, at an order from 1 to 5 that follows from how smoothly
+    they move. Where limits put kinks in a smooth path, up to 40% of a round's gradients go to
+    solving a prediction of the next round, unless there is a `tolerance`.
 
     The correction follows "A simple and efficient algorithm for nonlinear model predictive
     control", restricted to the face of g on which the step lands.
@@ -98,9 +105,8 @@ class Adaptive(Tracker[AdaptiveState]):
         super().__post_init__()
 
     def start(self, x: Point) -> AdaptiveState:
-        return AdaptiveState(
-            x, x, Predictor.start(flatten(x)), Learned.start(self.memory, flatten(x))
-        )
+        flat = flatten(x)
+        return AdaptiveState(x, Predictor.start(flat), x, Learned.start(self.memory, flat))
 
     def advance(self, state: AdaptiveState, f: Objective) -> AdaptiveState:
         if state.augmentation is not None:
@@ -128,7 +134,9 @@ class Adaptive(Tracker[AdaptiveState]):
         """The state with the flat solution, what the round taught, and the next prediction."""
         search = played.search
         model = search.model.replace(stop_rule=search.model.stop_rule.after_round(search.best.x))
-        return state.answered(solution, played.anchor, played.predictor, played.x, self.g).replace(
+        state = state.answered(solution, played.predictor, played.x, self.g)
+        return state.replace(
+            anchor=ravel_pytree(state.x)[1](state.predictor.anchor),
             learned=Learned(model, played.growth.after_search(search), played.look_ahead),
             info=state.info.replace(steps=search.steps),
         )
@@ -199,5 +207,4 @@ def _last_round(state: AdaptiveState) -> Played:
     """The state in flat vectors, with a search that is ready to start from the prediction."""
     x, learned = flatten(state.x), state.learned
     search = Search.start(learned.model, x, flatten(state.solution))
-    anchor = flatten(state.anchor)
-    return Played(search, learned.growth, state.predictor, learned.look_ahead, anchor, x)
+    return Played(search, learned.growth, state.predictor, learned.look_ahead, x)

@@ -16,10 +16,10 @@ from tvjax.solvers.sqp.formulation import Formulation, refusal
 from tvjax.solvers.sqp.solve import WarmStart, solve
 from tvjax.trackers.base import Tracker
 from tvjax.trackers.constrained import with_dual
-from tvjax.trackers.predicting import PredictingState
+from tvjax.trackers.predicting import PredictorState
 
 
-class NewtonState(PredictingState):
+class NewtonState(PredictorState):
     """The state of `Newton`.
 
     Attributes:
@@ -75,7 +75,7 @@ class Newton(Tracker[NewtonState]):
 
     def start(self, x: Point) -> NewtonState:
         warm = WarmStart.cold(self._program(_NO_LOSS, x))
-        return NewtonState(x, x, Predictor.start(flatten(x)), warm)
+        return NewtonState(x, Predictor.start(flatten(x)), warm)
 
     def advance(self, state: NewtonState, f: Objective) -> NewtonState:
         program = self._program(f, state.x)
@@ -85,9 +85,9 @@ class Newton(Tracker[NewtonState]):
         start = state.solution
         found = solve(program, start, state.dual, state.learned, self.tolerance, self.steps)
         predictor, x = without_derivative(
-            lambda: state.predictor.after(found.estimate, flatten(state.anchor), self.g, start)
+            lambda: state.predictor.after(found.estimate, self.g, start)
         )
-        return state.answered(flatten(found.x), found.estimate.x, predictor, x, self.g).replace(
+        return state.answered(flatten(found.x), predictor, x, self.g).replace(
             dual=found.dual, learned=found.warm, status=found.status, info=found.info
         )
 

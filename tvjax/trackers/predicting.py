@@ -12,38 +12,26 @@ from tvjax.solvers.predictor import Predictor
 from tvjax.trackers.constrained import ConstrainedState
 
 
-class PredictingState(ConstrainedState):
+class PredictorState(ConstrainedState):
     """What `Adaptive` and `Newton` keep in order to predict.
 
     Attributes:
-        anchor: The last estimate of the minimizer, from which `x` is extrapolated. A moving g
-            leaves it where it was, so that the next move is measured in full.
         predictor: Working memory, which may change from one release to the next.
     """
 
-    anchor: Point
     predictor: Predictor
 
     def shifted(self, move: Callable[[Point], Point]) -> Self:
         state = super().shifted(move)
-        return state.replace(anchor=move(self.anchor), predictor=self.predictor.interrupted())
+        return state.replace(predictor=self.predictor.restarted(flatten(state.solution)))
 
     def predicted_in(self, g: Convex) -> Self:
         x, unflatten = ravel_pytree(self.x)
-        predictor, x = self.predictor.again(x, flatten(self.anchor), g, self.x)
+        predictor, x = self.predictor.again(x, g, self.x)
         return self.replace(x=unflatten(x), predictor=predictor)
 
-    def answered(
-        self, solution: jax.Array, anchor: jax.Array, predictor: Predictor, x: jax.Array, g: Convex
-    ) -> Self:
+    def answered(self, solution: jax.Array, predictor: Predictor, x: jax.Array, g: Convex) -> Self:
         """The state after a round, from flat points of which only `solution` has a derivative."""
         unflatten = ravel_pytree(self.x)[1]
-        anchor += solution - jax.lax.stop_gradient(solution)
-        move = anchor - flatten(self.anchor)
-        predictor, x = predictor.with_derivative(self.predictor, move, anchor, x, g, self.x)
-        return self.replace(
-            x=unflatten(x),
-            solution=unflatten(solution),
-            anchor=unflatten(anchor),
-            predictor=predictor,
-        )
+        predictor, x = predictor.with_derivative(x, self.predictor, solution, g, self.x)
+        return self.replace(x=unflatten(x), solution=unflatten(solution), predictor=predictor)

@@ -35,7 +35,7 @@ class History(WorkingMemory):
     g_moved: jax.Array
 
     version: ClassVar[int] = 1
-    unversioned_fields: ClassVar[tuple[str, ...]] = ()
+    can_start_anew: ClassVar[bool] = True
 
     @classmethod
     def start(cls, x: Point, length: int) -> Self:
