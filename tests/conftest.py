@@ -24,7 +24,7 @@ def pytest_configure(config):
     """Make XLA compile quickly, except that `-m rounding` gets the compiler that users get.
 
     Nearly all the time of a short test is compilation, which these flags make up to five times
-    faster. Without optimization a loop runs five times slower, so only the default run drops it.
+    faster. Without optimization a loop runs five times slower, so the slow tests keep it.
     Workers and subprocesses inherit the flags.
     """
     if hasattr(config, "workerinput"):
@@ -34,7 +34,7 @@ def pytest_configure(config):
     if selection == "rounding":
         return
     flags = ["--xla_cpu_parallel_codegen_split_count=1"]
-    if selection == "not slow":
+    if selection not in ("slow", ""):
         flags += ["--xla_backend_optimization_level=0", "--xla_llvm_disable_expensive_passes=true"]
     if jax.__version_info__ < (0, 11):  # Later versions abort on this flag.
         flags.append("--xla_cpu_use_fusion_emitters=false")

@@ -44,10 +44,12 @@ def stored_states(name):
     return files
 
 
-def slow_except(quick, cases):
+def thorough_except(quick, cases):
     """The parameters of a test, of which the default run takes only the `quick` ones."""
     assert set(quick) <= set(cases)
-    return [pytest.param(case, marks=() if case in quick else pytest.mark.slow) for case in cases]
+    return [
+        pytest.param(case, marks=() if case in quick else pytest.mark.thorough) for case in cases
+    ]
 
 
 def distance(x, target):

@@ -42,7 +42,7 @@ def test_every_driver_takes_them():
 
 
 @pytest.mark.parametrize(
-    "g", [tv.Box(-9, 9), pytest.param(tv.GroupLasso(0.0), marks=pytest.mark.slow)]
+    "g", [tv.Box(-9, 9), pytest.param(tv.GroupLasso(0.0), marks=pytest.mark.thorough)]
 )
 def test_minimize_solves_or_says_that_limits_conflict(g):
     def variation(x, data):

@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from support import ROOT
+from support import ROOT, thorough_except
 
 import tvjax as tv
 import tvjax.study
@@ -39,7 +39,9 @@ def blocks(page):
 @pytest.mark.filterwarnings("error::tvjax.TrackingWarning")
 @pytest.mark.usefixtures("as_a_new_user")
 @pytest.mark.parametrize(
-    "page", list(filter(blocks, PAGES)), ids=lambda page: page.relative_to(ROOT).as_posix()
+    "page",
+    thorough_except([PAGES[0], ROOT / "docs/index.md"], list(filter(blocks, PAGES))),
+    ids=lambda page: page.relative_to(ROOT).as_posix(),
 )
 def test_the_code_runs(page):
     names = {"__name__": "page"}

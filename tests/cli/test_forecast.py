@@ -26,7 +26,7 @@ def test_it_writes_prints_and_draws(folder, capsys):
     assert not printed.err
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_a_later_run_keeps_the_options_and_the_folders_other_files(folder):
     table = sales().rename(columns={"south": "time"}).assign(flag=1)
     (folder / "out").mkdir()

@@ -20,6 +20,7 @@ def one_method_under_every_label(problem):
         pytest.param(tv.problems.paper_trackers, marks=pytest.mark.slow),
     ],
 )
+@pytest.mark.thorough
 def test_reproduce_makes_every_figure_and_the_table(folder, capsys, monkeypatch, trackers):
     monkeypatch.setattr(reproduce, "paper_trackers", trackers)
     command = [

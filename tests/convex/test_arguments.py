@@ -85,6 +85,7 @@ class Orthant(tv.ConvexSet):
         return jnp.where(v > self.floor, v, self.floor)  # This turns NaN into the floor.
 
 
+@pytest.mark.thorough
 def test_a_set_of_ones_own():
     data = np.array([[3.0, -3.0], [np.inf, 0.0], [2.0, -3.0]])
     for tracker in (tv.TVPG(Orthant(1), 1.0), tv.Adaptive(Orthant(1))):

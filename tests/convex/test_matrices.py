@@ -60,7 +60,7 @@ def test_at_zero_eigenvalues_the_derivative_is_one_from_nearby():
 
 
 @pytest.mark.parametrize(
-    "shape", [(3, 5), *(pytest.param(s, marks=pytest.mark.slow) for s in [(3, 3), (5, 3)])]
+    "shape", [(3, 5), *(pytest.param(s, marks=pytest.mark.thorough) for s in [(3, 3), (5, 3)])]
 )
 def test_the_derivative_of_shrinking_at_repeated_singular_values(shape):
     for values in ([2, 2, 2], [3, 0, 0], [0, 0, 0], [2, 2, 0], [3, 0.5, 0.5]):
@@ -81,7 +81,7 @@ def test_the_gradient_of_the_nuclear_norm_is_its_least_subgradient():
         np.testing.assert_allclose(gradient(np.float32(x)), expected, atol=1e-6)
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 @pytest.mark.parametrize(("g", "shape"), [(CONE, (3, 3)), (NORM, (2, 3)), (NORM, (3, 2))])
 def test_second_derivatives_at_distinct_values(g, shape):
     v, weights = np.random.default_rng(1).normal(size=(2, *shape))

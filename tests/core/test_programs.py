@@ -273,6 +273,7 @@ found = fingerprint(lambda p: p.track(tv.TVPG(p.g, 9.0, steps=1)).loss, problem.
 """
 
 
+@pytest.mark.thorough
 def test_a_fingerprint_is_the_same_in_another_process(tmp_path):
     process, here = python("-c", FINGERPRINT + "print(found)", cwd=tmp_path), {}
     exec(FINGERPRINT, here)

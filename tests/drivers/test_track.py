@@ -155,6 +155,7 @@ print("agree")
 """
 
 
+@pytest.mark.thorough
 def test_data_sharded_over_devices(tmp_path):
     process = python("-c", SHARDED, cwd=tmp_path, JAX_NUM_CPU_DEVICES="4", JAX_PLATFORMS="cpu")
     assert output_of(process) == "agree\n"

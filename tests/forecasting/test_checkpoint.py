@@ -50,7 +50,7 @@ def test_a_grown_table_goes_on_with_the_first_settings(tmp_path, rows_read):
     [(slice(349, 350), 0, 5.0), (slice(346, 350), 1, np.nan), (slice(320, 350), [0, 1], np.nan)],
     ids=["a partial sum", "a series that lags", "rows kept for the future"],
 )
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_the_last_rows_may_be_filled_in(tmp_path, rows, column, value):
     partial = sales()[:350].copy()
     partial.iloc[rows, column] = value
@@ -60,7 +60,7 @@ def test_the_last_rows_may_be_filled_in(tmp_path, rows, column, value):
     assert_identical(grown.forecasts, forecast(sales(), **SIZES).forecasts)
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_an_interrupted_run_goes_on(tmp_path, monkeypatch, rows_read):
     advance = Forecaster.advance
 

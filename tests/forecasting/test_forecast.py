@@ -2,7 +2,7 @@ import jax
 import numpy as np
 import pytest
 from forecasting.tables import SIZES, assert_identical, sales
-from support import slow_except
+from support import thorough_except
 
 import tvjax as tv
 from tvjax.study import forecast, read_series
@@ -31,7 +31,7 @@ def test_forecasts_are_in_the_tables_units_and_go_past_its_end():
     assert (result.errors["tvjax"] < result.errors["seasonal-naive"] * 1.2).all()
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_they_are_those_of_the_problems_minimizer():
     table = sales()
     problem = tv.problems.autoregression(table, **SIZES, radius=4)
@@ -41,7 +41,7 @@ def test_they_are_those_of_the_problems_minimizer():
     np.testing.assert_allclose(forecast(table, **SIZES).ahead.iloc[0], expected, rtol=1e-3)
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_the_errors_are_relative_to_the_size_and_over_the_same_cells():
     table = sales()
     table.iloc[390, 0] = np.nan
@@ -56,7 +56,7 @@ def test_the_errors_are_relative_to_the_size_and_over_the_same_cells():
     np.testing.assert_allclose(result.errors.loc["north"], expected)
 
 
-@pytest.mark.parametrize("row", slow_except([102], [56, 91, 102, 200, 397]))
+@pytest.mark.parametrize("row", thorough_except([102], [56, 91, 102, 200, 397]))
 def test_no_forecast_depends_on_its_own_row_or_a_later_one(row):
     table = damaged().reset_index(drop=True)  # Without stamps, the season is fitted too.
     changed = table.copy()
@@ -67,7 +67,7 @@ def test_no_forecast_depends_on_its_own_row_or_a_later_one(row):
     assert (first.settings, first.season) == (second.settings, 7)
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_autoregression_gives_the_same_in_any_precision():
     table = damaged()
     with jax.enable_x64(False):
@@ -78,7 +78,7 @@ def test_autoregression_gives_the_same_in_any_precision():
     assert_identical(forecast(table, 3, **SIZES).forecasts, result.forecasts)
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_units_do_not_matter():
     scale, offset = np.array([1e-20, 1e15]), np.array([0, 1e17])
     moved = forecast(sales() * scale + offset, **SIZES).forecasts
@@ -86,7 +86,7 @@ def test_units_do_not_matter():
     np.testing.assert_allclose(((moved - offset) / scale)[-200:], expected[-200:], rtol=5e-3)
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_a_gap_is_forecast_and_spoils_nothing_after_it():
     table = sales()
     table.iloc[[250, 251, 252, 300, 399]] = np.nan
@@ -96,7 +96,7 @@ def test_a_gap_is_forecast_and_spoils_nothing_after_it():
     assert_identical(skipping.forecasts, result.forecasts.loc[skipping.forecasts.index])
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_a_spike_does_not_spoil_the_other_series():
     table = sales()
     table.iloc[250, 0] = 1e12
@@ -106,7 +106,7 @@ def test_a_spike_does_not_spoil_the_other_series():
 
 
 @pytest.mark.parametrize("before", [np.nan, 0.0])
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_a_series_that_starts_late_is_naive_until_it_has_a_scale(before):
     table = sales()
     table.iloc[:150, 1] = before
@@ -117,7 +117,7 @@ def test_a_series_that_starts_late_is_naive_until_it_has_a_scale(before):
     assert misses(result, sales())["south"][-80:].mean() < 0.05
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_a_constant_series_stays_and_one_that_has_ended_goes_blank():
     table = sales().assign(north=0.1)
     table.iloc[80:, 1] = np.nan
@@ -126,7 +126,7 @@ def test_a_constant_series_stays_and_one_that_has_ended_goes_blank():
     assert result.forecasts["south"].last_valid_index() == table.index[80 + 280]
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_an_array_gets_row_numbers():
     result = forecast(sales()["north"].to_numpy(), 2, **SIZES)
     assert (result.ahead.index.tolist(), result.ahead.shape) == ([400, 401], (2, 1))

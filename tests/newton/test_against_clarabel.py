@@ -28,7 +28,7 @@ def solved(kind, curved):
         (np.float32, False),
         (np.float32, True),
         (np.float64, False),
-        pytest.param(np.float64, True, marks=pytest.mark.slow),
+        pytest.param(np.float64, True, marks=pytest.mark.thorough),
     ],
 )
 def test_status_value_and_violation(dtype, curved, kind, unlike_units):

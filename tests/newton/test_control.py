@@ -57,7 +57,8 @@ def test_nonlinear_dynamics_take_a_few_steps_a_tick_in_float32():
         assert np.isfinite(balance((0.01, 6.0, 0.1), 40, start=2.5).check().plant).all()
 
 
-@pytest.mark.parametrize("x64", [pytest.param(True, marks=pytest.mark.slow), False])
+@pytest.mark.parametrize("x64", [True, False])
+@pytest.mark.thorough
 def test_vmap_and_grad_through_a_closed_loop(x64):
     def total(settings):
         run = balance(settings, 6)

@@ -4,7 +4,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from support import slow_except
 
 import tvjax as tv
 from tvjax.solvers.sqp.evaluation import Evaluator
@@ -43,6 +42,7 @@ PARTS = {
 }
 
 
+@pytest.mark.thorough
 def test_every_g_gives_its_prox():
     targets = dict(zip(PARTS, 2 * np.random.default_rng(0).normal(size=(13, 6, 3)), strict=True))
     g, start = tv.Product(PARTS), dict.fromkeys(PARTS, jnp.zeros(3))
@@ -69,19 +69,21 @@ LOSSES = {
 }
 
 
-@pytest.mark.parametrize("name", slow_except(["huber"], LOSSES))
+@pytest.mark.parametrize("name", LOSSES)
+@pytest.mark.thorough
 def test_far_jumps_where_the_loss_is_no_parabola(name):
     run = tv.track(tv.Newton(), LOSSES[name], jnp.zeros(2), JUMPS).check()
     np.testing.assert_allclose(run.solution, JUMPS, rtol=1e-4, atol=1e-4)
 
 
+@pytest.mark.thorough
 def test_a_barrier_on_the_edge_of_the_simplex():
     weights = np.array([[1, 1e-2, 1e-4, 1e-6], [1e-6, 1, 1, 1e-3], [1, 1e-6, 1e-6, 1e-6]])
     run = tv.track(tv.Newton(tv.Simplex()), lambda x, w: -w @ jnp.log(x), jnp.ones(4), weights)
     np.testing.assert_allclose(run.check().solution.T, weights.T / weights.sum(axis=1), rtol=1e-4)
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_a_loss_that_falls_ever_more_slowly_is_unbounded_and_forgotten():
     def loss(x, ridge):
         return ridge * x**2 - jnp.log(x)
@@ -98,13 +100,15 @@ DISCS = {
 }
 
 
-@pytest.mark.parametrize("name", slow_except(["norm"], DISCS))
+@pytest.mark.parametrize("name", DISCS)
+@pytest.mark.thorough
 def test_a_linear_loss_within_a_curved_limit(name):
     start = jnp.full(2, float(name == "circle"))  # At 0 a norm has no gradient.
     run = tv.track(tv.Newton(), jnp.dot, start, JUMPS, constraints=DISCS[name]).check()
     np.testing.assert_allclose(run.info.value, -2 * np.linalg.norm(JUMPS, axis=1), rtol=1e-4)
 
 
+@pytest.mark.thorough
 def test_a_row_without_a_gradient_is_not_taken_for_impossible():
     def limits(x, least):
         return tv.at_least(jnp.sqrt(x), least)
@@ -113,6 +117,7 @@ def test_a_row_without_a_gradient_is_not_taken_for_impossible():
     assert run.status.tolist() == [NOT_CONVERGED]
 
 
+@pytest.mark.thorough
 def test_a_limit_that_is_not_smooth_is_solved_or_flagged():
     def limits(x, _):
         return tv.at_most(jnp.abs(x).sum(), 2.0)
@@ -123,7 +128,7 @@ def test_a_limit_that_is_not_smooth_is_solved_or_flagged():
     np.testing.assert_allclose(run.solution[solved], wanted[solved], atol=1e-4)
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_an_indefinite_hessian_leads_to_a_local_minimum():
     def saddle(x, tilt):
         return x[0] * x[1] - x[0] ** 2 + tilt @ x / 1000
@@ -168,6 +173,7 @@ def test_limits_of_every_size():
     assert not run.dual[0][10].any()
 
 
+@pytest.mark.thorough
 def test_a_slack_with_a_tiny_ridge_does_not_loosen_its_row():
     def loss(x, target):
         return (x["u"] - target) ** 2 + 1e-14 * x["slack"] ** 2 + 10 * x["slack"]
@@ -181,6 +187,7 @@ def test_a_slack_with_a_tiny_ridge_does_not_loosen_its_row():
     np.testing.assert_allclose(run.dual["u"], [0.002, -0.002, 10, 0], rtol=1e-3)
 
 
+@pytest.mark.thorough
 def test_a_set_point_that_cancels_inside_the_loss():
     gain = np.array([[0.03, 0.01], [0.01, 0.02]])
 

@@ -26,7 +26,7 @@ def ramp(solution, data):
     return tv.Box(solution - 0.5, solution + 0.5)
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_a_problem_is_the_closed_loop_of_its_parts_and_its_optima_close_it_exactly():
     loop, exact = {"plant": 0, "dynamics": dynamics, "shift": tv.recede}, tv.TVPG(tv.Reals(), 1.0)
     problem = Problem(loss, X0, TARGETS, moving_g=ramp, **loop)
@@ -60,7 +60,7 @@ def test_the_masses_move_as_their_equations_say():
     np.testing.assert_allclose(np.hstack([A, B]), expm(flow / 4)[:6], atol=1e-15)
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_dispatch_has_clarabels_optima():
     problem = tv.problems.dispatch(1, rounds=96)
     (costs, limits), rounds = problem.data, [0, 50]

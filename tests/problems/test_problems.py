@@ -2,7 +2,7 @@ import jax
 import numpy as np
 import pytest
 from scipy.linalg import expm
-from support import distance, slow_except, waves
+from support import distance, thorough_except, waves
 
 import tvjax as tv
 from tvjax.problems import Problem, paper_trackers
@@ -37,7 +37,7 @@ def test_a_hand_written_gradient_has_the_other_derivatives_too():
 
 
 @pytest.mark.parametrize(
-    "name", slow_except(["box_qp"], ["box_qp", "portfolio", "sparse_logistic"])
+    "name", thorough_except(["box_qp"], ["box_qp", "portfolio", "sparse_logistic"])
 )
 def test_the_constants_of_the_other_problems_hold(name):
     problem = getattr(tv.problems, name)(0, rounds=20)

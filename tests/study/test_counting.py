@@ -67,6 +67,7 @@ def test_gradients_are_counted_and_results_unchanged(name):
     np.testing.assert_equal(jax.device_get(results), jax.device_get(plain))
 
 
+@pytest.mark.thorough
 def test_a_study_shows_the_mean_count():
     class Irregular(tv.Tracker):
         def advance(self, state, f):

@@ -104,7 +104,9 @@ def known_loop(seed, **fields):
 LOOP = {"bounds": lambda *_: (-1, 1), "dynamics": tank, "shift": lambda x: x[[1, 2, 2]]}
 
 
-@pytest.mark.parametrize("problem", [known_loop, pytest.param(tank_loop, marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    "problem", [known_loop, pytest.param(tank_loop, marks=pytest.mark.thorough)]
+)
 def test_in_a_closed_loop_each_tracker_is_measured_against_its_own_problems(problem, tmp_path):
     result = study(problem, folder=tmp_path)
     assert list(result.metrics) == [*BUILT_IN, *OWN]
@@ -116,7 +118,7 @@ def test_in_a_closed_loop_each_tracker_is_measured_against_its_own_problems(prob
     assert frame.loc[("fast", 1, 18), "regret"] == result.metrics["regret"]["fast"][1, 3]
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 @pytest.mark.parametrize("follows", [True, False], ids=["ramp", "band"])
 def test_a_moving_set(follows):
     def bounds(solution, row):
@@ -129,7 +131,7 @@ def test_a_moving_set(follows):
     assert np.array_equal(result.errors["slow"], result.errors["fast"]) != follows
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_an_empty_set_is_left_out_and_reported():
     def band(_, row):
         return tv.Box(-1, jnp.where(row[0] == targets(0)[12, 0], -2, 1))
@@ -141,7 +143,7 @@ def test_an_empty_set_is_left_out_and_reported():
     assert "left out: 1 for slow, 1 for fast" in str(result)
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 @pytest.mark.parametrize("references", [20, "recorded"])
 def test_regret_sums_the_rounds_that_are_neither_recorded_nor_sampled(references):
     long = Problem(distance, np.zeros(3), waves(300, 3), BOX)
@@ -150,7 +152,7 @@ def test_regret_sums_the_rounds_that_are_neither_recorded_nor_sampled(references
     np.testing.assert_allclose(result.metrics["regret"]["slow"][0], whole[[0, 100, 200, 299]])
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_a_minimizer_that_is_not_unique_leaves_the_distance_unresolved():
     def ridge(x, y):
         return (x[0] + y[1] * x[1] - y[0]) ** 2
@@ -164,7 +166,7 @@ def test_a_minimizer_that_is_not_unique_leaves_the_distance_unresolved():
     assert not result.estimate("exact", "own").resolved
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_a_plant_that_runs_away_has_an_infinite_cost():
     def unstable(plant, solution, row):
         return 1e60 * (plant + 1) - plant
@@ -182,7 +184,7 @@ def capped(bound):
     return Problem(distance, np.zeros(3), data, g, constraints=limits)
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 @pytest.mark.parametrize("bound", [1.0, np.inf])
 def test_constraints(bound):
     problem = capped(bound)
@@ -216,7 +218,7 @@ def test_constraints(bound):
     assert f" | {worst:.2e} |" in result.to_markdown(metrics="regret")
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_the_prices_of_soft_limits_count():
     def least(y):
         return jnp.where(y > 0.5, y - 0.5, jnp.minimum(y, 0))
@@ -233,7 +235,7 @@ def test_the_prices_of_soft_limits_count():
     assert not result.metrics["violation"]["PD"].any()
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 @pytest.mark.parametrize(
     ("change", "named"),
     [
@@ -258,7 +260,7 @@ def test_a_stored_closed_loop_opens_whole():
     check(result, **LOOP)
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_a_run_keeps_no_points_unless_a_metric_needs_them():
     size = rounds = 1000
     problem = Problem(distance, np.zeros(size), np.zeros(rounds), BOX).traced()

@@ -68,6 +68,7 @@ def job(tmp_path_factory):
 
 
 # These share one test, since a parallel test run would start the job again for each.
+@pytest.mark.thorough
 def test_two_processes(job):
     folder, first, second = job
 

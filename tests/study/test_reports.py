@@ -111,7 +111,7 @@ def test_a_single_round_above_zero_is_marked():
     plt.close(ax.figure)
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 @pytest.mark.parametrize("swept", [False, True])
 def test_all_files_are_saved_and_awkward_names_stay_text(tmp_path, swept):
     name = "=../$\\oops"

@@ -54,7 +54,7 @@ def test_a_problems_setting_and_its_slopes():
     plt.close(ax.figure)
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 @pytest.mark.parametrize(
     "trackers",
     [
@@ -86,7 +86,7 @@ def test_a_slopes_interval_covers_the_truth_although_the_points_share_their_seed
     assert 0.91 < np.mean(hits) < 0.99
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_unresolved_points_are_left_out_of_a_slope():
     def lifted(seed, speed):
         return ramp(seed, speed).replace(loss=lambda x, y: distance(x, y) + 1)
@@ -129,7 +129,7 @@ def stiff_when_tuned(seed, speed=1.0):
     return ramp(seed, speed).replace(loss=lambda x, y: (weight * distance(x, y)).sum())
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 @pytest.mark.parametrize(
     ("trackers", "name"),
     [
@@ -150,7 +150,7 @@ def test_a_baseline_is_tuned_on_other_seeds(tmp_path, trackers, name):
     assert Comparison.load(tmp_path / "regularization-0/tuning").seeds == [100_000, 100_001]
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_tuning_by_another_metric_and_to_the_end_of_a_grid():
     options = {"metrics": {"move": lambda at: abs(at.solution - at.x) * (at.k < 60)}}
     options |= {"tune": {"PG": {"step_size": [0.001, 0.5, 1]}}, "tune_by": "move"}

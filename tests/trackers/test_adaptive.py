@@ -104,6 +104,7 @@ def test_a_stiff_start_never_overshoots(dtype, steps):
     assert abs(x[-1]) < 1e-3
 
 
+@pytest.mark.slow
 def test_a_long_rest_on_a_bound_and_then_a_move(dtype):
     rows = np.repeat([row(center=3), row(center=0.5)], [100_000, 100], axis=0).astype(dtype)
     run = tv.track(tv.Adaptive(tv.Box(-1, 1)), line, np.zeros(1, dtype), rows).check()
@@ -166,6 +167,7 @@ def test_two_steps_are_enough_to_converge(dtype):
     np.testing.assert_allclose(x[-20:], 1, atol=1e-2 if dtype == "float32" else 1e-8)
 
 
+@pytest.mark.slow
 def test_flat_directions_do_not_run_away():
     for seed in (7, 9):
         problem = tv.problems.quartic(seed)
@@ -192,6 +194,7 @@ def test_the_quartics_typical_gap():
     ],
     ids=lambda g: type(g).__name__,
 )
+@pytest.mark.thorough
 def test_it_evaluates_feasible_points_and_returns_the_best(g):
     seen = []
 
@@ -286,6 +289,7 @@ def long_run(name, c):
 @pytest.mark.parametrize(
     ("name", "dtype"), [("bound", "float64"), ("closure", "float32"), ("turnover", "float64")]
 )
+@pytest.mark.thorough
 def test_grad_through_a_long_run(name, dtype):
     both, h = jax.jit(jax.value_and_grad(functools.partial(long_run, name))), 1e-2
     (_, slope), (above, _), (below, _) = map(both, np.array([1, 1 + h, 1 - h], dtype))

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from support import ROOT, assert_same, slow_except
+from support import ROOT, assert_same, thorough_except
 from trackers.limited import (
     INF,
     ROUNDS,
@@ -88,7 +88,7 @@ PROBLEMS = {
 }
 
 
-@pytest.mark.parametrize("seed", slow_except([0], range(8)))
+@pytest.mark.parametrize("seed", thorough_except([0], range(8)))
 @pytest.mark.parametrize("name", PROBLEMS)
 def test_rounds_are_solved_and_the_multipliers_balance_the_gradient(name, seed):
     data = PROBLEMS[name](seed)
@@ -134,7 +134,7 @@ def test_a_warm_start_saves_steps_and_a_quiet_round_takes_few():
     assert play(draw(0, q=draw(0)["q"][0])).info.steps[-1] <= 4
 
 
-@pytest.mark.parametrize("seed", slow_except([0], range(8)))
+@pytest.mark.parametrize("seed", thorough_except([0], range(8)))
 @pytest.mark.parametrize("name", ["quadratic", "linear", "linear and unbounded"])
 def test_the_units_of_f_may_change_between_rounds(name, seed):
     data, worth = PROBLEMS[name](seed), np.repeat([1, 1e6, 1e-6, 1], 3)
@@ -155,7 +155,7 @@ def test_nearly_parallel_rows_are_told_from_impossible_ones(angle, rounds_lost):
     )
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_a_row_that_turns_far_steeper():
     def rules(x, rates):
         return tv.at_most(jnp.exp(rates * x).sum(), 10)
@@ -166,7 +166,7 @@ def test_a_row_that_turns_far_steeper():
     np.testing.assert_allclose(run.solution, -np.log(multipliers * rates) / rates, atol=1e-3)
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_limits_that_move_with_a_pytree():
     def cost(x, target):
         return jnp.sum((x["a"] - target) ** 2) + x["b"] ** 2
@@ -195,7 +195,7 @@ def spoil(data, kind, rounds):
 
 @pytest.mark.parametrize("kind", ["crossed limits", "a false zero row", "beyond g", 1e-2, 1.0, 1e6])
 @pytest.mark.parametrize("name", ["quadratic", "linear"])
-@pytest.mark.parametrize("first", slow_except([2], [0, 2]))
+@pytest.mark.parametrize("first", thorough_except([2], [0, 2]))
 def test_impossible_rounds_are_flagged_and_leave_nothing_behind(name, kind, first):
     sound = PROBLEMS[name](2)
     data = spoil(sound, kind, slice(first, 8))
@@ -273,7 +273,7 @@ def test_a_fixed_budget_is_spent_exactly_and_ok_means_feasible():
     np.testing.assert_allclose(states[-1].solution, clarabel(row(data, 0))[0], atol=1e-4)
 
 
-@pytest.mark.parametrize("rounds", slow_except([3, 50], [3, 50, 1000]))
+@pytest.mark.parametrize("rounds", thorough_except([3, 50], [3, 50, 1000]))
 def test_a_small_budget_recovers_from_an_impossible_spell(rounds):
     data = spoil(draw(0), 0.1, 1)
     states = live(LIVE.init(X0, objective(data, 0)), data, [0] * 5 + [1] * rounds + [0] * 30)
@@ -304,6 +304,7 @@ def test_constraints_cannot_be_dropped():
         LIVE.update(state, tv.Objective(loss, row(draw(0), 0)))
 
 
+@pytest.mark.thorough
 def test_memory_grows_with_variables_plus_rows():
     def largest(size):
         def rules(x, target):
@@ -328,7 +329,8 @@ class OwnL1(tv.Convex):
         return jnp.sign(v) * jnp.maximum(jnp.abs(v) - step, 0)
 
 
-@pytest.mark.parametrize("name", slow_except(["own"], ["own", "ball", "simplex"]))
+@pytest.mark.parametrize("name", thorough_except(["own"], ["own", "ball", "simplex"]))
+@pytest.mark.thorough
 def test_any_g_under_vmap(name):
     g, penalty = {
         "own": (OwnL1(), cp.norm1),
@@ -348,6 +350,7 @@ def test_any_g_under_vmap(name):
         np.testing.assert_allclose(found.x[k], clarabel(row(data, k), penalty)[0], atol=5e-4)
 
 
+@pytest.mark.thorough
 def test_grad_through_a_closed_loop():
     def cost(plan, data):
         level, (_, weight, _, _) = data
@@ -389,8 +392,8 @@ def test_grad_through_a_closed_loop():
     np.testing.assert_allclose(jacobian.T, differences, rtol=1e-4, atol=1e-4)
 
 
-@pytest.mark.parametrize("dtype", slow_except(["float32"], ["float32", "float64"]))
-@pytest.mark.parametrize("curvature", slow_except([1.0], [0.0, 1.0]))
+@pytest.mark.parametrize("dtype", thorough_except(["float32"], ["float32", "float64"]))
+@pytest.mark.parametrize("curvature", thorough_except([1.0], [0.0, 1.0]))
 def test_a_large_derivative_needs_no_matrix(curvature, dtype):
     """Each pair of entries is on a limit that is given twice, and the first may be on its bound."""
     size, random = DENSE, np.random.default_rng(0)

@@ -117,7 +117,7 @@ def reference(g, units, x, data):
 
 
 @pytest.mark.parametrize(
-    "name", [pytest.param(n, marks=[pytest.mark.slow] * (i > 2)) for i, n in enumerate(SETS)]
+    "name", [pytest.param(n, marks=[pytest.mark.thorough] * (i > 2)) for i, n in enumerate(SETS)]
 )
 def test_units_do_not_matter_on_any_g_or_loss(name):
     for kind, seed in np.ndindex(4, 4):

@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from support import TRACKERS, assert_same, slow_except, stored_states, waves
+from support import TRACKERS, assert_same, stored_states, thorough_except, waves
 
 import tvjax as tv
 
@@ -148,7 +148,7 @@ def test_vmap_and_the_count_of_gradients(name):
 # Adaptive has the derivative of the exact minimizers, which test_adaptive.py checks.
 @pytest.mark.parametrize(
     "name",
-    slow_except(
+    thorough_except(
         ["TVPG", "TVAPG", "Sword", "OptaxTracker"],
         sorted(TRACKERS.keys() - {"Adaptive", "Safeguarded"}),
     ),

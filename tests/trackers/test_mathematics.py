@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import slow_except
+from support import thorough_except
 
 import tvjax as tv
 from tvjax import guarantees
@@ -138,7 +138,7 @@ def check_the_upper_bounds(seed, speed):
     assert gap[-1] <= guarantees.tvapge_limit(**known, estimate=estimates[-1])
 
 
-@pytest.mark.parametrize("examples", slow_except([6], [6, 40]))
+@pytest.mark.parametrize("examples", thorough_except([6], [6, 40]))
 def test_the_upper_bounds_hold_in_every_round(examples):
     problems = given(seeds, st.sampled_from([1e-4, 1e-3, 1e-2]))
     settings(max_examples=examples)(problems(check_the_upper_bounds))()

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from scipy.optimize import brentq
 from scipy.special import expit
-from support import distance, slow_except
+from support import distance, thorough_except
 
 import tvjax as tv
 
@@ -28,7 +28,7 @@ def coupled(x, data):
     return (x - data[0]) @ H @ (x - data[0]) / 2
 
 
-@pytest.mark.parametrize("name", slow_except([3], METHODS))
+@pytest.mark.parametrize("name", thorough_except([3], METHODS))
 def test_the_order_on_the_scalar_example(name):
     """From "A Class of Prediction-Correction Methods for Time-Varying Convex Optimization"."""
 
@@ -46,7 +46,7 @@ def test_the_order_on_the_scalar_example(name):
     assert order_of(error, 1.0) == pytest.approx(ORDERS[name], abs=0.1)
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 @pytest.mark.parametrize("name", [2, 3, "Taylor"])
 def test_the_order_on_a_limit_that_moves_in_and_out(name):
     """The first entry is on the limit, and the second follows it through the Hessian."""
@@ -64,7 +64,7 @@ def test_the_order_on_a_limit_that_moves_in_and_out(name):
     assert order_of(error, 0.1) == pytest.approx(ORDERS[name], abs=0.1)
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 @pytest.mark.parametrize("name", [2, 3, "Taylor"])
 def test_a_live_loop_follows_a_limit_through_shifts_and_a_checkpoint(name, tmp_path):
     """The limit rises by 1 a round, and each shift moves the origin down by 10."""
@@ -84,7 +84,7 @@ def test_the_order_grows_with_the_solutions_until_a_cubic_is_exact():
     np.testing.assert_array_equal(run.x, [0, 2, 21, 64, 125, 216])
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 @pytest.mark.parametrize(("order", "most_left"), [(3, 1 / 2), (4, 1 / 5)])
 def test_high_orders_are_stable_just_as_far_as_documented(order, most_left):
     def last_error(left):
@@ -94,7 +94,7 @@ def test_high_orders_are_stable_just_as_far_as_documented(order, most_left):
     assert last_error(0.9 * most_left) < 1e-3 < 1e3 < last_error(1.1 * most_left)
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_taylor_foresees_that_a_limit_is_reached_and_left():
     """The minimizer has a kink, which an extrapolation of solutions misses by first order."""
     targets = np.column_stack([np.linspace(-1, 1, 21) - 0.03, np.zeros(21)])
@@ -109,7 +109,7 @@ def test_taylor_foresees_that_a_limit_is_reached_and_left():
         assert of_taylor < 1e-8 < 1e-2 < of_line
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_taylor_forms_no_hessian_and_counts_its_products():
     tracker, x = tv.TaylorPrediction(tv.L1(0.1), 1.0, steps=7), np.ones(1000)
     program = jax.make_jaxpr(tracker.update)(tracker.init(x), tv.Objective(distance, x))

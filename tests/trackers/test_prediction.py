@@ -13,7 +13,7 @@ ROUNDS, SIZE = 600, 6
 RATES, PHASES = np.linspace(0.5, 1, SIZE), np.arange(SIZE)
 BASIS = np.linalg.qr(np.random.default_rng(0).normal(size=(SIZE, SIZE)))[0]
 COUPLED, FLAT = BASIS * np.logspace(0, -1, SIZE), BASIS * (np.arange(SIZE) < 4)
-TRACKERS = ["Adaptive", pytest.param("Newton", marks=pytest.mark.slow)]
+TRACKERS = ["Adaptive", pytest.param("Newton", marks=pytest.mark.thorough)]
 
 
 def waves(period):
@@ -80,8 +80,8 @@ def test_a_random_walk_is_played_as_it_stands(name):
     ("name", "dtype", "share"),
     [
         ("Adaptive", "float64", 0.2),
-        pytest.param("Adaptive", "float32", 0.2, marks=pytest.mark.slow),
-        pytest.param("Newton", "float64", 1e-6, marks=pytest.mark.slow),
+        pytest.param("Adaptive", "float32", 0.2, marks=pytest.mark.thorough),
+        pytest.param("Newton", "float64", 1e-6, marks=pytest.mark.thorough),
     ],
 )
 def test_it_gathers_no_speed_along_flat_directions(name, dtype, share):
@@ -123,7 +123,7 @@ def box_qp(tracker, dtype="float64"):
     return gap(np.float64(run.x)), min(map(gap, rules)), run
 
 
-@pytest.mark.parametrize("dtype", ["float32", pytest.param("float64", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("dtype", ["float32", pytest.param("float64", marks=pytest.mark.thorough)])
 def test_looking_ahead_foresees_the_turn_of_coupled_entries(dtype):
     ours, extrapolated, run = box_qp(tv.Adaptive(tv.Box(-1, 1)), dtype)
     assert ours < extrapolated / 30

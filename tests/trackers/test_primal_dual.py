@@ -71,7 +71,7 @@ def test_nan_in_a_limit_skips_the_round(part):
     assert_same(*(jax.tree.map(lambda a, k=k: a[k], (run.solution, run.dual)) for k in (2, 3)))
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_grad_in_the_step_sizes_with_infinite_limits():
     data = draw(0, ball=1.0, lower=-INF)
     both = jax.jit(jax.value_and_grad(lambda t: play(data, a=0.05 + t, b=0.02 + t).loss.sum()))
