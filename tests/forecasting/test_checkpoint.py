@@ -1,8 +1,11 @@
+import shutil
+
 import numpy as np
 import pandas as pd
 import pytest
 from filelock import FileLock
 from forecasting.tables import SIZES, assert_identical, sales
+from support import ROOT
 
 import tvjax as tv
 from tvjax.problems._forecaster import Forecaster
@@ -31,6 +34,13 @@ def changed(row, value):
     table = sales()
     table.iloc[row, 0] = value
     return table
+
+
+def test_a_stored_forecast_goes_on(tmp_path, rows_read):
+    shutil.copy(ROOT / "tests/stored/v2.1/forecasts.npz", tmp_path)
+    grown = forecast(sales(), folder=tmp_path)
+    assert min(rows_read) == 350
+    np.testing.assert_allclose(grown.forecasts, forecast(sales(), **SIZES).forecasts, rtol=0.02)
 
 
 def test_a_grown_table_goes_on_with_the_first_settings(tmp_path, rows_read):

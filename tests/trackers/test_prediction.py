@@ -129,3 +129,36 @@ def test_looking_ahead_foresees_the_turn_of_coupled_entries(dtype):
     assert ours < extrapolated / 30
     assert set(run.info.steps) == {10}
     assert np.abs(run.x).max() <= 1
+
+
+def test_the_gradients_that_go_to_the_next_round():
+    def loss(x, center):
+        return jnp.sum(((x - center) @ COUPLED) ** 2) / 2
+
+    def planned(state, f):
+        return state.learned.look_ahead.plan(state.predictor, 10)
+
+    def reserves(centers):
+        run = tv.track(tv.Adaptive(tv.Box(-1, 1)), loss, np.zeros(SIZE), centers, record=planned)
+        return run.extra[100:]
+
+    noise = np.random.default_rng(0).normal(size=(ROUNDS, SIZE))
+    assert np.mean(reserves(2 * waves(0.05)) == 4) > 0.8
+    assert not reserves(waves(0.05) / 2).any()
+    assert not reserves(np.cumsum(noise, axis=0) / 10).any()
+    # With one entry held for good, the path has no kinks, and the drift is no easier to predict.
+    held = waves(0.05) / 9 + 1e-4 * noise + 1.2 * np.eye(SIZE)[0]
+    assert 0 < reserves(held).mean() < 0.5
+
+
+@pytest.mark.thorough
+def test_a_solver_with_few_steps_is_not_led_astray():
+    """Each round leaves most of its error, which a fixed third-order rule would magnify."""
+
+    def loss(x, center):
+        return jnp.sum(((x - center) @ BASIS * np.logspace(0, -2, SIZE)) ** 2)
+
+    centers = waves(0.02)
+    run = tv.track(tv.Adaptive(steps=2, memory=1), loss, centers[0], centers)
+    standing_still = jax.vmap(loss)(centers[:-1], centers[1:])
+    assert run.loss[100:].mean() < standing_still.mean()
