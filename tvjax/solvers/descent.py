@@ -18,7 +18,7 @@ from tvjax._core.types import Integer
 from tvjax.convex.base import Convex
 from tvjax.objective import Objective
 from tvjax.solvers.proximal import Proximal, admissible_steps
-from tvjax.solvers.scaling import Probe, Scaling
+from tvjax.solvers.scaling import PROBE_LENGTH, Probe, Scaling
 from tvjax.solvers.search import JUMP, PROBE, STEP, Model, Proposal, Search
 from tvjax.solvers.secant import RESOLUTION, Evaluation, Secant
 from tvjax.solvers.step_control import StepControl
@@ -30,11 +30,16 @@ The steepest directions have turned a little since the pairs were taken, and the
 the gradient along them with a long move along the flattest. A plain step learns them anew.
 """
 _SPARE = 4
-"""With a smaller budget, no evaluation goes to a plain step, or only to confirm convergence."""
+"""With a smaller budget, no evaluation can be spared for that plain step."""
 _CLEAR_AHEAD = 100
 """A routine probe waits until the trust radius is this many plain moves long."""
 _PROBE_SHARE = 0.1
 """A probe goes at most this share of the trust radius, so that it stops short of a corner."""
+_LEAST_SIZE = 1 / 4
+"""A probe takes x to be at least this power of the precision times the distance that doubles F.
+
+So where x is near 0, the probe still changes the gradient by far more than its round-off.
+"""
 
 
 def evaluate(search: Search, f: Objective, g: Convex, like: Point) -> Evaluation:
@@ -62,22 +67,20 @@ def descend(
         stops_early: Whether it ends once it has converged. If not, confirming that can wait.
     """
     stepped, left = search.proposal.kind != PROBE, budget - 1 - search.steps
-    can_spare = budget >= _SPARE
     search, secant = _compare(search, new, g, like)
     operators = search.proximal(g, like, search.best.x)
     search, direction = _find_direction(search, secant, operators)
 
     stop_rule = search.model.stop_rule.after_point(search.residual <= tolerance, stepped)
     # Near a wall or a corner, the curvature at one point says little about the way ahead.
-    control = search.model.control
-    clear = (_CLEAR_AHEAD * direction.stride < control.radius) | control.near_barrier
+    clear = _CLEAR_AHEAD * direction.stride < search.model.control.radius
     due = search.model.scaling.due & clear
-    may_confirm = stops_early | (can_spare & (left == 1))
+    may_confirm = stops_early | (left == 1)
     # A stall is either the answer or a scale that is far off. A probe tells which.
     in_question = direction.invisible | search.stalled | (stop_rule.holds & may_confirm)
     probing = due | (in_question & ~search.confirmed)
     probing &= (left > 0) & search.defined & (stepped | stop_rule.holds)
-    wary = can_spare & (search.steps == 0) & (stop_rule.condition > _ILL_CONDITIONED)
+    wary = (budget >= _SPARE) & (search.steps == 0) & (stop_rule.condition > _ILL_CONDITIONED)
     direction = direction._replace(correction=jnp.where(wary, 0, direction.correction))
     search = _propose(search, direction, probing, operators)
     return search.replace(model=search.model.replace(stop_rule=stop_rule), steps=search.steps + 1)
@@ -93,14 +96,12 @@ def _compare(search: Search, new: Evaluation, g: Convex, like: Point) -> tuple[S
     move, change = second.x - first.x, second.gradient - first.gradient
     (resisted,) = reduce_together(["max"], [jnp.abs(proposal.subgradient)])
 
-    on_edge = ~search.defined | (resisted > 0)
+    on_edge = resisted > 0
     control, verdict = model.control.after_trial(secant, proposal.step, search.gained, on_edge)
-    # A probe, or a jump that fails, is no fault of the step.
-    ignored = probed | ((proposal.kind == JUMP) & ~accepted)
-    control = select(ignored, model.control, control)
-    surprised, outdated, stuck = (flag & ~ignored for flag in verdict)
+    # A probe is no test of the step.
+    control = select(probed, model.control, control)
     # The scale was that of the point from which a jump has led away.
-    scaling = model.scaling.after_step(stepped, stuck | ((proposal.kind == JUMP) & accepted))
+    scaling = model.scaling.after_step(stepped, (proposal.kind == JUMP) & accepted)
 
     def rescale() -> tuple[Scaling, StepControl, jax.Array, jax.Array]:
         pressing = (proposal.mapping == old.gradient) & (old.gradient != 0)
@@ -112,13 +113,13 @@ def _compare(search: Search, new: Evaluation, g: Convex, like: Point) -> tuple[S
         return after, revised, rescaled, reading.confirmed & in_full
 
     def keep() -> tuple[Scaling, StepControl, jax.Array, jax.Array]:
-        walled = ~ignored & secant.wall & control.is_failing
-        return scaling.narrowed(walled), control, walled, search.confirmed & ~surprised
+        walled = secant.wall & control.is_failing
+        return scaling.narrowed(walled), control, walled, search.confirmed & ~verdict.surprised
 
     scaling, control, rescaled, confirmed = jax.lax.cond(probed, rescale, keep)
 
-    secant = secant._replace(curved=secant.curved & stepped & ~rescaled)
-    curvature = model.curvature.forget(outdated | rescaled)
+    secant = secant._replace(curved=secant.curved & stepped)
+    curvature = model.curvature.forget((verdict.outdated & ~probed) | rescaled)
     stop_rule = model.stop_rule.after_secant(secant, control.step, rescaled)
     irregular = jnp.where(stepped & (secant.wall | secant.corner), secant.length, 0)
     return search.replace(
@@ -196,7 +197,7 @@ def _find_direction(search: Search, secant: Secant, g: Proximal) -> tuple[Search
 
 def _longest_probe(control: StepControl) -> jax.Array:
     """The size of x at which a probe would reach its share of the trust radius."""
-    return _PROBE_SHARE * control.radius / epsilon(control.radius) ** 0.5
+    return _PROBE_SHARE * control.radius / epsilon(control.radius) ** PROBE_LENGTH
 
 
 def _propose(search: Search, direction: _Direction, probing: jax.Array, g: Proximal) -> Search:
@@ -214,8 +215,7 @@ def _propose(search: Search, direction: _Direction, probing: jax.Array, g: Proxi
     )
     step, length = of_step * direction.step, lengths[0] + lengths[1]
 
-    # Where x is near 0, a probe must still be long enough to show above the round-off of f.
-    least = epsilon(x) ** 0.25 * direction.doubling
+    least = epsilon(x) ** _LEAST_SIZE * direction.doubling
     size = jnp.maximum(
         direction.size, jnp.minimum(jnp.maximum(direction.stride, least), control.radius)
     )

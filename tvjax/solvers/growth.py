@@ -22,6 +22,15 @@ _CURVED = 1e16
 """How many times while F falls ever more slowly, as `-log(x)` does. Few units differ by more."""
 _SETTLED = 1e-3
 """A residual below this shows a minimizer nearby. A runaway's is at least 1 over its steps."""
+_FORGIVEN = 2
+"""The growth that is not counted in a round which ends near a minimizer, but on a line.
+
+An L1 penalty makes F look linear at a true minimizer, which may drift any distance in time.
+"""
+_STRAIGHT = 1 / 2
+"""F is a line if its slope along x explains this share of it. For `-log(x)` the share goes to 0."""
+_HEADROOM = 100
+"""The edge of the floats leaves this factor for sums of squares, and for the next step."""
 
 
 class Growth(Module):
@@ -30,7 +39,7 @@ class Growth(Module):
     Attributes:
         size: Each entry's least size since then, or infinity if no search has begun since.
         origin: The point from which the tracker began.
-        value: At least the highest F that was seen there, or minus infinity before any.
+        value: The highest F that was seen there, or minus infinity before any.
     """
 
     size: jax.Array
@@ -49,9 +58,7 @@ class Growth(Module):
         """
         size = jnp.abs(at.x) + divide(jnp.abs(at.value), jnp.abs(at.gradient), jnp.inf)
         size = jnp.fmin(self.size, jnp.where(size == 0, 1, size))
-        # A rise counts twice, so that an F which drifts upward has the origin tried ever less.
-        raised = jnp.fmax(self.value, at.value + (at.value - self.value))
-        value = jnp.where(is_origin, raised, self.value)
+        value = jnp.where(is_origin, jnp.fmax(self.value, at.value), self.value)
         return self.replace(
             size=jnp.where(is_first, size, self.size),
             value=jnp.where((self.value == -jnp.inf) & (at.value < jnp.inf), at.value, value),
@@ -83,14 +90,15 @@ class Growth(Module):
         """Start measuring anew near a minimizer. On a line, short steps may feign one."""
         near = search.residual <= _SETTLED
         sure = search.converged | (near & ~_is_linear(search.best))
-        return self.replace(size=jnp.where(sure, jnp.inf, jnp.where(near, 2, 1) * self.size))
+        forgiven = jnp.where(near, _FORGIVEN, 1)
+        return self.replace(size=jnp.where(sure, jnp.inf, forgiven * self.size))
 
 
 def edge_of_floats(like: jax.Array) -> float:
     """The size at which squares of x, and so steps, are about to overflow."""
-    return float(jnp.finfo(like.dtype).max) ** 0.5 / 100
+    return float(jnp.finfo(like.dtype).max) ** 0.5 / _HEADROOM
 
 
 def _is_linear(at: Evaluation) -> jax.Array:
     """Whether F still falls along x as steeply as it must have to get this low."""
-    return sums(at.gradient * at.x)[0] < -jnp.abs(at.value) / 2
+    return sums(at.gradient * at.x)[0] < -_STRAIGHT * jnp.abs(at.value)

@@ -20,8 +20,10 @@ from tvjax._core.reductions import reduce_together
 
 _SOONEST, _LATEST = 3, 192
 """Steps between probes. They double while probes find nothing, until those cost half a percent."""
-_VISIBLE = 64
-"""However short a probe is, it moves each entry by about this many units in its last place."""
+PROBE_LENGTH = 1 / 2
+"""A probe is this power of the precision times x's size: round-off and bending then weigh alike."""
+_SHOWS = 2
+"""A gradient is rounded at both ends of a probe, so a change of this many last places is none."""
 _HELD = 1 / 4
 """An entry that moves less than this share of a probe's usual move is not measured."""
 _LONGEST_STEP = 4
@@ -74,7 +76,7 @@ class Reading(NamedTuple):
     """What a probe showed.
 
     Attributes:
-        step: A step that fits the curvature in the new scale, or 0 if f is constant.
+        step: A step that fits the curvature in the new scale, or 0 if none showed.
         changed: Whether any entry has a new scale.
         far: Whether one was so far off that all else that was learned is in doubt.
         confirmed: Whether the scale can be trusted to judge convergence.
@@ -94,7 +96,6 @@ class Scaling(Module):
     Attributes:
         scale: A power of two for each entry, so that scaling rounds nothing.
         evidence: The log of the odds against chance for each row's run of low readings.
-        highest: The log of the highest reading in that run, over the typical row's.
         coupled: Whether a probe in this scale has shown other entries outweighing a row's own.
         overshot: Whether f was not finite at the last probe. The next then moves each entry in
             proportion to its own size, in case the large ones made it too long for the small.
@@ -107,7 +108,6 @@ class Scaling(Module):
 
     scale: jax.Array
     evidence: jax.Array
-    highest: jax.Array
     coupled: jax.Array
     overshot: jax.Array
     missed: jax.Array
@@ -118,7 +118,7 @@ class Scaling(Module):
     @classmethod
     def start(cls, like: jax.Array) -> Self:
         zeros, no, soonest = jnp.zeros_like(like), jnp.zeros((), bool), jnp.int32(_SOONEST)
-        return cls(zeros + 1, zeros, zeros, no, no, no, jnp.int32(0), soonest, soonest)
+        return cls(zeros + 1, zeros, no, no, no, jnp.int32(0), soonest, soonest)
 
     @property
     def due(self) -> jax.Array:
@@ -145,10 +145,9 @@ class Scaling(Module):
 
         `pressing` is the gradient in the entries where g does not resist it, and 0 in the rest.
         """
-        # At the square root of the precision, round-off and changes in curvature weigh alike.
-        length = epsilon(x) ** 0.5 * jnp.where(self.overshot, jnp.abs(x), size)
-        move = jnp.maximum(length, _VISIBLE * epsilon(x) * jnp.abs(x)) * _noise(x, self.probes)
-        # Zero is where a barrier most often stands, so a small entry moves away from it.
+        length = epsilon(x) ** PROBE_LENGTH * jnp.where(self.overshot, jnp.abs(x), size)
+        move = length * _noise(x, self.probes)
+        # Zero is where a barrier most often stands, so no entry goes half of the way there.
         toward_zero = (jnp.sign(move) == -jnp.sign(x)) & (2 * jnp.abs(move) > jnp.abs(x))
         uphill = jnp.sign(move) == jnp.sign(pressing)
         return jnp.where(jnp.where(barrier, toward_zero, self.missed & uphill), -move, move)
@@ -173,15 +172,13 @@ class Scaling(Module):
         factor, chances = scale / self.scale, math.log(scale.size)
         # An entry that g ties to a far stiffer one takes steps too short to show its residual.
         hidden = measured & (own * math.exp(_LOW + _PROOF + chances) < curvature)
-        linear = divide(jnp.abs(probe.gradient), _LONGEST_STEP * probe.size)
         figures = [
             jnp.maximum(factor, 1 / factor),
             curvature * factor**2,
-            linear * factor**2,
             jnp.where(hidden, jnp.inf, measured * after.evidence) - chances,
             (probe.pressing & ~measured).astype(scale.dtype),
         ]
-        change, stiffest, steepest, odds, unseen = reduce_together(["max"] * 5, figures)
+        change, stiffest, odds, unseen = reduce_together(["max"] * 4, figures)
         changed, far = change > 1, change > _FAR
         missed = (unseen > 0) & ~self.missed
         quiet = probe.finite & ~changed & ((odds < _DOUBT) | (odds == jnp.inf))
@@ -189,7 +186,6 @@ class Scaling(Module):
         confirmed = probe.finite & ~far & (odds <= 0) & ~missed
         # One reading of a coupled row proves nothing, so the very first probe confirms nothing.
         confirmed &= ~coupled | (self.probes > 0)
-        step = divide(1, jnp.where(stiffest > 0, stiffest, steepest))
         return after.replace(
             scale=scale,
             coupled=coupled | (self.coupled & ~far),
@@ -198,7 +194,7 @@ class Scaling(Module):
             probes=self.probes + 1,
             interval=interval,
             wait=interval,
-        ), Reading(step, changed, far, confirmed)
+        ), Reading(divide(1, stiffest), changed, far, confirmed)
 
     def _weigh(
         self, off: jax.Array, measured: jax.Array, coupled: jax.Array, barrier: jax.Array
@@ -210,14 +206,12 @@ class Scaling(Module):
         allowed = jnp.where(barrier, 0, _OFF)
         low = -off - jnp.where(coupled, _LOW, allowed)
         evidence = jnp.where(low > 0, self.evidence + low, 0)
-        highest = jnp.where(self.evidence > 0, jnp.maximum(self.highest, off), off)
         repeated = ~coupled & ((self.evidence > 0) | barrier)
         proved = measured & (low > 0) & (repeated | (evidence > _PROOF + math.log(off.size)))
         stiff = off > jnp.where(measured & ~coupled, allowed, _STIFF)
         return self.replace(
             evidence=jnp.where(measured, jnp.where(proved, 0, evidence), self.evidence),
-            highest=jnp.where(measured, highest, self.highest),
-        ), jnp.where(stiff, off, jnp.where(proved, highest * jnp.where(coupled, _COUPLED, 1), 0))
+        ), jnp.where(stiff, off, jnp.where(proved, off * jnp.where(coupled, _COUPLED, 1), 0))
 
 
 def _off_typical(curvature: jax.Array, measured: jax.Array) -> jax.Array:
@@ -235,8 +229,8 @@ def _row_sizes(probe: Probe, held: jax.Array) -> tuple[jax.Array, jax.Array, jax
     (longest,) = reduce_together(["max"], [jnp.abs(probe.move)])
     gradient, eps = jnp.abs(probe.gradient), epsilon(longest)
     move = jnp.where(probe.finite, divide(probe.move, longest), 0)
-    usual = jnp.minimum(longest, eps**0.5 * probe.size)
-    shows = probe.finite & (jnp.abs(probe.change) > 2 * eps * gradient)
+    usual = jnp.minimum(longest, eps**PROBE_LENGTH * probe.size)
+    shows = probe.finite & (jnp.abs(probe.change) > _SHOWS * eps * gradient)
     change = jnp.where(shows, divide(probe.change, longest), 0)
     moved = probe.finite & (jnp.abs(probe.move) > held * usual)
     bend, least = reduce_together(["sum", "min"], [change * move, moved * change * move])

@@ -16,19 +16,19 @@ RESOLUTION = 16
 """A difference of fewer units in the last place than this is taken for round-off."""
 ROUND_OFF = 4
 """The units in the last place by which a few operations may round a number."""
-_SHORTEST = 1e-12
-"""Shorter moves teach no curvature, since their round-off would lead x along flat directions.
-
-float32 has no digits to spare for such a margin.
-"""
-_CONSISTENT = 0.4
-"""Tangents of a convex f meet inside the move. Round-off seldom puts them this near its middle."""
 _CLEAR = 100
 """Tangents are compared only if F bends this many times more than its round-off."""
+_INSIDE = 0.55
+"""Tangents of a convex f meet within half a move of its middle. The rest allows for round-off."""
 _WALL = 0.8
 """Tangents that meet beyond this share of a failed move show f shooting up at its end."""
 _CORNER, _CORNER_IF_FAILED = 0.1, 0.25
 """Tangents that meet before this share show f turning at once. A failure needs less proof."""
+_SHORTEST_PAIR = 1e-12
+"""A move of less than this share of x teaches no curvature.
+
+Its round-off would lead the model along flat directions. float32 has no digits for such a margin.
+"""
 
 
 class Evaluation(Module):
@@ -114,14 +114,12 @@ class Secant(NamedTuple):
         finite = jnp.isfinite(new.value) & jnp.isfinite(steepness)
         climb = (new.value - new.penalty) - (old.value - old.penalty)
         crossing = divide(end_slope - divide(climb, length), bend)
-        # Even a move of a few last places is real if the values bear out the gradients.
-        consistent = (bend > 0) & (jnp.abs(crossing - 0.5) < _CONSISTENT)
-        resolved = begun & finite & ((length > RESOLUTION * eps * size) | consistent)
+        resolved = begun & finite & (length > RESOLUTION * eps * size)
 
         # Values that agree to round-off say nothing, but the slopes at the two ends still do.
         round_off = ROUND_OFF * eps * (jnp.abs(old.value) + terms)
         tied = begun & (jnp.abs(new.value - old.value) <= round_off)
-        accepted = finite & jnp.where(tied, (ascent <= descent) | ~resolved, new.value < old.value)
+        accepted = finite & jnp.where(tied, ascent <= descent, new.value < old.value)
         failed = ~finite | (resolved & ~accepted)
 
         # A loss with cancellation inside has more round-off than its value shows. That spoils
@@ -131,13 +129,13 @@ class Secant(NamedTuple):
             & (bend * length > _CLEAR * round_off)
             & (length > (_CLEAR * eps) ** 0.5 * size)
         )
-        clear &= jnp.abs(crossing - 0.5) < 0.55
+        clear &= jnp.abs(crossing - 0.5) < _INSIDE
         wall = begun & (~finite | (failed & clear & (crossing > _WALL)))
         corner = clear & (crossing < jnp.where(failed, _CORNER_IF_FAILED, _CORNER))
 
         cosine = divide(bend, changed)
-        curved = resolved & (changed > RESOLUTION * eps * steepness) & (cosine > eps**0.5)
-        curved &= length > _SHORTEST * size
+        curved = resolved & (changed > RESOLUTION * eps * steepness) & (cosine > 0)
+        curved &= length > _SHORTEST_PAIR * size
         curved &= ~wall & ~(accepted & corner)
         return cls(
             direction=direction,

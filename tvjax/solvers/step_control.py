@@ -18,12 +18,21 @@ _SURPRISE = 100
 """A curvature that is off by this factor shows all that was learned to be out of date."""
 _LAST_RESORT = 3
 """The failures in a row after which the secant pairs are dropped and the step is cut."""
-_STEEP = 0.6
-"""Tangents that meet beyond this share of a move show f to be steeper than a parabola."""
+_MOST_FAILURES = 6
+"""No more are counted, or backing off from a wall by their power would soon underflow."""
 _TO_BOUNDARY = 0.9
 """How much of the way to the edge of the domain a trial may go, once f was not finite there."""
 _EDGE_MEMORY = 50
 """For how many trials. Then the edge is tried again, since the answer may have moved onto it."""
+_OVERREACH = 2
+"""A step moves x by at most its size over this power of the precision.
+
+A linear f asks for ever longer steps, which g cuts short. They must not overflow.
+"""
+_RELAXATION = 2
+"""A probe widens the radius by this factor, or one too small for any step would never grow."""
+_NEAREST_CORNER = 1 / 2
+"""A corner is at least this power of the precision along a move. Any nearer may be round-off."""
 
 
 class Verdict(NamedTuple):
@@ -32,12 +41,10 @@ class Verdict(NamedTuple):
     Attributes:
         surprised: Whether it showed a very different curvature.
         outdated: Whether the secant pairs must go.
-        stuck: Whether it was the failure after which the step is cut.
     """
 
     surprised: jax.Array
     outdated: jax.Array
-    stuck: jax.Array
 
 
 class StepControl(Module):
@@ -87,8 +94,7 @@ class StepControl(Module):
         move = jnp.where(size > 0, size, jnp.minimum(divide(jnp.abs(value), steepness), diameter))
         move = jnp.where((move > 0) & (move < jnp.inf), move, 1)
         guess = divide(move, steepness, 1)
-        # A linear f asks for ever longer steps, which g cuts short. They must not overflow.
-        longest = jnp.where(steepness > 0, guess / epsilon(size) ** 2, jnp.inf)
+        longest = jnp.where(steepness > 0, guess / epsilon(size) ** _OVERREACH, jnp.inf)
         return jnp.where(self.step > 0, jnp.minimum(self.step, longest), guess)
 
     def after_trial(
@@ -102,27 +108,21 @@ class StepControl(Module):
         failed, resolved = secant.failed, secant.resolved
         failures = jnp.where(failed, self.failures + 1, 0)
         # The first failures are blamed on the quasi-Newton correction, and later ones on the step.
-        mild = secant.finite & (failures < _LAST_RESORT)
-        cut = jnp.where(failures > _LAST_RESORT, EXPANSION**-2, jnp.where(mild, 1, 1 / EXPANSION))
+        hopeless = failures >= _LAST_RESORT
+        cut = jnp.where(hopeless | ~secant.finite, 1 / EXPANSION, 1)
         growth = jnp.where(secant.minimum > _SURPRISE, _SURPRISE, _MARGIN)
         step = jnp.minimum(secant.step / _MARGIN, used * jnp.where(failed, cut, growth))
         surprised = resolved & ((step * _SURPRISE < used) | (step >= used * _SURPRISE))
-        # On a parabola a failure teaches the pairs their mistake. Where f is steeper, it does not.
-        hopeless = failures >= jnp.where(secant.crossing > _STEEP, _LAST_RESORT - 1, _LAST_RESORT)
         after = type(self)(
             step=jnp.where((resolved | failed) & (step < jnp.inf), step, self.step),
             radius=self._radius_after(secant, failures, gained),
-            failures=jnp.minimum(failures, 2 * _LAST_RESORT),
+            failures=jnp.minimum(failures, _MOST_FAILURES),
             edge=jnp.maximum(self.edge - 1, 0),
         )
         # If f is a barrier, the step may be right and only the edge wrong.
         barrier = on_edge & ~secant.finite & ~self.near_barrier
         after = select(barrier, self.replace(edge=jnp.int32(_EDGE_MEMORY)), after)
-        return after, Verdict(
-            surprised,
-            surprised | (failed & ~secant.tied & hopeless),
-            failed & (failures == _LAST_RESORT),
-        )
+        return after, Verdict(surprised, surprised | hopeless)
 
     def after_probe(
         self, reading: Reading, used: jax.Array, finite: jax.Array
@@ -133,17 +133,15 @@ class StepControl(Module):
         """
         # Near a barrier, a new scale is a new curvature, and not a better view of the old one.
         moving = reading.changed & self.near_barrier
-        # A probe sees the mean curvature over its length, which failures may have disproved.
-        too_short = (used * _SURPRISE < reading.step) & (self.failures <= _LAST_RESORT)
+        too_short = used * _SURPRISE < reading.step
         outdated = reading.far | moving | too_short
         fits = (reading.step > 0) & (reading.step < jnp.inf)
         # As stiff entries are scaled down one by one, the step must grow to make up for it.
         kept = jnp.where(reading.changed & fits, jnp.maximum(self.step, reading.step), self.step)
+        relaxed = jnp.where(finite & (self.failures == 0), _RELAXATION, 1) * self.radius
         return self.replace(
             step=jnp.where(outdated & fits, reading.step, kept),
-            radius=jnp.where(
-                reading.far, jnp.inf, jnp.where(finite & (self.failures == 0), 2, 1) * self.radius
-            ),
+            radius=jnp.where(reading.far, jnp.inf, relaxed),
             edge=jnp.where(moving | ~finite, _EDGE_MEMORY, self.edge),
         ), outdated
 
@@ -155,9 +153,8 @@ class StepControl(Module):
             jnp.minimum(jnp.sqrt(divide(gained, length)), 1 / EXPANSION),
             EXPANSION ** -failures.astype(length.dtype),
         )
-        toward_corner = jnp.maximum(secant.crossing, epsilon(length) ** 0.5)
+        toward_corner = jnp.maximum(secant.crossing, epsilon(length) ** _NEAREST_CORNER)
         shrunk = length * jnp.where(secant.wall, toward_wall, toward_corner)
-        grown = EXPANSION * jnp.where(secant.stalled, self.radius, secant.accepted * length)
-        shrinks = secant.wall | (secant.failed & secant.corner)
-        radius = jnp.where(shrinks, shrunk, jnp.maximum(self.radius, grown))
+        grown = jnp.maximum(self.radius, EXPANSION * secant.accepted * length)
+        radius = jnp.where(secant.wall | (secant.failed & secant.corner), shrunk, grown)
         return jnp.where(radius > 0, radius, self.radius)

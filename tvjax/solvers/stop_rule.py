@@ -15,6 +15,8 @@ _FADING = 0.9
 """Sizes and curvatures are remembered for some tens of rounds, as while an entry crosses zero."""
 _PASSES = 2
 """The step from a point within the tolerance tests its curvature, and must stay within it too."""
+_VANISHED = 2
+"""An x that has shrunk by this power of the precision is 0, even to a tolerance of a last place."""
 
 
 def default_tolerance(like: jax.Array) -> float:
@@ -71,8 +73,9 @@ class StopRule(Module):
         # distance over which F would double, but never more than the largest entry has.
         doubling = at.doubling(step)
         size = own + jnp.minimum(largest, extent + doubling)
-        # If all entries are near 0, what is left is far below round-off in either.
-        least = eps**2 * extent + RESOLUTION * eps**0.5 * doubling
+        # If all entries are near 0, none has a size to lend. F is quadratic there, so its round-off
+        # hides a move of the root of the precision.
+        least = eps**_VANISHED * extent + RESOLUTION * eps**0.5 * doubling
         # Round-off is each entry's own, unless the others reach it through the gradient.
         round_off = ROUND_OFF * eps * jnp.where(by.coupled, largest, own)
         move = jnp.maximum(jnp.maximum(jnp.abs(plain), jnp.abs(newton)) - round_off, 0)
@@ -85,6 +88,7 @@ class StopRule(Module):
 
     def after_secant(self, secant: Secant, step: jax.Array, rescaled: jax.Array) -> Self:
         seen = jnp.where(secant.curved, divide(1, secant.curvature * step), 1)
+        # Curvatures that differ by more than the precision cannot both be measured.
         condition = jnp.minimum(jnp.maximum(self.condition, seen), 1 / epsilon(step))
         return self.replace(condition=jnp.where(rescaled, 1, condition))
 
