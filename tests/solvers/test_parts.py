@@ -91,9 +91,10 @@ def test_the_step_fits_a_parabola_and_the_radius_a_wall_or_a_corner():
 
 
 @jax.jit
-def residuals(x, move, value=0.0):
+def residuals(x, move, value=0.0, condition=1.0):
     at = Evaluation(x, jnp.asarray(value), 0.0, jnp.zeros(2))
-    return StopRule.start(0 * x).residuals(at, move, move, 1.0, abs(x).max(), Scaling.start(x))
+    rule = StopRule.start(0 * x).replace(condition=condition)
+    return rule.residuals(at, move, move, 1.0, abs(x).max(), Scaling.start(x))
 
 
 def test_each_entry_is_judged_at_its_own_size():
@@ -103,6 +104,25 @@ def test_each_entry_is_judged_at_its_own_size():
     for value, expected in [(1e-2, 1e-5), (1e6, 1e-6)]:
         found = residuals(np.array([1.0, 0]), np.array([0, 1e-6]), value)
         np.testing.assert_allclose(found, [0, expected], rtol=1e-2)
+
+
+def test_an_answer_at_zero_is_judged_by_what_f_can_show():
+    assert residuals(np.full(2, 1e-17), np.full(2, 1e-17), 1.0).max() < 1e-8
+
+
+def test_a_short_move_proves_little_on_an_ill_conditioned_problem():
+    assert residuals(np.ones(2), np.full(2, 1e-9), 0.0, 1e8).min() > 1e-6
+
+
+def test_a_condition_number_seen_in_poor_units_does_not_outlast_them():
+    @jax.jit
+    def condition(rescaled):
+        old, new = (Evaluation(jnp.full(1, x), x * x / 2, 0.0, jnp.full(1, x)) for x in (1.0, 0.0))
+        secant = Secant.between(old, new, old.gradient, jnp.zeros(1))
+        return StopRule.start(old.x).after_secant(secant, np.float64(1e-8), rescaled).condition
+
+    assert condition(NO) == pytest.approx(1e8)
+    assert condition(YES) == 1
 
 
 def test_the_stop_rule_needs_a_step_that_stays_within_the_tolerance():

@@ -1,0 +1,127 @@
+"""Which trial the descent proposes in rare cases, and how it gets down an exponential wall."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import tvjax as tv
+from tvjax.solvers.descent import descend, evaluate
+from tvjax.solvers.search import PROBE, STEP, Model, Search
+
+ROOT, ONES = np.array([[1.0, 0.9, 0.8], [0, 0.5, 0.4], [0, 0, 0.3]]), np.ones(3)
+ANSWER, BUDGET = np.array([1.0, 2, 3]), 10
+
+
+def loss(x, data):
+    curvature, slope, reach = data
+    value = jnp.sum((curvature * ROOT @ (x - ANSWER)) ** 2 + slope * x)
+    return jnp.where(jnp.abs(x).max() > reach, jnp.inf, value)
+
+
+@jax.jit
+def _advanced(search, data):
+    f, g = tv.Objective(loss, data), tv.Reals()
+    return descend(search, evaluate(search, f, g, ONES), g, ONES, 1e-8, BUDGET, False)
+
+
+def advanced(search, evaluations=1, curvature=1.0, slope=0.0, reach=np.inf):
+    for _ in range(evaluations):
+        search = _advanced(search, (curvature, slope, reach))
+    return jax.device_get(search)
+
+
+@jax.jit
+def _fresh(x):
+    return Search.start(Model.start(6, x), x, x)
+
+
+def start(x, model=None, **control):
+    search = _fresh(x)
+    model = model or search.model
+    model = model.replace(control=model.control.replace(**jax.tree.map(np.asarray, control)))
+    return search.replace(model=model, proposal=search.proposal.replace(step=model.control.step))
+
+
+def learned():
+    """A model with secant pairs, and with no probe due."""
+    model = advanced(start(5 * ONES), 8).model
+    return model.replace(scaling=model.scaling.replace(wait=np.int32(100)))
+
+
+def is_plain(search):
+    return np.allclose(search.proposal.trial, search.proposal.plain, rtol=1e-12)
+
+
+def test_old_pairs_do_not_steer_the_first_step_of_an_ill_conditioned_round():
+    model = learned()
+    assert not is_plain(advanced(start(ONES, model)))
+    model = model.replace(stop_rule=model.stop_rule.replace(condition=np.float64(1e6)))
+    assert is_plain(advanced(start(ONES, model)))
+
+
+def test_a_correction_that_fails_is_shortened_and_then_dropped():
+    search = advanced(start(ONES, learned()))
+    corrections = []
+    for _ in range(3):
+        corrections.append(np.linalg.norm(search.proposal.trial - search.proposal.plain))
+        wrong = search.proposal.replace(trial=search.best.x - ONES)
+        search = advanced(search.replace(proposal=wrong))
+    assert corrections[0] > 2 * corrections[1] > 1e-3
+    assert corrections[2] < 1e-12
+
+
+def test_an_answer_is_probed_at_once_but_probes_never_crowd_out_the_steps():
+    assert advanced(start(ANSWER)).proposal.kind == PROBE
+    search = advanced(start(ANSWER, radius=1e-10), 2)  # A probe so short confirms nothing.
+    assert not search.confirmed
+    assert search.proposal.kind == STEP
+
+
+def test_the_last_proposal_is_a_step_for_the_predictor_even_if_a_probe_is_due():
+    model = learned()
+    search = start(ONES, model.replace(scaling=model.scaling.replace(wait=np.int32(0))))
+    assert advanced(search).proposal.kind == PROBE
+    assert advanced(search.replace(steps=np.int32(BUDGET - 1))).proposal.kind == STEP
+
+
+def test_no_move_leaves_the_trust_radius():
+    search = advanced(start(ONES, radius=1e-3))
+    assert np.linalg.norm(search.proposal.plain - ONES) <= 1e-3
+    search = advanced(start(ANSWER, radius=1e-10))
+    assert search.proposal.kind == PROBE
+    assert np.linalg.norm(search.proposal.trial - ANSWER) <= 1e-10
+
+
+def test_a_radius_too_small_to_move_x_is_outgrown():
+    search = start(ONES, radius=1e-18)
+    for _ in range(10):
+        search = advanced(start(search.best.x, search.model), BUDGET)
+    np.testing.assert_allclose(search.best.x, ANSWER, rtol=1e-4)
+
+
+def test_an_overflow_inside_the_domain_cuts_the_step_and_is_no_barrier():
+    control = advanced(start(ONES, step=1e3), 2, reach=10.0).model.control
+    assert control.step < 1e3 / 2
+    assert not control.near_barrier
+
+
+def test_a_step_that_overflows_is_not_proposed():
+    search = advanced(start(1e300 * ONES, step=1e308), curvature=0.0, slope=10.0)
+    assert search.defined
+    assert np.isfinite([search.proposal.trial, search.proposal.plain]).all()
+
+
+@pytest.mark.slow
+def test_nearly_all_starts_high_on_an_exponential_wall_reach_the_answer():
+    """An entry that overshoots onto the flat side gets a scale that takes it back into the wall."""
+    answer = np.arange(5, dtype="f")
+    f = tv.Objective(lambda x, answer: jnp.mean(jnp.exp(x - answer) - x), answer)
+
+    @jax.jit
+    def solve(starts):
+        return jax.lax.map(lambda x0: tv.minimize(f, tv.Reals(), x0), starts)
+
+    found = solve(np.linspace(15, 50, 200, dtype="f")[:, None] * np.ones(5, "f"))
+    assert found.converged.mean() > 0.95
+    assert np.abs(found.x - answer)[found.converged].max() < 1e-2
