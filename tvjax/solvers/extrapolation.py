@@ -138,7 +138,8 @@ class Extrapolator(Module):
         limit = jnp.where(after.age > _LAGS, 1, jnp.minimum(divide(_JUMP * before, sizes[0]), 1))
 
         share = divide(missed, jnp.maximum(sizes[0], planned)) ** 2
-        record = _FORGETTING * self.record + (self.errors[0] > 0) * jnp.stack([share, 1])
+        counts = (self.errors[0] > 0) & (missed > 0)
+        record = _FORGETTING * self.record + counts * jnp.stack([share, 1])
         return after.replace(differences=table[:-1], weights=limit * weights, record=record)
 
     def _fitted(

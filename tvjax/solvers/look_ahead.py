@@ -21,6 +21,10 @@ _SHARE = 0.4
 """The share of a round's gradients that may go to the next. More would cost `solution` too much."""
 _NOISE = 0.5
 """A path whose extrapolation misses by more than this is mostly noise, as its drift would be."""
+_KINKED = 1e-4
+"""One whose extrapolation misses by more than this had kinks lately, even if it is free now."""
+_READY = 3
+"""The rounds in a row that must be measured before a drift can be predicted."""
 _EASIER = 2
 """The drift must be this many times easier to predict than the path, to be worth the gradients."""
 _TRIAL, _REST = 8, 150
@@ -35,47 +39,48 @@ class LookAhead(Module):
     Attributes:
         drift: The drifts so far.
         gradient: That of the last objective at the prediction.
-        is_measured: Whether `gradient` was taken.
+        streak: The rounds in a row in which it was taken, up to `_READY`.
         rest: The rounds that are to pass before it is taken again.
     """
 
     drift: Extrapolator
     gradient: jax.Array
-    is_measured: jax.Array
+    streak: jax.Array
     rest: jax.Array
 
     @classmethod
     def start(cls, x: jax.Array) -> Self:
-        return cls(Extrapolator.start(x), jnp.zeros_like(x), jnp.asarray(False), jnp.int32(0))
+        return cls(Extrapolator.start(x), jnp.zeros_like(x), jnp.int32(0), jnp.int32(0))
 
     def barred(self) -> Self:
         """For a round with new coordinates or its own g. The next will have them too."""
-        return self.replace(is_measured=jnp.asarray(False), rest=jnp.maximum(self.rest, 1))
+        return self.replace(streak=0 * self.streak, rest=jnp.maximum(self.rest, 1))
 
     def plan(self, predictor: Predictor, budget: int) -> jax.Array:
         """How many of a round's gradients go to the next: none, one to measure, or their share."""
-        miss = predictor.path.miss
-        has_kinks = jnp.any(predictor.subgradient != 0) & (miss > 0) & (miss < _NOISE)
-        is_ready = self.is_measured & jnp.any(self.drift.differences[0] != 0)
-        wanted = jnp.where(is_ready & self._pays(predictor), jnp.int32(_SHARE * budget), 1)
-        return jnp.where(has_kinks & (self.rest == 0), wanted, 0)
+        miss, pays = predictor.path.miss, (self.streak == _READY) & self._pays(predictor)
+        has_kinks = jnp.any(predictor.subgradient != 0) | (pays & (miss > _KINKED))
+        is_wanted = has_kinks & (miss < _NOISE) & (self.rest == 0)
+        return jnp.where(is_wanted, jnp.where(pays, jnp.int32(_SHARE * budget), 1), 0)
 
     def after(self, gradient: jax.Array, predictor: Predictor) -> Self:
         """Take in this round's gradient at its first point."""
         change, old = gradient - self.gradient, self.drift
         drift = jax.lax.cond(
-            self.is_measured & jnp.all(jnp.isfinite(change)),
+            (self.streak > 0) & jnp.all(jnp.isfinite(change)),
             lambda: old.after(change, 1 / predictor.scale, gradient),
             old.interrupted,
         )
         gives_up = (old.record[1] > _TRIAL) & ~self._pays(predictor)
+        record = jnp.where(self.streak == _READY, drift.record, old.record)
         return self.replace(
-            drift=drift.replace(record=jnp.where(gives_up, 0, drift.record)),
+            drift=drift.replace(record=jnp.where(gives_up, 0, record)),
             rest=jnp.where(gives_up, _REST, jnp.maximum(self.rest - 1, 0)),
         )
 
     def measured(self, gradient: jax.Array, is_measured: jax.Array) -> Self:
-        return self.replace(gradient=gradient, is_measured=is_measured)
+        streak = jnp.where(is_measured, jnp.minimum(self.streak + 1, _READY), 0)
+        return self.replace(gradient=gradient, streak=streak)
 
     def _pays(self, predictor: Predictor) -> jax.Array:
         return _EASIER * self.drift.miss < predictor.path.miss
