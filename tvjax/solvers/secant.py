@@ -16,6 +16,8 @@ RESOLUTION = 16
 """A difference of fewer units in the last place than this is taken for round-off."""
 ROUND_OFF = 4
 """The units in the last place by which a few operations may round a number."""
+_CONSISTENT = 0.4
+"""Tangents of a convex f meet inside the move. Round-off seldom puts them this near its middle."""
 _CLEAR = 100
 """Tangents are compared only if F bends this many times more than its round-off."""
 _INSIDE = 0.55
@@ -114,7 +116,9 @@ class Secant(NamedTuple):
         finite = jnp.isfinite(new.value) & jnp.isfinite(steepness)
         climb = (new.value - new.penalty) - (old.value - old.penalty)
         crossing = divide(end_slope - divide(climb, length), bend)
-        resolved = begun & finite & (length > RESOLUTION * eps * size)
+        # Even a move of a few last places is real if the values bear out the gradients.
+        consistent = (bend > 0) & (jnp.abs(crossing - 0.5) < _CONSISTENT)
+        resolved = begun & finite & ((length > RESOLUTION * eps * size) | consistent)
 
         # Values that agree to round-off say nothing, but the slopes at the two ends still do.
         round_off = ROUND_OFF * eps * (jnp.abs(old.value) + terms)
