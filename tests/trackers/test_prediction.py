@@ -162,3 +162,19 @@ def test_a_solver_with_few_steps_is_not_led_astray():
     run = tv.track(tv.Adaptive(steps=2, memory=1), loss, centers[0], centers)
     standing_still = jax.vmap(loss)(centers[:-1], centers[1:])
     assert run.loss[100:].mean() < standing_still.mean()
+
+
+@pytest.mark.thorough
+def test_round_off_in_f_does_not_make_the_prediction_pass_for_the_solution():
+    def loss(x, center):
+        return jnp.sum((x @ COUPLED + 100) ** 2 / 2 - (x @ COUPLED) * (center @ COUPLED + 100))
+
+    def solutions(dtype, **options):
+        centers = (2 * waves(0.01)).astype(dtype)
+        with jax.enable_x64(dtype == "float64"):
+            tracker = tv.Adaptive(tv.Box(-1, 1), **options)
+            return np.asarray(tv.track(tracker, loss, 0 * centers[0], centers).solution)[50:]
+
+    exact = solutions("float64", steps=100, tolerance=1e-10)
+    pace = np.linalg.norm(np.diff(exact, axis=0), axis=1).mean()
+    assert np.linalg.norm(solutions("float32") - exact, axis=1).mean() < pace / 20

@@ -34,6 +34,8 @@ _BAND = 2.5
 """It wavers by this factor either way by chance. A greater rise outdates the fit."""
 _JUMP = 2
 """Near a break, a change counts only up to this many times the one before it."""
+_NOISE = 0.8
+"""No rule aims below this power of the precision. Round-off, far less, then moves x little."""
 _BIAS, _LEAST_DAMPING = 0.25, 1e-3
 """Along a direction where f is flat, a prediction confirms itself, so every rule is damped.
 
@@ -122,8 +124,7 @@ class Extrapolator(Module):
         table, expected = self.differenced(change), self.next_change
         vectors = *table, term, self.differences[0], expected, change - expected
         *sizes, size, before, planned, missed = norms(*(vector / scale for vector in vectors))
-        # Round-off is some tens of times below this, so it moves x little along flat directions.
-        noise = epsilon(change) ** 0.8 * (size + sizes[0])
+        noise = epsilon(change) ** _NOISE * (size + sizes[0])
         highest = jnp.maximum(sizes[-1], noise)
         after = self._fitted(table / scale, highest, divide(noise, sizes[0] + sizes[1], 1), exact)
 

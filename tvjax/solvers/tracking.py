@@ -59,14 +59,13 @@ class Played(NamedTuple):
         moves = extra, best.x - self.search.best.x, best.x - self.x, self.predictor.last_turn
         unchecked, moved, corrected, turned = norms(*(move / scale for move in moves))
         regular = search.irregular <= _IRREGULAR * moved
+        is_stepping = regular & (proposal.kind == STEP)
         is_exact = proposal.length <= _EXACT * jnp.maximum(corrected, turned)
         found = Estimate(
             x=best.x + jnp.where(regular & (unchecked <= EXPANSION * search.gained), extra, 0),
             is_exact=is_exact | (search.residual <= default_tolerance(scale)),
             trusted=regular & ~flat,
-            untried=jnp.where(
-                regular & (proposal.kind == STEP), proposal.trial - proposal.plain, 0
-            ),
+            untried=jnp.where(is_stepping, proposal.trial - proposal.plain, 0),
             subgradient=proposal.mapping - best.gradient,
             scale=scale,
             step=proposal.step,
@@ -134,9 +133,8 @@ class Tracking:
         def search(index: jax.Array, carry: tuple) -> tuple[_Descent, Played, jax.Array]:
             descent, played, tilt = carry
             is_own = index == 0
-            descent = self._descend(
-                descent, jnp.where(is_own, self.budget - reserve, reserve), tilt
-            )
+            budget = jnp.where(is_own, self.budget - reserve, reserve)
+            descent = self._descend(descent, budget, tilt)
             played, tilt = jax.lax.cond(is_own, lambda: conclude(descent), lambda: (played, tilt))
             ahead = Search.start(descent.search.model, played.x, played.search.best.x)
             return select(is_own, _Descent.start(ahead, played.growth), descent), played, tilt
@@ -147,8 +145,8 @@ class Tracking:
         # With its drift, f may have no minimizer.
         apart, pace = norms((ahead.best.x - played.x) / scale, played.predictor.last_move / scale)
         usable = ahead.defined & (apart <= _FAR_OFF * pace)
-        is_lower = (lowest.value < own.best.value) & all_finite(lowest)
-        own = own.replace(best=select(is_lower & own.defined, lowest, own.best))
+        is_better = own.defined & ~own.converged & _is_lower(lowest, own.best)
+        own = own.replace(best=select(is_better, lowest, own.best))
         model = ahead.model.replace(stop_rule=own.model.stop_rule)
         return played._replace(
             search=own.replace(model=model, steps=own.steps + ahead.steps),
@@ -197,6 +195,12 @@ class Tracking:
         probed = descent.search.model.scaling.probes != self.before.search.model.scaling.probes
         flat = probed & ~descent.sloped
         return self.before.followed_by(descent.search, descent.growth, flat, self.g, self.like)
+
+
+def _is_lower(new: Evaluation, old: Evaluation) -> jax.Array:
+    """By their values, and by their slopes too, since round-off in F can hide a whole move."""
+    (rise,) = sums((new.gradient + old.gradient) / 2 * (new.x - old.x))
+    return all_finite(new) & (new.value < old.value) & (rise + new.penalty < old.penalty)
 
 
 def _without_pairs(played: Played) -> Played:
