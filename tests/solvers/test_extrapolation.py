@@ -64,6 +64,11 @@ def test_a_jump_or_a_kink_is_soon_forgotten():
     assert max(jump[506:].max(), kink[507:].max()) < 1e-4 * pace
 
 
+def test_an_outlier_costs_its_own_round_and_the_next():
+    path = waves(0.05) + 100.0 * (np.arange(ROUNDS) == 500)[:, None]
+    assert errors(path)[501:].max() < 6 * fixed(waves(0.05), 1).max()
+
+
 def test_it_follows_a_change_from_drift_to_noise_and_back():
     noisy = (np.arange(ROUNDS) // 500 == 1)[:, None]
     found = errors(waves(0.05) + np.cumsum(noisy * NOISE, axis=0))

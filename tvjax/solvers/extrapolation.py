@@ -33,7 +33,7 @@ _SETTLING = 0.7
 _BAND = 2.5
 """It wavers by this factor either way by chance. A greater rise outdates the fit."""
 _JUMP = 2
-"""Near a break, a change counts only up to this many times the one before it."""
+"""Near a break, a change counts only up to this many times the pace, unless the next repeats it."""
 _NOISE = 0.8
 """No rule aims below this power of the precision. Round-off, far less, then moves x little."""
 _BIAS, _LEAST_DAMPING = 0.25, 1e-3
@@ -59,6 +59,7 @@ class Extrapolator(Module):
         errors: Each rule's squared errors, summed as `moments` are.
         roughness: The recent size of the highest difference.
         level: About that of the rounds that `moments` holds.
+        pace: The length of the last change, as far as it counted.
         age: The changes since the last break.
         record: Fading sums of the relative squared errors of the predictions made, and of 1.
     """
@@ -71,6 +72,7 @@ class Extrapolator(Module):
     errors: jax.Array
     roughness: jax.Array
     level: jax.Array
+    pace: jax.Array
     age: jax.Array
     record: jax.Array
 
@@ -88,6 +90,7 @@ class Extrapolator(Module):
             errors=zeros(len(_ORDERS)),
             roughness=zeros(),
             level=zeros(),
+            pace=zeros(),
             age=jnp.int32(0),
             record=zeros(2),
         )
@@ -110,7 +113,8 @@ class Extrapolator(Module):
 
     def interrupted(self) -> Self:
         """Without the past changes, for a sequence whose next does not follow from them."""
-        return self.replace(differences=jnp.zeros_like(self.differences), age=0 * self.age)
+        zeros = jnp.zeros_like(self.differences)
+        return self.replace(differences=zeros, pace=0 * self.pace, age=0 * self.age)
 
     @jax.jit  # A round has two sequences, and this traces them once.
     def after(
@@ -122,11 +126,17 @@ class Extrapolator(Module):
         would feed on that, so only the last change is used.
         """
         table, expected = self.differenced(change), self.next_change
-        vectors = *table, term, self.differences[0], expected, change - expected
-        *sizes, size, before, planned, missed = norms(*(vector / scale for vector in vectors))
+        vectors = *table, term, expected, change - expected
+        *sizes, size, planned, missed = norms(*(vector / scale for vector in vectors))
         noise = epsilon(change) ** _NOISE * (size + sizes[0])
         highest = jnp.maximum(sizes[-1], noise)
         after = self._fitted(table / scale, highest, divide(noise, sizes[0] + sizes[1], 1), exact)
+        # After an outlier the way back is a jump too, which `_fitted` cannot see so soon.
+        pace = jnp.maximum(_JUMP * self.pace, noise)
+        jumps = (after.age <= _LAGS) & (sizes[0] > pace) & (_JUMP * sizes[1] > sizes[0])
+        after = after.replace(
+            pace=jnp.where(jumps, pace, sizes[0]), age=jnp.where(jumps, 0, after.age)
+        )
 
         # A difference that spans a break is of use only if it stands out above the break.
         size_of_break = jnp.maximum(highest, after.roughness)
@@ -136,12 +146,12 @@ class Extrapolator(Module):
         scores = jnp.where(sound[_ORDERS], after.errors * handicaps, jnp.inf)
         best = after.filters[largest(-scores)[1]]
         weights = jnp.stack([jnp.sum(best[lag + 1 :]) for lag in range(_LAGS)])
-        limit = jnp.where(after.age > _LAGS, 1, jnp.minimum(divide(_JUMP * before, sizes[0]), 1))
+        weights *= divide(after.pace, sizes[0], 1)
 
         share = divide(missed, jnp.maximum(sizes[0], planned)) ** 2
         counts = (self.errors[0] > 0) & (missed > 0)
         record = _FORGETTING * self.record + counts * jnp.stack([share, 1])
-        return after.replace(differences=table[:-1], weights=limit * weights, record=record)
+        return after.replace(differences=table[:-1], weights=weights, record=record)
 
     def _fitted(
         self, table: jax.Array, highest: jax.Array, noise: jax.Array, exact: Boolean

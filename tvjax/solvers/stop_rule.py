@@ -8,6 +8,7 @@ import numpy as np
 
 from tvjax._core.module import Module
 from tvjax._core.points import Scalar, divide, epsilon
+from tvjax._core.reductions import sums
 from tvjax.solvers.scaling import Scaling
 from tvjax.solvers.secant import RESOLUTION, ROUND_OFF, Evaluation, Secant
 
@@ -71,11 +72,13 @@ class StopRule(Module):
         eps, own, extent = epsilon(at.x), jnp.abs(at.x), self.extent / by.scale
         # An entry near 0 has no size of its own. It borrows the size that it lately had and the
         # distance over which F would double, but never more than the largest entry has.
-        doubling = at.doubling(step)
-        size = own + jnp.minimum(largest, extent + doubling)
+        # What F is still to lose does not count, or a large entry's error would excuse the rest.
+        (fall,) = sums(plain / step * newton / 2)
+        settled = at.replace(value=jnp.fmin(jnp.abs(at.value), jnp.abs(at.value - fall)))
+        size = own + jnp.minimum(largest, extent + settled.doubling(step))
         # If all entries are near 0, none has a size to lend. F is quadratic there, so its round-off
         # hides a move of the root of the precision.
-        least = eps**_VANISHED * extent + RESOLUTION * eps**0.5 * doubling
+        least = eps**_VANISHED * extent + RESOLUTION * eps**0.5 * at.doubling(step)
         # Round-off is each entry's own, unless the others reach it through the gradient.
         round_off = ROUND_OFF * eps * jnp.where(by.coupled, largest, own)
         move = jnp.maximum(jnp.maximum(jnp.abs(plain), jnp.abs(newton)) - round_off, 0)
