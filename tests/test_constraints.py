@@ -17,6 +17,7 @@ def limits(x, target):
     return {"each": tv.at_most(x, 2.0), "sum": tv.at_least(x.sum(), 0.0)}
 
 
+@pytest.mark.thorough
 def test_every_driver_takes_them():
     tracker, shifts = tv.Newton(), {"shift": tv.recede, "shift_dual": tv.recede}
     run = tv.track(
@@ -41,9 +42,8 @@ def test_every_driver_takes_them():
     assert_same((found.x, found.dual), (run.solution, run.dual), 1e-12)
 
 
-@pytest.mark.parametrize(
-    "g", [tv.Box(-9, 9), pytest.param(tv.GroupLasso(0.0), marks=pytest.mark.thorough)]
-)
+@pytest.mark.parametrize("g", [tv.Box(-9, 9), tv.GroupLasso(0.0)])
+@pytest.mark.thorough
 def test_minimize_solves_or_says_that_limits_conflict(g):
     def variation(x, data):
         return [

@@ -40,7 +40,7 @@ def blocks(page):
 @pytest.mark.usefixtures("as_a_new_user")
 @pytest.mark.parametrize(
     "page",
-    thorough_except([PAGES[0], ROOT / "docs/index.md"], list(filter(blocks, PAGES))),
+    thorough_except([ROOT / "README.md"], list(filter(blocks, PAGES))),
     ids=lambda page: page.relative_to(ROOT).as_posix(),
 )
 def test_the_code_runs(page):
@@ -52,6 +52,7 @@ def test_the_code_runs(page):
 @pytest.mark.filterwarnings("error::tvjax.TrackingWarning")
 @pytest.mark.usefixtures("as_a_new_user")
 @pytest.mark.parametrize("module", WITH_EXAMPLES)
+@pytest.mark.thorough
 def test_the_examples_in_docstrings_print_what_they_show(module):
     names = {"tv": tv, "jax": jax, "jnp": jnp, "np": np}
     runner = doctest.DocTestRunner(verbose=False)

@@ -5,6 +5,7 @@ from cli.commands import SMALL, refusal, series
 from tvjax.__main__ import main
 
 
+@pytest.mark.thorough
 def test_compare_on_a_file(folder, capsys):
     command = ["compare", "load $x^.csv", *SMALL, "--trackers", "TV-PG", "--seeds", "3"]
     assert main([*command, "--out", "out"]) == 0

@@ -46,6 +46,7 @@ def test_reproduce_makes_every_figure_and_the_table(folder, capsys, monkeypatch,
     assert printed.count("over the recorded rounds alone") == 2
 
 
+@pytest.mark.thorough
 def test_data_sets_share_the_largest_radius_and_speed(folder):
     tables = {"a": series(0), "b": series(1)}
     protocol = SharedProtocol(tables, folder, **SIZES)

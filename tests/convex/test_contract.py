@@ -170,6 +170,7 @@ def test_prox_is_feasible_optimal_and_firmly_nonexpansive(name, v, w, step):
 
 
 @each
+@pytest.mark.thorough
 def test_pytrees_in_float32_and_derivatives(name):
     g, v = CASES[name][0], np.array([3.1, -0.4, 0.9, 2.2, -1.7, 0.05])
 

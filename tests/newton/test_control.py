@@ -46,6 +46,7 @@ def balance(settings, ticks, start=0.5):
     )
 
 
+@pytest.mark.thorough
 def test_nonlinear_dynamics_take_a_few_steps_a_tick_in_float32():
     with jax.enable_x64(False):
         run = balance((0.01, 6.0, 0.1), 40).check()
@@ -96,6 +97,7 @@ def test_forward_derivatives_where_rows_repeat():
     np.testing.assert_allclose([*dx, dprice, dvalue], [0.5, 0.5, -0.5, 3])
 
 
+@pytest.mark.thorough
 def test_nested_vmap_of_a_gradient_in_the_loss_alone():
     def first(tilt):
         def loss(x, load):
@@ -112,6 +114,7 @@ def test_nested_vmap_of_a_gradient_in_the_loss_alone():
     np.testing.assert_allclose(slopes, [[-0.5, -0.5], [-0.5, 0]], atol=1e-6)
 
 
+@pytest.mark.thorough
 def test_a_study_counts_its_gradients_and_products():
     problem = tv.problems.Problem(supply, np.ones(2), np.zeros(4))
     found = compare({"Newton": tv.Newton()}, problem, seeds=1)

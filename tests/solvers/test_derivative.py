@@ -87,6 +87,7 @@ precisions = pytest.mark.parametrize("dtype", ["float32", "float64"])
 
 @sizes
 @precisions
+@pytest.mark.thorough
 def test_an_ill_conditioned_hessian_in_unlike_units(size, dtype):
     rng, (condition, ratio) = np.random.default_rng(0), (1e4, 1e6) if "32" in dtype else (1e8, 1e10)
     basis, unit = np.linalg.qr(rng.normal(size=(size, size)))[0], np.geomspace(1, ratio, size)

@@ -83,6 +83,7 @@ def test_an_exact_fit_is_found_and_accepted(matrix, best, x0):
     np.testing.assert_allclose(matrix @ found.x, matrix @ best, atol=1e-5 * (1 + best.max()))
 
 
+@pytest.mark.thorough
 def test_a_small_variance_on_the_simplex_and_a_weight_that_changes():
     def variance(x, risks):
         return risks @ x**2 + weight * x[0] ** 2

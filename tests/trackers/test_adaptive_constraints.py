@@ -394,6 +394,7 @@ def test_grad_through_a_closed_loop():
 
 @pytest.mark.parametrize("dtype", thorough_except(["float32"], ["float32", "float64"]))
 @pytest.mark.parametrize("curvature", thorough_except([1.0], [0.0, 1.0]))
+@pytest.mark.thorough
 def test_a_large_derivative_needs_no_matrix(curvature, dtype):
     """Each pair of entries is on a limit that is given twice, and the first may be on its bound."""
     size, random = DENSE, np.random.default_rng(0)

@@ -175,6 +175,7 @@ def test_a_far_answer_is_not_taken_for_none():
     np.testing.assert_allclose(curved.solution[5:], 1e12, rtol=1e-4)
 
 
+@pytest.mark.thorough
 def test_tolerances_and_statuses_under_vmap():
     def run(tolerance, data):
         tracker = tv.Adaptive(tolerance=tolerance, steps=20)
@@ -191,6 +192,7 @@ def test_tolerances_and_statuses_under_vmap():
     assert not runs.info.converged[2].any()
 
 
+@pytest.mark.thorough
 def test_the_value_has_the_derivative_of_the_minimum():
     def least(bound):
         tracker = tv.Adaptive(tv.Box(-bound, bound), tolerance=1e-6)

@@ -116,9 +116,8 @@ def reference(g, units, x, data):
     return f(x) + g.penalty(x), f(y) + g.penalty(y)
 
 
-@pytest.mark.parametrize(
-    "name", [pytest.param(n, marks=[pytest.mark.thorough] * (i > 2)) for i, n in enumerate(SETS)]
-)
+@pytest.mark.parametrize("name", SETS)
+@pytest.mark.thorough
 def test_units_do_not_matter_on_any_g_or_loss(name):
     for kind, seed in np.ndindex(4, 4):
         units, (inputs, targets) = unlike_units(seed, 6), sample(seed)
@@ -176,6 +175,7 @@ def follow_on_simplex(kind, costs):
 
 
 @pytest.mark.parametrize("kind", [0, 1], ids=["entropy", "log utility"])
+@pytest.mark.thorough
 def test_it_follows_weights_down_to_a_millionth(kind):
     costs = 6.5 * np.sin(0.02 * np.arange(300)[:, None] + np.arange(10))
     best, run = jax.nn.softmax(-costs), follow_on_simplex(kind, costs)
@@ -203,6 +203,7 @@ class NuclearNorm(tv.Convex):
         return (U * jnp.maximum(s - 0.3 * step, 0)) @ Vt
 
 
+@pytest.mark.thorough
 def test_a_prox_whose_derivative_is_nan_still_beats_plain_steps():
     rng, g = np.random.default_rng(0), NuclearNorm()
     factors = rng.normal(size=(8, 2)) + waves(30, 16, speed=0.02).reshape(30, 8, 2)

@@ -8,6 +8,7 @@ from scipy.optimize import lsq_linear
 import tvjax as tv
 
 
+@pytest.mark.thorough
 def test_a_set_point_out_of_reach_is_flagged_and_every_other_is_met():
     wear, totals = np.linspace(0.1, 1, 8), np.array([3.0, 7.5, 8.5, 9.0, 0.5, 8.0])
 
@@ -25,6 +26,7 @@ def test_a_set_point_out_of_reach_is_flagged_and_every_other_is_met():
 @pytest.mark.parametrize(
     "tracker", [tv.Adaptive(), tv.TVPG(tv.Reals(), 10.0)], ids=["Adaptive", "TVPG"]
 )
+@pytest.mark.thorough
 def test_an_untraded_name_keeps_every_bit_of_its_weight(tracker):
     variances = 2 * np.exp(np.random.default_rng(0).normal(0, 0.02, (100, 12)).cumsum(axis=0))
     x0 = np.full(12, 1 / 12)
@@ -38,6 +40,7 @@ def test_an_untraded_name_keeps_every_bit_of_its_weight(tracker):
     assert trades[trades > 0].min() > 1e-12
 
 
+@pytest.mark.thorough
 def test_adaptive_has_the_closed_loop_cost_of_exact_mpc():
     A, B = np.array([[0.97, 0.25], [-0.25, 0.97]]), np.array([0.03, 0.25])
     free = np.vstack([np.linalg.matrix_power(A, k) for k in range(21)])

@@ -1,6 +1,6 @@
 """The next round's minimizer, from how the answers and the subgradients of g have moved."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import ClassVar, NamedTuple, Self
 
 import jax
@@ -149,11 +149,20 @@ class Predictor(WorkingMemory):
         x = without_derivative(lambda: self._placed(ahead, g, like))
         return self._as_projection(x, ahead, g, like)
 
-    def restarted(self, anchor: jax.Array) -> Self:
-        """The predictor for a path that goes on from `anchor`, in other coordinates."""
-        zeros = jnp.zeros_like(anchor)
-        path, untried = self.path.interrupted(), self.untried.replace(move=zeros)
-        return self.replace(path=path, untried=untried, anchor=anchor, pull=zeros, clipped=zeros)
+    def shifted(self, move: Callable[[jax.Array], jax.Array]) -> Self:
+        """The predictor in the coordinates to which `move` takes a point."""
+        anchor = move(self.anchor)
+
+        def moved(offset: jax.Array) -> jax.Array:
+            return move(self.anchor + offset) - anchor
+
+        return self.replace(
+            path=self.path.replace(differences=jnp.stack([*map(moved, self.path.differences)])),
+            untried=self.untried.replace(move=moved(self.untried.move)),
+            anchor=anchor,
+            pull=jnp.zeros_like(self.pull),
+            clipped=moved(self.clipped),
+        )
 
     def with_derivative(
         self, x: jax.Array, before: Self, solution: jax.Array, g: Convex, like: Point

@@ -22,8 +22,9 @@ class PredictorState(ConstrainedState):
     predictor: Predictor
 
     def shifted(self, move: Callable[[Point], Point]) -> Self:
-        state = super().shifted(move)
-        return state.replace(predictor=self.predictor.restarted(flatten(state.solution)))
+        unflatten = ravel_pytree(self.x)[1]
+        predictor = self.predictor.shifted(lambda x: flatten(move(unflatten(x))))
+        return super().shifted(move).replace(predictor=predictor)
 
     def predicted_in(self, g: Convex) -> Self:
         x, unflatten = ravel_pytree(self.x)
