@@ -30,7 +30,7 @@ _BREAK = 8
 """A highest difference this many times its recent size shows a jump or a kink."""
 _SETTLING = 0.7
 """That size falls by at most this factor a round, so that one calm round sets no standard."""
-_BAND = 2.5
+_BAND = 2
 """It wavers by this factor either way by chance. A greater rise outdates the fit."""
 _JUMP = 2
 """Near a break, a change counts only up to this many times the pace, unless the next repeats it."""
