@@ -31,7 +31,7 @@ the gradient along them with a long move along the flattest. A plain step learns
 """
 _SPARE = 4
 """With a smaller budget, no evaluation can be spared for that plain step."""
-_CLEAR_AHEAD = 100
+_CLEAR_AHEAD = 50
 """A routine probe waits until the trust radius is this many plain moves long."""
 _PROBE_SHARE = 0.1
 """A probe goes at most this share of the trust radius, so that it stops short of a corner."""

@@ -33,7 +33,7 @@ _SETTLING = 0.7
 _BAND = 2
 """It wavers by this factor either way by chance. A greater rise outdates the fit."""
 _JUMP = 2
-"""Near a break, a change counts only up to this many times the pace, unless the next repeats it."""
+"""Near a break, a change counts only up to this many times the one before it."""
 _NOISE = 0.8
 """No rule aims below this power of the precision. Round-off, far less, then moves x little."""
 _BIAS, _LEAST_DAMPING = 0.25, 1e-3
@@ -126,16 +126,18 @@ class Extrapolator(Module):
         would feed on that, so only the last change is used.
         """
         table, expected = self.differenced(change), self.next_change
-        vectors = *table, term, expected, change - expected
-        *sizes, size, planned, missed = norms(*(vector / scale for vector in vectors))
+        last = self.differences[0]
+        vectors = *table, term, last, last + change, expected, change - expected
+        *sizes, size, before, net, planned, missed = norms(*(vector / scale for vector in vectors))
         noise = epsilon(change) ** _NOISE * (size + sizes[0])
         highest = jnp.maximum(sizes[-1], noise)
         after = self._fitted(table / scale, highest, divide(noise, sizes[0] + sizes[1], 1), exact)
         # After an outlier the way back is a jump too, which `_fitted` cannot see so soon.
-        pace = jnp.maximum(_JUMP * self.pace, noise)
-        jumps = (after.age <= _LAGS) & (sizes[0] > pace) & (_JUMP * sizes[1] > sizes[0])
+        is_young = after.age <= _LAGS
+        returns = is_young & (_BREAK * net < sizes[0]) & (sizes[0] > _BREAK * self.pace)
+        most = jnp.where(is_young, _JUMP * jnp.where(returns, self.pace, before), jnp.inf)
         after = after.replace(
-            pace=jnp.where(jumps, pace, sizes[0]), age=jnp.where(jumps, 0, after.age)
+            pace=jnp.minimum(sizes[0], most), age=jnp.where(returns, 0, after.age)
         )
 
         # A difference that spans a break is of use only if it stands out above the break.

@@ -25,9 +25,9 @@ _KINKED = 1e-4
 """One whose extrapolation misses by more than this had kinks lately, even if it is free now."""
 _READY = 3
 """The rounds in a row that must be measured before a drift can be predicted."""
-_EASIER = 2
+_EASIER = 3
 """The drift must be this many times easier to predict than the path, to be worth the gradients."""
-_TRIAL, _REST = 8, 150
+_TRIAL, _REST = 8, 400
 """If it is not after this many predictions, it is not measured again for this many rounds."""
 
 
@@ -58,7 +58,8 @@ class LookAhead(Module):
 
     def plan(self, predictor: Predictor, budget: int) -> jax.Array:
         """How many of a round's gradients go to the next: none, one to measure, or their share."""
-        miss, pays = predictor.path.miss, (self.streak == _READY) & self._pays(predictor)
+        is_ready = (self.streak == _READY) & (self.drift.record[1] > _TRIAL)
+        miss, pays = predictor.path.miss, is_ready & self._pays(predictor)
         has_kinks = jnp.any(predictor.subgradient != 0) | (pays & (miss > _KINKED))
         is_wanted = has_kinks & (miss < _NOISE) & (self.rest == 0)
         return jnp.where(is_wanted, jnp.where(pays, jnp.int32(_SHARE * budget), 1), 0)

@@ -18,6 +18,8 @@ _SURPRISE = 100
 """A curvature that is off by this factor shows all that was learned to be out of date."""
 _LAST_RESORT = 3
 """The failures in a row after which the secant pairs are dropped and the step is cut."""
+_STEEP = 0.6
+"""Tangents that meet beyond this share of a move show f to be steeper than a parabola."""
 _MOST_FAILURES = 6
 """No more are counted, or backing off from a wall by their power would soon underflow."""
 _TO_BOUNDARY = 0.9
@@ -122,7 +124,9 @@ class StepControl(Module):
         # If f is a barrier, the step may be right and only the edge wrong.
         barrier = on_edge & ~secant.finite & ~self.near_barrier
         after = select(barrier, self.replace(edge=jnp.int32(_EDGE_MEMORY)), after)
-        return after, Verdict(surprised, surprised | hopeless)
+        # On a parabola a failure teaches the pairs their mistake. Where f is steeper, it does not.
+        unteachable = (secant.crossing > _STEEP) & (failures == _LAST_RESORT - 1)
+        return after, Verdict(surprised, surprised | hopeless | unteachable)
 
     def after_probe(
         self, reading: Reading, used: jax.Array, finite: jax.Array

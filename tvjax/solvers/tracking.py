@@ -28,6 +28,8 @@ _EXACT = 0.05
 
 To leave this share of the path's turn is as good, since a lower order would miss the whole turn.
 """
+_SHARPEST = 0.01
+"""A turn counts only up to this share of the move, since more may be the search's own noise."""
 _IRREGULAR = 0.1
 """A search that met a wall or corner over this share of its move confirms no trend."""
 
@@ -60,7 +62,8 @@ class Played(NamedTuple):
         unchecked, moved, corrected, turned = norms(*(move / scale for move in moves))
         regular = search.irregular <= _IRREGULAR * moved
         is_stepping = regular & (proposal.kind == STEP)
-        is_exact = proposal.length <= _EXACT * jnp.maximum(corrected, turned)
+        error = jnp.maximum(corrected, jnp.minimum(turned, _SHARPEST * moved))
+        is_exact = proposal.length <= _EXACT * error
         found = Estimate(
             x=best.x + jnp.where(regular & (unchecked <= EXPANSION * search.gained), extra, 0),
             is_exact=is_exact | (search.residual <= default_tolerance(scale)),
