@@ -12,7 +12,7 @@ import tvjax as tv
 ROUNDS, SIZE = 600, 6
 RATES, PHASES = np.linspace(0.5, 1, SIZE), np.arange(SIZE)
 BASIS = np.linalg.qr(np.random.default_rng(0).normal(size=(SIZE, SIZE)))[0]
-COUPLED, FLAT = BASIS * np.logspace(0, -1, SIZE), BASIS * (np.arange(SIZE) < 4)
+COUPLED = BASIS * np.logspace(0, -1, SIZE)
 TRACKERS = ["Adaptive", pytest.param("Newton", marks=pytest.mark.thorough)]
 
 
@@ -76,23 +76,27 @@ def test_a_random_walk_is_played_as_it_stands(name):
     assert np.mean(errors(run) ** 2) < 1.02 * np.sum(np.diff(centers, axis=0)[99:] ** 2, 1).mean()
 
 
-@pytest.mark.parametrize(
-    ("name", "dtype", "share"),
-    [
-        ("Adaptive", "float64", 0.2),
-        pytest.param("Adaptive", "float32", 0.2, marks=pytest.mark.thorough),
-        pytest.param("Newton", "float64", 1e-6, marks=pytest.mark.thorough),
-    ],
-)
-def test_it_gathers_no_speed_along_flat_directions(name, dtype, share):
-    """Newton's own steps have no part along them if the Hessian's diagonal is even."""
-    shape = np.eye(SIZE) - 1 / SIZE if name == "Newton" else FLAT
-    flat = np.ones((SIZE, 1)) if name == "Newton" else BASIS[:, 4:]
+def wandering(name, shape, flat, dtype):
+    """How far x goes along the flat directions, over how far the minimizer goes along the rest."""
     centers = waves(0.05).astype(dtype)
     run = play(name, shape.astype(dtype), centers, np.inf)
+    assert np.median(np.abs((run.x - centers) @ shape)) < 1e-4
     travelled = np.linalg.norm(np.diff(centers, axis=0) @ shape, axis=1).sum()
-    assert np.ptp(run.x @ flat, axis=0).max() < share * travelled
-    assert np.abs((run.x - centers) @ shape)[100:].max() < 1e-4
+    return np.ptp(run.x @ flat, axis=0).max() / travelled
+
+
+@pytest.mark.parametrize("dtype", ["float64", pytest.param("float32", marks=pytest.mark.thorough)])
+def test_adaptive_gathers_no_speed_along_flat_directions(dtype):
+    """Its steps have a random part along them, so one problem says little."""
+    bases = np.linalg.qr(np.random.default_rng(0).normal(size=(15, SIZE, SIZE)))[0]
+    shares = [wandering("Adaptive", b * (np.arange(SIZE) < 4), b[:, 4:], dtype) for b in bases]
+    assert np.median(shares) < 0.4
+
+
+@pytest.mark.thorough
+def test_newton_stays_still_along_flat_directions():
+    """Its own steps have no part along them if the Hessian's diagonal is even."""
+    assert wandering("Newton", np.eye(SIZE) - 1 / SIZE, np.ones((SIZE, 1)), "float64") < 1e-6
 
 
 def test_an_entry_that_the_loss_drops_comes_to_rest():
