@@ -85,7 +85,7 @@ def test_a_quiet_round_costs_two_gradients():
 
 
 def test_a_round_that_falls_short_is_flagged_and_played():
-    hard = np.where(during(20, 21)[..., None], NEARLY_SINGULAR, MIXING)
+    hard = np.where(during(20, 21)[..., None], MIXING * np.logspace(0, -3, SIZE)[:, None], MIXING)
     run = play(1e-5, matrix=hard, center=PATH + 30 * during(20, 21))
     assert run.status[20] == tv.Status.NOT_CONVERGED
     assert (run.info.steps[20], run.info.converged[20]) == (20, False)
