@@ -291,7 +291,8 @@ class Comparison(Report):
                     # A total counts the first quarter too, where violations are often largest.
                     beside = VIOLATION_BESIDE[name]
                     values = [series.sample_values for series in self._series(label, beside)]
-                    row[f"worst {self._name(beside)}"] = _exactly(np.fmax.reduce(np.hstack(values)))
+                    worst = float(np.fmax.reduce(np.hstack(values)))
+                    row[f"worst {self._name(beside)}"] = _exactly(worst)
             if not metrics:
                 row["gradients"] = f"{self.steps[label]:.6g}"
                 row["ms a round"] = f"{1e3 * self.seconds[label].mean():.3f}"
