@@ -5,8 +5,10 @@ from typing import Self
 import jax
 import jax.numpy as jnp
 
+from tvjax._core.loops import when
 from tvjax._core.module import Module
-from tvjax._core.points import divide, epsilon, inner, matmul, norm, select
+from tvjax._core.points import divide, epsilon, inner, matmul, norm
+from tvjax._core.types import Boolean
 
 
 class Curvature(Module):
@@ -39,10 +41,10 @@ class Curvature(Module):
         square = jnp.zeros((slots, slots), like.dtype)
         return cls(rows, rows, square, square[0], jnp.int32(0))
 
-    def forget(self, condition: jax.Array) -> "Curvature":
+    def forget(self, condition: Boolean) -> "Curvature":
         """Empty every slot if `condition` holds."""
-        inverse, lengths = select(condition, (0, 0), (self.inverse, self.lengths))
-        return self.replace(inverse=inverse, lengths=lengths)
+        inverse = when(condition, jnp.zeros_like, self.inverse)
+        return self.replace(inverse=inverse, lengths=jnp.where(condition, 0, self.lengths))
 
     def learn(
         self, move: jax.Array, change: jax.Array, scale: jax.Array, condition: jax.Array
@@ -56,12 +58,12 @@ class Curvature(Module):
         change = jnp.where(use, divide(change, curvature) / scale, 0)
         slots = jnp.arange(len(self.lengths))
         slot = (self.newest + 1) % len(slots)
-        written, dropped = use & (slots == slot), use & (slots == (slot + 1) % len(slots))
-        moves = jax.lax.dynamic_update_index_in_dim(self.moves, move, slot, 0)
-        changes = jax.lax.dynamic_update_index_in_dim(self.changes, change, slot, 0)
+        written, put = use & (slots == slot), jax.lax.dynamic_update_index_in_dim
+        moves, changes = put(self.moves, move, slot, 0), put(self.changes, change, slot, 0)
         column = (written - matmul(self.inverse, matmul(moves, change))) / jnp.where(use, cosine, 1)
         # Dropping the oldest pair, which has a row but no column, leaves the rest as it is.
-        inverse = jnp.where(dropped[:, None], 0, jnp.where(written, column[:, None], self.inverse))
+        empty = (slot + use) % len(slots)
+        inverse = put(put(self.inverse, column, slot, 1), jnp.zeros_like(column), empty, 0)
         lengths = jnp.where(written, divide(cosine, curvature), self.lengths)
         return Curvature(moves, changes, inverse, lengths, jnp.where(use, slot, self.newest))
 
