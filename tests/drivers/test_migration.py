@@ -74,6 +74,15 @@ def test_a_state_from_before_the_look_ahead_keeps_its_model():
     np.testing.assert_array_equal(state.predictor.anchor, state.solution)
 
 
+@pytest.mark.parametrize("name", ["Adaptive", "Newton"])
+def test_a_state_from_before_the_tether_keeps_its_predictor(name):
+    path = ROOT / f"tests/stored/v2.1/{name}.npz"
+    leaves = by_path(tv.load(path, like=like(name)))
+    with np.load(path) as file:
+        for i, leaf in enumerate(json.loads(file["json"].tobytes())["header"]["leaves"]):
+            np.testing.assert_array_equal(leaves[leaf], file[str(i)])
+
+
 def test_a_batch_of_states_inside_a_users_tree(tmp_path):
     leaves = {f"['live']{path}": np.stack([x, x]) for path, x in stored("Safeguarded").items()}
     path = write_format_1(tmp_path / "old", {**leaves, "['tick']": np.array(7)})

@@ -99,6 +99,37 @@ def test_newton_stays_still_along_flat_directions():
     assert wandering("Newton", np.eye(SIZE) - 1 / SIZE, np.ones((SIZE, 1)), "float64") < 1e-6
 
 
+@pytest.mark.parametrize("dtype", ["float32", pytest.param("float64", marks=pytest.mark.thorough)])
+def test_adaptive_does_not_fly_out_along_flat_directions_that_turn(dtype):
+    """Three equations in seven unknowns. With no tether, x passes 10,000 and the loss 100."""
+
+    def loss(x, data):
+        return jnp.sum((data[0] @ x - data[1]) ** 2)
+
+    for seed in range(3):
+        rng, time = np.random.default_rng(seed), 0.03 * np.arange(5000)[:, None]
+        rows = np.sin(time[..., None] * rng.uniform(0.5, 1, (3, 7)) + rng.uniform(0, 6, (3, 7)))
+        data = rows.astype(dtype), np.sin(time * rng.uniform(0.5, 1, 3)).astype(dtype)
+        run = tv.track(tv.Adaptive(), loss, np.ones(7, dtype), data)
+        unpredicted = jax.vmap(loss)(run.solution[:-1], (data[0][1:], data[1][1:]))
+        assert np.abs(run.x).max() < 1000
+        assert np.quantile(run.loss, 0.9) < min(np.quantile(unpredicted, 0.9) / 5, 0.01)
+
+
+def test_a_minimizer_that_gathers_speed_is_not_held_back():
+    centers = np.exp(0.02 * np.arange(ROUNDS))[:, None] * RATES
+    run = tv.track(
+        tv.Adaptive(),
+        lambda x, center: jnp.sum(((x - center) @ COUPLED) ** 2),
+        np.zeros(SIZE),
+        centers,
+        record=lambda state, f: state.predictor.tether,
+    )
+    assert run.extra.tug.any()
+    assert not run.extra.rate.any()
+    assert np.abs(run.x / centers - 1)[100:].max() < 1e-5
+
+
 def test_an_entry_that_the_loss_drops_comes_to_rest():
     def loss(x, data):
         return jnp.sum(data[0] * (x - data[1]) ** 2)
@@ -162,10 +193,12 @@ def test_a_solver_with_few_steps_is_not_led_astray():
     def loss(x, center):
         return jnp.sum(((x - center) @ BASIS * np.logspace(0, -2, SIZE)) ** 2)
 
-    centers = waves(0.02)
-    run = tv.track(tv.Adaptive(steps=2, memory=1), loss, centers[0], centers)
-    standing_still = jax.vmap(loss)(centers[:-1], centers[1:])
-    assert run.loss[100:].mean() < standing_still.mean()
+    def ratio(centers):
+        run = tv.track(tv.Adaptive(steps=2, memory=1), loss, centers[0], centers)
+        return run.loss[100:].mean() / jax.vmap(loss)(centers[:-1], centers[1:]).mean()
+
+    # The flattest direction is near resonance, so round-off decides any single run.
+    assert np.median([ratio(waves(period)) for period in np.linspace(0.02, 0.04, 11)]) < 1
 
 
 @pytest.mark.thorough

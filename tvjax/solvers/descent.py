@@ -14,7 +14,7 @@ from jax.flatten_util import ravel_pytree
 
 from tvjax._core.points import Point, Scalar, epsilon, flatten, select
 from tvjax._core.reductions import norms, reduce_together, sums
-from tvjax._core.types import Integer
+from tvjax._core.types import Boolean, Integer
 from tvjax.convex.base import Convex
 from tvjax.objective import Objective
 from tvjax.solvers.proximal import Proximal, admissible_steps
@@ -67,7 +67,7 @@ def descend(
         stops_early: Whether it ends once it has converged. If not, confirming that can wait.
     """
     stepped, left = search.proposal.kind != PROBE, budget - 1 - search.steps
-    search, secant = _compare(search, new, g, like)
+    search, secant = _compare(search, new, g, like, is_short=budget < _SPARE)
     operators = search.proximal(g, like, search.best.x)
     search, direction = _find_direction(search, secant, operators)
 
@@ -86,7 +86,9 @@ def descend(
     return search.replace(model=search.model.replace(stop_rule=stop_rule), steps=search.steps + 1)
 
 
-def _compare(search: Search, new: Evaluation, g: Convex, like: Point) -> tuple[Search, Secant]:
+def _compare(
+    search: Search, new: Evaluation, g: Convex, like: Point, is_short: Boolean
+) -> tuple[Search, Secant]:
     """Keep the better point, and revise the step and the scale by the two."""
     model, proposal, scale, old = search.model, search.proposal, search.scale, search.best
     first, second = old.scaled(scale), new.scaled(scale)
@@ -100,6 +102,10 @@ def _compare(search: Search, new: Evaluation, g: Convex, like: Point) -> tuple[S
     control, verdict = model.control.after_trial(secant, proposal.step, search.gained, on_edge)
     # A probe is no test of the step.
     control = select(probed, model.control, control)
+    # Where f is no parabola, a short search has no time to act on its failures. The next one goes
+    # on from them, and drops the pairs at the second.
+    goes_on = is_short & ~search.defined & secant.finite & (control.radius < jnp.inf)
+    control = control.replace(failures=jnp.where(goes_on, model.control.failures, control.failures))
     # The scale was that of the point from which a jump has led away.
     scaling = model.scaling.after_step(stepped, (proposal.kind == JUMP) & accepted)
 
@@ -119,7 +125,8 @@ def _compare(search: Search, new: Evaluation, g: Convex, like: Point) -> tuple[S
     scaling, control, rescaled, confirmed = jax.lax.cond(probed, rescale, keep)
 
     secant = secant._replace(curved=secant.curved & stepped)
-    curvature = model.curvature.forget((verdict.outdated & ~probed) | rescaled)
+    outdated = verdict.outdated | (is_short & secant.failed & (control.failures > 1))
+    curvature = model.curvature.forget((outdated & ~probed) | rescaled)
     stop_rule = model.stop_rule.after_secant(secant, control.step, rescaled)
     irregular = jnp.where(stepped & (secant.wall | secant.corner), secant.length, 0)
     return search.replace(

@@ -34,6 +34,8 @@ _BAND = 2
 """It wavers by this factor either way by chance. A greater rise outdates the fit."""
 _JUMP = 2
 """Near a break, a change counts only up to this many times the one before it."""
+_SETTLED = 0.1
+"""A term with an error of more than this share of a change spoils the next change."""
 _NOISE = 0.8
 """No rule aims below this power of the precision. Round-off, far less, then moves x little."""
 _BIAS, _LEAST_DAMPING = 0.25, 1e-3
@@ -104,6 +106,11 @@ class Extrapolator(Module):
         """The recent squared error over the squared change, breaks included. It is 1 at first."""
         return divide(self.record[0], self.record[1], 1)
 
+    @property
+    def predictions(self) -> jax.Array:
+        """How many predictions `miss` rests on. It counts up to about fifty."""
+        return self.record[1]
+
     def differenced(self, change: jax.Array) -> jax.Array:
         """The differences of a new change, with one more row than are kept."""
         rows = [change]
@@ -115,6 +122,10 @@ class Extrapolator(Module):
         """Without the past changes, for a sequence whose next does not follow from them."""
         zeros = jnp.zeros_like(self.differences)
         return self.replace(differences=zeros, pace=0 * self.pace, age=0 * self.age)
+
+    def with_error(self, error: jax.Array) -> Self:
+        """If a term that ends a break is off by much, the next change belongs to the break too."""
+        return self.replace(age=self.age - ((self.age == 0) & (error > _SETTLED * self.pace)))
 
     @jax.jit  # A round has two sequences, and this traces them once.
     def after(
@@ -144,7 +155,7 @@ class Extrapolator(Module):
         size_of_break = jnp.maximum(highest, after.roughness)
         sound = (after.age > np.arange(_LAGS)) | (jnp.stack(sizes[:-1]) > _JUMP * size_of_break)
         sound = jnp.append(np.ones(2, bool), exact & sound[1:])
-        handicaps = _HANDICAPS.astype(size.dtype) + _LUCK * _ORDERS / (1 + self.record[1]) ** 2
+        handicaps = _HANDICAPS.astype(size.dtype) + _LUCK * _ORDERS / (1 + self.predictions) ** 2
         scores = jnp.where(sound[_ORDERS], after.errors * handicaps, jnp.inf)
         best = after.filters[largest(-scores)[1]]
         weights = jnp.stack([jnp.sum(best[lag + 1 :]) for lag in range(_LAGS)])
@@ -196,7 +207,7 @@ class Extrapolator(Module):
 
 def _no_prediction(dtype: np.dtype) -> jax.Array:
     """For each rule, the filter whose error is the whole change."""
-    return jnp.zeros((len(_ORDERS), _LAGS + 1), dtype).at[:, 0].set(1)
+    return jnp.asarray(np.tile(np.arange(_LAGS + 1) == 0, (len(_ORDERS), 1)), dtype)
 
 
 def _form(filters: jax.Array, products: jax.Array) -> jax.Array:

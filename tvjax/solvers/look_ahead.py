@@ -19,7 +19,7 @@ LEAST_BUDGET = 5
 """With fewer gradients a round, all are needed for the round itself."""
 _SHARE = 0.4
 """The share of a round's gradients that may go to the next. More would cost `solution` too much."""
-_NOISE = 0.5
+_NOISE = 0.75
 """A path whose extrapolation misses by more than this is mostly noise, as its drift would be."""
 _KINKED = 1e-4
 """One whose extrapolation misses by more than this had kinks lately, even if it is free now."""
@@ -58,7 +58,7 @@ class LookAhead(Module):
 
     def plan(self, predictor: Predictor, budget: int) -> jax.Array:
         """How many of a round's gradients go to the next: none, one to measure, or their share."""
-        is_ready = (self.streak == _READY) & (self.drift.record[1] > _TRIAL)
+        is_ready = (self.streak == _READY) & (self.drift.predictions > _TRIAL)
         miss, pays = predictor.path.miss, is_ready & self._pays(predictor)
         has_kinks = jnp.any(predictor.subgradient != 0) | (pays & (miss > _KINKED))
         is_wanted = has_kinks & (miss < _NOISE) & (self.rest == 0)
@@ -72,7 +72,7 @@ class LookAhead(Module):
             lambda: old.after(change, 1 / predictor.scale, gradient),
             old.interrupted,
         )
-        gives_up = (old.record[1] > _TRIAL) & ~self._pays(predictor)
+        gives_up = (old.predictions > _TRIAL) & ~self._pays(predictor)
         record = jnp.where(self.streak == _READY, drift.record, old.record)
         return self.replace(
             drift=drift.replace(record=jnp.where(gives_up, 0, record)),

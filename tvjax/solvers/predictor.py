@@ -11,9 +11,11 @@ from tvjax._core.memory import WorkingMemory
 from tvjax._core.module import Module
 from tvjax._core.points import Point, all_finite, divide
 from tvjax._core.reductions import norms, sums
+from tvjax._core.types import Boolean
 from tvjax.convex.base import Convex
 from tvjax.solvers.extrapolation import Extrapolator
 from tvjax.solvers.proximal import Proximal
+from tvjax.solvers.tether import Tether
 
 _FORGETTING = 0.95
 """Some twenty rounds show how far the solver's untried moves can be believed."""
@@ -27,6 +29,7 @@ class Estimate(NamedTuple):
     Attributes:
         x: The estimate of the minimizer.
         is_exact: Whether it keeps next to nothing of the prediction's error.
+        is_near: Whether it is rid of most of that error.
         trusted: The entries whose move to `x` is evidence of a trend.
         untried: A further move towards it, which nothing has checked.
         subgradient: One of g at `x`.
@@ -37,6 +40,7 @@ class Estimate(NamedTuple):
 
     x: jax.Array
     is_exact: jax.Array
+    is_near: jax.Array
     trusted: jax.Array
     untried: jax.Array
     subgradient: jax.Array
@@ -61,8 +65,8 @@ class _Untried(Module):
     def expected(self) -> jax.Array:
         return jnp.clip(divide(self.agreement, self.power), 0, 1) * self.move
 
-    def after(self, found: Estimate, move: jax.Array, extrapolated: jax.Array) -> Self:
-        old, missed = self.move / found.scale, (move - extrapolated) / found.scale
+    def after(self, found: Estimate, move: jax.Array, missed: jax.Array) -> Self:
+        old, missed = self.move / found.scale, missed / found.scale
         pace, before, length = norms(move / found.scale, old, found.untried / found.scale)
         old, missed = (divide(v, jnp.maximum(pace, before)) for v in (old, missed))
         power, agreement = sums(old * old, old * missed)
@@ -83,6 +87,7 @@ class Predictor(WorkingMemory):
     Attributes:
         path: The moves of the minimizer.
         untried: The move that the solver had no evaluation left to try.
+        tether: What holds x back along flat directions, if the solver starts from the prediction.
         exactness: The share of recent estimates that were exact.
         anchor: The last estimate. A moving g leaves it where it is, so that a move counts in full.
         subgradient: The one of g there.
@@ -93,6 +98,7 @@ class Predictor(WorkingMemory):
 
     path: Extrapolator
     untried: _Untried
+    tether: Tether | None
     exactness: jax.Array
     anchor: jax.Array
     subgradient: jax.Array
@@ -102,19 +108,27 @@ class Predictor(WorkingMemory):
     step: jax.Array
     to_boundary: jax.Array
 
-    version: ClassVar[int] = 1
+    version: ClassVar[int] = 2
     unversioned_fields: ClassVar[tuple[str, ...]] = ("predictor",)
     can_start_anew: ClassVar[bool] = True
 
     @classmethod
-    def start(cls, x: jax.Array) -> Self:
+    def start(cls, x: jax.Array, *, feeds_back: bool) -> Self:
+        """A predictor `feeds_back` if the solver starts from its predictions."""
         zeros, zero, one = jnp.zeros_like(x), jnp.zeros((), x.dtype), jnp.ones((), x.dtype)
         path, untried = Extrapolator.start(x), _Untried(zeros, zero, zero)
-        return cls(path, untried, one, x, zeros, zeros, zeros, zeros + 1, one, one)
+        tether = Tether.start(x) if feeds_back else None
+        return cls(path, untried, tether, one, x, zeros, zeros, zeros, zeros + 1, one, one)
 
     def migrated(self, version: int, solution: jax.Array, old: Mapping[str, jax.Array]) -> Self:
-        """Version 0 kept at most one move, which is too little to fit these rules."""
-        return self.start(solution)
+        """Version 1 had no tether. Version 0 kept one move, too little to fit these rules."""
+        fresh = self.start(solution, feeds_back=self.tether is not None)
+        if version == 0:
+            return fresh
+        kept = fresh.filled_from(old, ".predictor")
+        if kept.tether is None:
+            return kept
+        return kept.replace(tether=kept.tether.replace(usual=kept.last_move))
 
     @property
     def last_move(self) -> jax.Array:
@@ -124,15 +138,25 @@ class Predictor(WorkingMemory):
     def last_turn(self) -> jax.Array:
         return self.path.differences[1]
 
+    @property
+    def outdates_pairs(self) -> Boolean:
+        """Whether the search should forget the curvature that it has learned."""
+        return False if self.tether is None else self.tether.outdates_pairs
+
     def after(self, found: Estimate, g: Convex, like: Point) -> tuple[Self, jax.Array]:
         """The predictor after a round, and its prediction. `like` gives the pytree."""
         move = jnp.where(found.trusted, found.x - self.anchor, 0)
         exactness = self.exactness + (1 - _FORGETTING) * (found.is_exact - self.exactness)
-        path = self.path.after(move, found.scale, found.x, exact=exactness > 1 / 2)
+        missed, tether = move - self.path.next_change, self.tether
+        # A rule of high order would feed on what the tether is there to hold.
+        exact = (exactness > 1 / 2) & (True if tether is None else ~tether.holds)
+        path = self.path.after(move, found.scale, found.x, exact)
+        path = path.with_error(*norms(found.untried / found.scale))
         trend = jnp.clip(path.weights[0], 0, 1) * (found.subgradient - self.subgradient)
         after = self.replace(
             path=path,
-            untried=self.untried.after(found, move, self.path.next_change),
+            untried=self.untried.after(found, move, missed),
+            tether=tether and tether.after(path, found.x, missed, found.is_near, found.scale),
             exactness=exactness,
             anchor=found.x,
             subgradient=found.subgradient,
@@ -159,6 +183,7 @@ class Predictor(WorkingMemory):
         return self.replace(
             path=self.path.replace(differences=jnp.stack([*map(moved, self.path.differences)])),
             untried=self.untried.replace(move=moved(self.untried.move)),
+            tether=self.tether and self.tether.shifted(self.anchor, anchor, moved),
             anchor=anchor,
             pull=jnp.zeros_like(self.pull),
             clipped=moved(self.clipped),
@@ -177,7 +202,8 @@ class Predictor(WorkingMemory):
 
     @property
     def _ahead(self) -> jax.Array:
-        return self.anchor + (self.path.next_change + self.untried.expected)
+        pull = 0 if self.tether is None else self.tether.pull(self.path, self.anchor)
+        return self.anchor + (self.path.next_change + self.untried.expected + pull)
 
     def _placed(self, ahead: jax.Array, g: Convex, like: Point) -> jax.Array:
         operators = self._proximal(g, like)

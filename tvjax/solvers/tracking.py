@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax.flatten_util import ravel_pytree
 
+from tvjax._core.kernels import fused
 from tvjax._core.points import Point, Scalar, all_finite, flatten, select
 from tvjax._core.reductions import norms, sums
 from tvjax._core.types import Integer
@@ -28,6 +29,8 @@ _EXACT = 0.05
 
 To leave this share of the path's turn is as good, since a lower order would miss the whole turn.
 """
+_NEAR = 0.25
+"""A search that leaves less than this share of its own move has made headway."""
 _SHARPEST = 0.01
 """A turn counts only up to this share of the move, since more may be the search's own noise."""
 _IRREGULAR = 0.1
@@ -63,10 +66,11 @@ class Played(NamedTuple):
         regular = search.irregular <= _IRREGULAR * moved
         is_stepping = regular & (proposal.kind == STEP)
         error = jnp.maximum(corrected, jnp.minimum(turned, _SHARPEST * moved))
-        is_exact = proposal.length <= _EXACT * error
+        is_solved = search.residual <= default_tolerance(scale)
         found = Estimate(
             x=best.x + jnp.where(regular & (unchecked <= EXPANSION * search.gained), extra, 0),
-            is_exact=is_exact | (search.residual <= default_tolerance(scale)),
+            is_exact=is_solved | (proposal.length <= _EXACT * error),
+            is_near=is_solved | (proposal.length <= _NEAR * corrected),
             trusted=regular & ~flat,
             untried=jnp.where(is_stepping, proposal.trial - proposal.plain, 0),
             subgradient=proposal.mapping - best.gradient,
@@ -184,7 +188,7 @@ class Tracking:
             hopeless = (search.steps >= 2) & ~search.defined
             return left & ~search.converged & ~hopeless if self.stops_early else left
 
-        return jax.lax.while_loop(unfinished, step, start)
+        return fused(lambda: jax.lax.while_loop(unfinished, step, start))
 
     def _misled(self, search: Search, last: jax.Array) -> jax.Array:
         """Whether the prediction, just evaluated, is far off and F falls towards `last`."""

@@ -33,9 +33,7 @@ class Learned(WorkingMemory):
         """Version 1 had no `look_ahead`. Version 0 had pairs and a step, but no scales."""
         fresh = self.start(len(self.model.curvature.lengths) - 1, solution)
         if version == 1:
-            return jax.tree.map_with_path(
-                lambda path, leaf: old.get(f".learned{jax.tree_util.keystr(path)}", leaf), fresh
-            )
+            return fresh.filled_from(old, ".learned")
         pairs = "moves", "changes", "inverse", "lengths", "newest"
         curvature = Curvature(*(old[f".model.memory.{name}"] for name in pairs))
         control = fresh.model.control.replace(

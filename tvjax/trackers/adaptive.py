@@ -106,7 +106,8 @@ class Adaptive(Tracker[AdaptiveState]):
 
     def start(self, x: Point) -> AdaptiveState:
         flat = flatten(x)
-        return AdaptiveState(x, Predictor.start(flat), x, Learned.start(self.memory, flat))
+        predictor = Predictor.start(flat, feeds_back=True)
+        return AdaptiveState(x, predictor, x, Learned.start(self.memory, flat))
 
     def advance(self, state: AdaptiveState, f: Objective) -> AdaptiveState:
         if state.augmentation is not None:
@@ -133,7 +134,10 @@ class Adaptive(Tracker[AdaptiveState]):
     def _answered(self, state: AdaptiveState, played: Played, solution: jax.Array) -> AdaptiveState:
         """The state with the flat solution, what the round taught, and the next prediction."""
         search = played.search
-        model = search.model.replace(stop_rule=search.model.stop_rule.after_round(search.best.x))
+        model = search.model.replace(
+            curvature=search.model.curvature.forget(played.predictor.outdates_pairs),
+            stop_rule=search.model.stop_rule.after_round(search.best.x),
+        )
         state = state.answered(solution, played.predictor, played.x, self.g)
         return state.replace(
             anchor=ravel_pytree(state.x)[1](state.predictor.anchor),

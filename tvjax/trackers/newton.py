@@ -75,7 +75,7 @@ class Newton(Tracker[NewtonState]):
 
     def start(self, x: Point) -> NewtonState:
         warm = WarmStart.cold(self._program(_NO_LOSS, x))
-        return NewtonState(x, Predictor.start(flatten(x)), warm)
+        return NewtonState(x, Predictor.start(flatten(x), feeds_back=False), warm)
 
     def advance(self, state: NewtonState, f: Objective) -> NewtonState:
         program = self._program(f, state.x)

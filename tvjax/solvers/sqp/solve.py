@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from tvjax._core.derivatives import with_derivative_of
+from tvjax._core.kernels import fused
 from tvjax._core.memory import WorkingMemory
 from tvjax._core.points import Point, Scalar, flatten, map_floats
 from tvjax._core.precision import in_float64, packed, unpacked
@@ -83,7 +84,8 @@ def solve(
         z, y, bound = (jnp.asarray(a, jnp.float64) for a in (start, multipliers, allowed))
         task = Task.of(evaluator, z, bound)
         first = Search.start(task, y)
-        search, factored = iterate(evaluator, task, budget, first, unpacked(warm.factored))
+        kept = unpacked(warm.factored)
+        search, factored = fused(lambda: iterate(evaluator, task, budget, first, kept))
         outcome = _Outcome.of(task, search, factored.model, program)
         # A model from far out has lengths that suit no later round.
         is_built = factored.is_built & (search.status != int(Status.UNBOUNDED))
@@ -150,7 +152,7 @@ def _estimate(search: Search, model: Model, program: Formulation, conflict: jax.
     step = longest / model.energy * longest
     is_exact = search.status != int(Status.NOT_CONVERGED)
     return Estimate(
-        x, is_exact, ~conflict, jnp.zeros_like(x), subgradient, scale, step, jnp.ones(())
+        x, is_exact, is_exact, ~conflict, jnp.zeros_like(x), subgradient, scale, step, jnp.ones(())
     )
 
 
