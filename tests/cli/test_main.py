@@ -1,5 +1,6 @@
-from cli.commands import refusal
-from support import python
+import pytest
+from cli.commands import SMALL, refusal
+from support import output_of, python
 
 
 def test_a_refusal_spells_the_readers_options_as_flags(folder, capsys):
@@ -15,3 +16,24 @@ def test_without_the_extra_it_says_what_to_install(folder):
     (line,) = process.communicate()[1].splitlines()
     assert process.returncode == 1
     assert 'pip install ".[study]"' in line
+
+
+COUNTING = """
+import collections, jax, tvjax.__main__
+events = collections.Counter()
+jax.monitoring.register_event_listener(lambda event, **_: events.update([event.split("/")[-1]]))
+assert tvjax.__main__.main() == 0
+print(events["compile_requests_use_cache"], events["cache_hits"])
+"""
+
+
+@pytest.mark.thorough
+def test_a_second_run_compiles_nothing(folder):
+    def run(out):
+        command = "compare", "load $x^.csv", *SMALL, "--trackers=Adaptive", f"--out={out}"
+        process = python("-c", COUNTING, *command, cwd=folder, TVJAX_CACHE=str(folder / "cache"))
+        return map(int, output_of(process).split()[-2:])
+
+    (needed, found), (again, found_again) = run("first"), run("second")
+    assert found < needed
+    assert found_again == again > 0

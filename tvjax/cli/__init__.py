@@ -5,6 +5,7 @@ from typing import NoReturn
 
 import tvjax.study  # noqa: F401  Without its extra, this says what to install.
 from tvjax.cli import compare, forecast, reproduce
+from tvjax.study.cache import keep_compilations
 
 _COMMANDS = {
     "compare": (compare, "compare trackers on a problem or a file"),
@@ -27,4 +28,6 @@ def run(argv: list[str] | None) -> None:
         command.set_defaults(run=module.run)
         module.add_arguments(command)
     args = parser.parse_args(argv)
+    if argv is None:  # Otherwise the process is the caller's, and so are its settings.
+        keep_compilations()
     args.run(args)

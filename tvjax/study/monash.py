@@ -11,6 +11,8 @@ from requests.adapters import HTTPAdapter
 from tqdm.auto import tqdm
 from urllib3.util import Retry
 
+from tvjax.study.cache import cache_folder
+
 ARCHIVE = "https://zenodo.org/records"
 USER_AGENT = "tvjax (downloader of the Monash forecasting data sets)"
 """Zenodo has refused requests that carry the default name of an HTTP library."""
@@ -67,7 +69,7 @@ def fetch(
     if name not in DATASETS:
         raise ValueError(f"name must be one of {list(DATASETS)}, not {name!r}")
     file, record, md5 = DATASETS[name]
-    folder = Path(cache or os.environ.get("TVJAX_CACHE") or pooch.os_cache("tvjax")).expanduser()
+    folder = Path(cache).expanduser() if cache else cache_folder()
     url = f"{archive}/{record}/files/{file}?download=1"
     store = pooch.Pooch(folder, "", {file: f"md5:{md5}"}, {file: url}, retry_if_failed=RETRIES)
     try:
