@@ -5,6 +5,7 @@ in order. All the arrays are laid out beforehand as the solver wants them. PIQP 
 method, and has no warm start.
 """
 
+import collections
 import itertools
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -31,7 +32,9 @@ def with_daqp(program: Program, tolerance: float, **settings: Any) -> Solve:
     first, updates = _changes(program, arguments)
     model = daqp.Model()
     model.settings = model.settings | {"primal_tol": tolerance, **settings}
-    model.setup(**first, sense=np.where(first["bupper"] == first["blower"], 5, 0).astype(np.intc))
+    rounds = [first | update for update in updates]
+    is_equality = np.all([each["bupper"] == each["blower"] for each in rounds], axis=0)
+    model.setup(**first, sense=np.where(is_equality, 5, 0).astype(np.intc))
 
     def solve(k):
         if k:
@@ -41,7 +44,8 @@ def with_daqp(program: Program, tolerance: float, **settings: Any) -> Solve:
     return solve
 
 
-def with_osqp(program: Program, tolerance: float, **settings: Any) -> Solve:
+def with_osqp(program: Program, tolerance: float, start: str = "last", **settings: Any) -> Solve:
+    """A `start` that is "predicted" is shifted on a receding horizon, and else extrapolated."""
     pattern = np.triu(_pattern(program))
 
     def arguments(terms):
@@ -53,12 +57,25 @@ def with_osqp(program: Program, tolerance: float, **settings: Any) -> Solve:
     del first["Px"]
     front = osqp.OSQP()
     tolerances = {"eps_abs": tolerance, "eps_rel": tolerance, "max_iter": 10_000}
-    front.setup(**first, verbose=False, **tolerances, **settings)
+    front.setup(**first, verbose=False, **tolerances | settings)
     solver = front._solver  # The Python layer around it takes longer than a small round does.
     updates = [[update.get(name) for name in ("Px", "q", "l", "u")] for update in updates]
 
+    size, answers = len(first["q"]), collections.deque(maxlen=2)
+    if program.shifts is not None:
+        of_x, of_rows = program.shifts
+        bounds = of_x[: len(first["l"]) - len(of_rows)]
+        sources = np.concatenate([of_x, size + bounds, size + len(bounds) + of_rows])
+
+    def predict(found):
+        answers.append(np.concatenate([found.x, found.y]))
+        guess = answers[-1][sources] if program.shifts else 2 * answers[-1] - answers[0]
+        solver.warm_start(guess[:size], guess[size:])
+
     def solve(k):
         if k:
+            if start == "predicted":
+                predict(solver.solution)
             entries, q, lower, upper = updates[k]
             solver.update_data_vec(q, lower, upper)
             if entries is not None:
@@ -149,7 +166,13 @@ _PIQP = {"preconditioner_reuse_on_update": [True, False]}
 PEERS = {
     "DAQP": Peer(with_daqp, {"eps_prox": [-1e-6, 1e-4, 1e-2], "presolve": [1, 0]}),
     "OSQP": Peer(
-        with_osqp, {"polishing": [True, False], "check_termination": [25, 5], "scaling": [10, 0]}
+        with_osqp,
+        {
+            "polishing": [True, False],
+            "check_termination": [25, 5],
+            "scaling": [10, 0],
+            "start": ["last", "predicted"],
+        },
     ),
     "PIQP, dense": Peer(with_piqp, {"kkt_solver": ["dense_cholesky"], **_PIQP}),
     "PIQP, sparse": Peer(with_piqp, {"kkt_solver": ["sparse_ldlt", "sparse_ldlt_cond"], **_PIQP}),

@@ -22,13 +22,18 @@ AXES = {"P": 2, "q": 1, "A": 2, "lower": 1, "upper": 1, "x_lower": 1, "x_upper":
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Program:
-    """The arrays that stay and those that move, with each round's reference solution."""
+    """The arrays that stay and those that move, with each round's reference solution.
+
+    Attributes:
+        shifts: For a receding horizon, the entry of x and the row from which each takes its start.
+    """
 
     name: str
     fixed: dict[str, np.ndarray]
     moving: dict[str, np.ndarray]
     x: np.ndarray
     value: np.ndarray
+    shifts: tuple[np.ndarray, np.ndarray] | None = None
 
     @classmethod
     def load(cls, path: Path) -> Self:
@@ -67,7 +72,13 @@ class Program:
 
     def track(self, start: np.ndarray | tv.State, rounds: dict[str, np.ndarray]) -> tv.Run:
         """Newton at its defaults, on some rows of `moving`."""
-        return tv.track(self.tracker(), self.loss, start, rounds, constraints=self.limits)
+        shifts = {}
+        if self.shifts is not None:
+            shifts = {
+                "shift": lambda x: x[self.shifts[0]],
+                "shift_dual": lambda y: y[self.shifts[1]],
+            }
+        return tv.track(self.tracker(), self.loss, start, rounds, constraints=self.limits, **shifts)
 
     def rounded(self) -> Self:
         """The program that a float32 user poses, with references of its own."""

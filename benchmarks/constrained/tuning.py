@@ -39,11 +39,11 @@ def best(peer: Peer, program: Program) -> tuple[Arguments, int]:
     return chosen, record[0]
 
 
-def rows(programs: list[Program]) -> Iterator[list[object]]:
+def rows(programs: list[Program], names: list[str]) -> Iterator[list[object]]:
     table = stored()
     for program in programs:
-        for name, peer in PEERS.items():
-            settings, unsolved = best(peer, program)
+        for name in names:
+            settings, unsolved = best(PEERS[name], program)
             table[f"{program.name}: {name}"] = settings
             lines = [f"  {json.dumps(key)}: {json.dumps(table[key])}" for key in sorted(table)]
             FILE.write_text("{\n" + ",\n".join(lines) + "\n}\n")

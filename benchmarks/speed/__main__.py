@@ -7,7 +7,7 @@ from pathlib import Path
 import jax
 
 from benchmarks import real_data
-from benchmarks.speed import against_numpy, overheads, scaling, to_accuracy
+from benchmarks.speed import against_numpy, overheads, scaling, soak, ticks, to_accuracy
 from tvjax.study.workers import default_workers
 
 COLUMNS = "Work | tvjax, a round | Peer | Peer, a round | Times faster | Compile time"
@@ -17,8 +17,11 @@ def main() -> None:
     parts = {
         "numpy": (COLUMNS, lambda _: against_numpy.rows()),
         "overheads": (COLUMNS, overheads.rows),
-        "accuracy": (COLUMNS, to_accuracy.rows),
+        "ticks": (ticks.COLUMNS, lambda _: ticks.box_rows()),
+        "mpc": (ticks.MPC_COLUMNS, lambda _: ticks.mpc_rows()),
+        "accuracy": (to_accuracy.COLUMNS, to_accuracy.rows),
         "scaling": (scaling.COLUMNS, lambda _: scaling.rows()),
+        "soak": (soak.COLUMNS, lambda _: soak.rows()),
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help=f"holds {', '.join(real_data.FILES.values())}")

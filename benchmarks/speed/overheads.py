@@ -1,33 +1,34 @@
-"""What the library costs beyond the arithmetic: in a scan, in a live call, and at start-up."""
+"""What the library costs beyond the arithmetic: in a scan, and at start-up."""
 
 import functools
+import os
 import re
 import subprocess
 import sys
-import time
+import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-import jaxopt
 import numpy as np
-from tvopt import costs, sets, solvers
 
 import tvjax as tv
 from benchmarks import real_data
 from benchmarks.speed.timing import Row, once, race
+from tvjax.problems import Problem
 
 BOX = tv.Box(-1, 1)
+_BY_HAND = "a hand-written scan"
 
 
 def rows(folder: Path) -> Iterator[Row]:
     yield _scan(size=100, rounds=5000)
     yield _scan(size=100_000, rounds=50)
-    yield from _live()
+    yield from map(_adaptive_scan, (60, 10))
     yield _adaptive_round(folder)
-    yield _start_up()
+    yield from _start_up()
 
 
 def _smoothing(x: jax.Array, target: jax.Array) -> jax.Array:
@@ -58,57 +59,35 @@ def _scan(size: int, rounds: int) -> Row:
         dict(enumerate([*calls, functools.partial(by_hand, x0, data, 5.0)]))
     ).values()
     np.testing.assert_allclose(ours.result[0], theirs.result[0], atol=1e-12)
-    work, peer = f"`track` with TVPG, d = {size:,}", "hand-written `lax.scan`"
-    return Row(work, ours.seconds / rounds, peer, theirs.seconds / rounds, ours.compiling)
+    work = f"`track` with TVPG, d = {size:,}"
+    return Row(work, ours.seconds / rounds, _BY_HAND, theirs.seconds / rounds, ours.compiling)
 
 
-def _quadratic(x: jax.Array, data: Any) -> jax.Array:
-    return x @ data[0] @ x / 2 + data[1] @ x
+def _adaptive_scan(memory: int) -> Row:
+    """Both sides take ten gradients a round, and return each round's x and loss."""
+    problem = jax.device_put(tv.problems.box_qp(0, dim=50))
 
+    @jax.jit
+    def by_hand(problem: Problem) -> Any:
+        def play(x: jax.Array, k: jax.Array) -> Any:
+            data = problem.prepare(problem.data, k)
 
-def _live(ticks: int = 4000) -> Iterator[Row]:
-    """Ten steps on a box QP whose linear term arrives as NumPy, until the answer is in NumPy."""
-    hessian = tv.problems.box_qp(0, dim=50).data[0]
-    terms = -1.5 * np.sin(0.01 * np.outer(np.arange(ticks), np.linspace(0, 1, 50))) @ hessian
-    on_device, x0 = jnp.asarray(hessian), np.zeros(50)
+            def step(_: int, x: jax.Array) -> jax.Array:
+                return jnp.clip(x - jax.grad(problem.loss)(x, data), -1, 1)
 
-    def ours(tracker: tv.Tracker[Any]) -> Iterator[np.ndarray]:
-        state = tracker.init(x0)
-        for term in terms:
-            state = tracker.update(state, tv.Objective(_quadratic, (on_device, term)))
-            yield np.asarray(state.solution)
+            return jax.lax.fori_loop(0, 10, step, x), (x, problem.loss(x, data))
 
-    def with_jaxopt() -> Iterator[np.ndarray]:
-        options = {"stepsize": 1.0, "maxiter": 10, "tol": 0, "acceleration": False}
-        solver = jaxopt.ProximalGradient(_quadratic, lambda v, *_: jnp.clip(v, -1, 1), **options)
-        run, x = jax.jit(lambda x, data: solver.run(x, None, data).params), jnp.asarray(x0)
-        for term in terms:
-            x = run(x, (on_device, term))
-            yield np.asarray(x)
+        return jax.lax.scan(play, problem.x0, problem.rounds)[1]
 
-    def with_tvopt() -> Iterator[np.ndarray]:
-        f, g, x = costs.Quadratic(hessian, terms[0]), costs.Indicator(sets.Box(-1, 1, 50)), x0
-        for term in terms:
-            f.b = term[:, None]
-            x = solvers.fbs({"f": f, "g": g}, 1.0, x_0=x.reshape(-1, 1), num_iter=10)
-            yield x.ravel()
+    @jax.jit
+    def tracked(problem: Problem) -> Any:
+        run = problem.track(tv.Adaptive(problem.g, memory=memory))
+        return run.x, run.loss, run.failures
 
-    loops = {"TVPG": ours(tv.TVPG(BOX, 1.0)), "Adaptive": ours(tv.Adaptive(BOX))}
-    loops |= {"jitted jaxopt": with_jaxopt(), "tvopt": with_tvopt()}
-    times: dict[str, list[float]] = {name: [] for name in loops}
-    answers = {}
-    for _ in range(ticks // 100):
-        for name, loop in loops.items():
-            for _ in range(100):
-                began = time.perf_counter()
-                answers[name] = next(loop)
-                times[name].append(time.perf_counter() - began)
-    for peer in ("jitted jaxopt", "tvopt"):
-        np.testing.assert_allclose(answers["TVPG"], answers[peer], atol=1e-9)
-    for name, peer in [("TVPG", "jitted jaxopt"), ("TVPG", "tvopt"), ("Adaptive", "jitted jaxopt")]:
-        for level, word in [(50, "median"), (99, "99th percentile")]:
-            mine, theirs = (np.percentile(times[side][1:], level) for side in (name, peer))
-            yield Row(f"Live {name} `update`, d = 50, {word}", mine, peer, theirs, times[name][0])
+    calls = [functools.partial(side, problem) for side in (tracked, by_hand)]
+    ours, theirs = race(dict(enumerate(calls)), repeats=25).values()
+    work, rounds = f"`track` with Adaptive, memory {memory}, d = 50", len(problem.rounds)
+    return Row(work, ours.seconds / rounds, _BY_HAND, theirs.seconds / rounds, ours.compiling)
 
 
 def _adaptive_round(folder: Path) -> Row:
@@ -120,14 +99,30 @@ def _adaptive_round(folder: Path) -> Row:
     return Row(work, ours.seconds / rounds, "TVAPG", theirs.seconds / rounds, ours.compiling)
 
 
-def _start_up() -> Row:
+def _start_up() -> Iterator[Row]:
     readme = (Path(__file__).parents[2] / "README.md").read_text()
-    program = re.findall(r"```python\n(.*?)```", readme, re.DOTALL)[0]
+    program = ["-c", re.findall(r"```python\n(.*?)```", readme, re.DOTALL)[0]]
 
-    def seconds(code: str) -> float:
-        command = [sys.executable, "-c", code]
-        call = functools.partial(subprocess.run, command, check=True, capture_output=True)
-        return float(np.median([once(call)[0] for _ in range(5)]))
+    def seconds(arguments: list[str], **variables: str) -> float:
+        options = {"env": os.environ | variables, "check": True, "capture_output": True}
+        return once(lambda: subprocess.run([sys.executable, *arguments], **options))[0]
 
-    whole, bare = seconds(program), seconds("import jax; jax.numpy.zeros(1)")
-    return Row("The README's program, start to exit", whole, "starting JAX", bare, whole - bare)
+    with tempfile.TemporaryDirectory() as folder:
+        cache = {
+            "JAX_COMPILATION_CACHE_DIR": folder,
+            "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
+        }
+        bare = ["-c", "import jax; jax.numpy.zeros(1)"]
+        turns = [[seconds(program), seconds(program, **cache), seconds(bare)] for _ in range(5)]
+        whole, cached, bare = np.median(turns, axis=0)
+        yield Row(
+            "The README's program, start to exit", whole, "starting JAX", bare, whole - cached
+        )
+        yield Row("The same with JAX's cache", cached, "starting JAX", bare, 0)
+
+        command = ["-m", "tvjax", "compare", "box-qp", "--seeds=2"]
+        first, second = (
+            seconds([*command, f"--out={folder}/{turn}"], TVJAX_CACHE=f"{folder}/command")
+            for turn in range(2)
+        )
+        yield Row("`tvjax compare box-qp`, a second time", second, "the first time", first, 0)

@@ -1,97 +1,99 @@
-"""OSQP, cvxpy and jaxopt's own projections on a `Program`, set up once and then updated."""
+"""The QP solvers and jaxopt's projections on a `Program`."""
 
-from collections.abc import Callable
+import itertools
+from collections.abc import Callable, Iterator
 from typing import Any
 
-import cvxpy as cp
 import jax
 import jax.numpy as jnp
 import jaxopt
 import numpy as np
-import osqp
-from scipy import sparse
 
+from benchmarks.constrained import programs as general
+from benchmarks.constrained.peers import PEERS
 from benchmarks.speed.programs import Program
+from tvjax.convex._flat import trusted
+
+Ladder = Iterator[tuple[str, Callable[[], Any]]]
+"""Runs of one method that are ever more exact, with their labels. Each returns its answers."""
+
+_TOLERANCES = 10.0 ** -np.arange(0, 11, 0.5)
+_ITERATIONS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128, 192, 256, 384, 512)
 
 
-def with_osqp(program: Program, steps: int, rho: float) -> Callable[[], np.ndarray]:
-    """`steps` iterations a round from the last answer. The fee takes one more variable a name."""
-    fixed, moving = program.fixed, program.moving
-    rounds = len(next(iter(moving.values())))
-    terms = [fixed | {name: rows[k] for name, rows in moving.items()} for k in range(rounds)]
-    forms = [_standard_form(round_) for round_ in terms]
-    size, triangle = len(terms[0]["q"]), sparse.csc_matrix(np.triu(forms[0]["P"]))
-    entries = triangle.tocoo().coords
-    names = {"P": ["Px"], "q": ["q"]}
-    changing = {key for name in moving for key in names.get(name, ["l", "u"])}
-    updates = [
-        {key: form["P"][entries] if key == "Px" else form[key] for key in changing}
-        for form in forms
+def ladders(program: Program, names: list[str]) -> Iterator[Ladder]:
+    """For each setting of these solvers, its tolerances. OSQP also has fixed budgets."""
+    posed, size = _general(program), program.problem().x0.size
+
+    def ladder(name: str, settings: dict[str, Any], key: str, values: Any) -> Ladder:
+        for value in values:
+            solve = PEERS[name].set_up(posed, **settings | {key: value})
+
+            def run(solve: Callable[[int], np.ndarray] = solve) -> np.ndarray:
+                return np.array([solve(k)[:size].copy() for k in range(len(posed))])
+
+            yield f"{name}, {key.replace('_', ' ')} {value:.2g}", run
+
+    for name in names:
+        choices = PEERS[name].choices
+        for row in itertools.product(*choices.values()):
+            settings = dict(zip(choices, row, strict=True))
+            yield ladder(name, settings, "tolerance", _TOLERANCES[:: 1 if name == "OSQP" else 3])
+    if "OSQP" in names:
+        fixed = {"tolerance": 1e-12, "check_termination": 0, "adaptive_rho": False}
+        for rho in (1.0, 0.1, 10.0, 0.3, 3.0, 0.03, 30.0):
+            for start in PEERS["OSQP"].choices["start"]:
+                yield ladder("OSQP", fixed | {"rho": rho, "start": start}, "max_iter", _ITERATIONS)
+
+
+def _general(program: Program) -> general.Program:
+    """The program with rows for its sum, and one more variable a name for its fee."""
+    rounds = len(program.problem().rounds)
+    terms = [
+        program.fixed | {n: rows[k] for n, rows in program.moving.items()} for k in range(rounds)
     ]
-    solver = osqp.OSQP()
-    settings = {"verbose": False, "max_iter": steps, "check_termination": 0, "adaptive_rho": False}
-    solver.setup(
-        **forms[0] | {"P": triangle, "A": sparse.csc_matrix(forms[0]["A"])}, rho=rho, **settings
-    )
-
-    def run() -> np.ndarray:
-        solver.warm_start(np.zeros(len(forms[0]["q"])), np.zeros(len(forms[0]["l"])))
-        answers = []
-        for update in updates:
-            solver.update(**update)
-            found = solver.solve(raise_error=False)
-            answers.append(found.x[:size])
-            if program.shift:
-                solver.warm_start(*(np.append(v[2:], v[-2:]) for v in (found.x, found.y)))
-        return np.array(answers)
-
-    return run
+    forms = jax.tree.map(lambda *rows: np.array(rows, float), *map(_standard_form, terms))
+    fixed = {name: rows[0] for name, rows in forms.items() if np.all(rows == rows[0])}
+    moving = {name: rows for name, rows in forms.items() if name not in fixed}
+    entries = np.arange(forms["q"].shape[1])
+    shifts = program.shift and (np.array(program.shift(entries)), np.arange(0))
+    return general.Program("", fixed, moving, np.empty((rounds, 0)), np.empty(rounds), shifts)
 
 
 def _standard_form(terms: dict[str, Any]) -> dict[str, Any]:
     size = len(terms["q"])
-    P, q, eye = terms["P"], terms["q"], np.eye(size)
-    blocks = [(eye, terms["lower"], terms["upper"])]
+    form = {"P": terms["P"], "q": terms["q"], "x_lower": terms["lower"], "x_upper": terms["upper"]}
+    blocks = [(np.empty((0, size)), [], [])]
     if "total" in terms:
         blocks.append((np.ones((1, size)), [terms["total"]], [terms["total"]]))
     if "fee" in terms:
-        P, q, far = np.pad(P, (0, size)), np.append(q, [terms["fee"]] * size), np.full(size, np.inf)
+        eye, far = np.eye(size), np.full(size, np.inf)
+        added = {"q": np.full(size, terms["fee"]), "x_lower": -far, "x_upper": far}
+        form |= {name: np.append(form[name], added[name]) for name in added}
+        form["P"] = np.pad(form["P"], (0, size))
         blocks = [(np.pad(A, ((0, 0), (0, size))), low, high) for A, low, high in blocks]
         blocks.append((np.hstack([eye, -eye]), -far, terms["center"]))
         blocks.append((np.hstack([eye, eye]), terms["center"], far))
-    return dict(zip("Alu", map(np.concatenate, zip(*blocks, strict=True)), strict=True), P=P, q=q)
+    rows = map(np.concatenate, zip(*blocks, strict=True))
+    return form | dict(zip(["A", "lower", "upper"], rows, strict=True))
 
 
-def with_cvxpy(program: Program) -> Callable[[], np.ndarray]:
-    """A parametrized problem for Clarabel, which cvxpy compiles once."""
-    fixed, moving = dict(program.fixed), dict(program.moving)
-    for group in (fixed, moving):
-        if "P" in group:
-            group["root"] = np.linalg.cholesky(group.pop("P")).mT
-    parameters = {name: cp.Parameter(rows.shape[1:]) for name, rows in moving.items()}
-    terms = fixed | parameters
-    x = cp.Variable(terms["q"].shape)
-    cost = cp.sum_squares(terms["root"] @ x) / 2 + terms["q"] @ x
-    if "fee" in terms:
-        cost += terms["fee"] * cp.norm1(x - terms["center"])
-    limits = [x >= terms["lower"], x <= terms["upper"]]
-    limits += [cp.sum(x) == terms["total"]] if "total" in terms else []
-    problem = cp.Problem(cp.Minimize(cost), limits)
+def proxes(program: Program) -> list[Callable[..., jax.Array]]:
+    """For jaxopt: tvjax's exact operator, and its own box section at a tight tolerance."""
 
-    def run() -> np.ndarray:
-        answers = []
-        for values in zip(*moving.values(), strict=True):
-            for parameter, value in zip(parameters.values(), values, strict=True):
-                parameter.value = value
-            problem.solve(cp.CLARABEL, warm_start=True)
-            answers.append(x.value)
-        return np.array(answers)
+    def exact(v: jax.Array, terms: dict[str, Any], step: Any) -> jax.Array:
+        return trusted(program.g(None, terms)).prox(v, step)
 
-    return run
+    is_section = "total" in program.fixed | program.moving and "fee" not in program.fixed
+    return [exact, _box_section] if is_section else [exact]
 
 
-def jaxopt_projection(v: jax.Array, terms: dict[str, Any], step: Any) -> jax.Array:
-    bounds = terms["lower"], terms["upper"]
-    if "total" not in terms:
-        return jaxopt.projection.projection_box(v, bounds)
-    return jaxopt.projection.projection_box_section(v, (*bounds, jnp.ones_like(v), terms["total"]))
+def _box_section(v: jax.Array, terms: dict[str, Any], _: Any) -> jax.Array:
+    def moved(shift: jax.Array) -> jax.Array:
+        return jnp.clip(v + shift, terms["lower"], terms["upper"])
+
+    ends = jnp.min(terms["lower"] - v), jnp.max(terms["upper"] - v)
+    root = jaxopt.Bisection(
+        lambda shift: moved(shift).sum() - terms["total"], *ends, 60, 1e-11, check_bracket=False
+    )
+    return moved(root.run().params)

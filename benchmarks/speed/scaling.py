@@ -1,5 +1,6 @@
 """Time and peak memory at ten times the usual size, each in a process of its own."""
 
+import functools
 import multiprocessing
 import re
 from collections.abc import Callable, Iterator
@@ -12,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 
 import tvjax as tv
-from benchmarks.speed.against_numpy import seasonal_series
+from benchmarks.speed.in_numpy import seasonal_series
 from benchmarks.speed.timing import race, show
 from tvjax.study import compare
 
@@ -26,6 +27,11 @@ def rows() -> Iterator[str]:
         ("Dimension", _dimension, (10_000, 100_000)),
         ("Series", _series, (128, 1280)),
         ("Seeds", _seeds, (30, 300)),
+        ("Rounds, `Newton`", _newton_rounds, (10_000, 100_000)),
+        ("Dimension, `Newton`", _newton, (30, 300)),
+        ("Dimension, `Adaptive` with constraints", _constrained, (1_000, 10_000)),
+        ("Dimension, `PrimalDual`", _primal_dual, (10_000, 100_000)),
+        ("Dimension, `TaylorPrediction`", _taylor, (10_000, 100_000)),
     ]:
         spawn = multiprocessing.get_context("spawn")
         with ProcessPoolExecutor(1, spawn, max_tasks_per_child=1) as pool:
@@ -72,6 +78,38 @@ def _steps(steps: int) -> Callable[[], Any]:
 
 def _dimension(size: int) -> Callable[[], Any]:
     return _waves(20, 10, size)
+
+
+def _ramp(x: Any, _: Any) -> tv.Limit:
+    return tv.between(-0.3, jnp.diff(x), 0.3)
+
+
+def _limited(tracker: tv.Tracker[Any], rounds: int, size: int, limits: Any) -> Callable[[], Any]:
+    def run(data: jax.Array) -> tv.Run:
+        x0, every = np.zeros(size), rounds // 10
+        return tv.track(tracker, _wave, x0, data, constraints=limits, every=every)
+
+    return functools.partial(jax.jit(run), np.arange(rounds, dtype="int32"))
+
+
+def _newton_rounds(rounds: int) -> Callable[[], Any]:
+    return _limited(tv.Newton(tv.Box(-1, 1)), rounds, 5, _ramp)
+
+
+def _newton(size: int) -> Callable[[], Any]:
+    return _limited(tv.Newton(tv.Box(-1, 1)), 1000, size, _ramp)
+
+
+def _constrained(size: int) -> Callable[[], Any]:
+    return _limited(tv.Adaptive(tv.Box(-1, 1)), 100, size, _ramp)
+
+
+def _primal_dual(size: int) -> Callable[[], Any]:
+    return _limited(tv.PrimalDual(tv.Box(-1, 1), 0.05), 100, size, _ramp)
+
+
+def _taylor(size: int) -> Callable[[], Any]:
+    return _limited(tv.TaylorPrediction(tv.Box(-1, 1), 10.0), 100, size, None)
 
 
 def _series(series: int) -> Callable[[], Any]:

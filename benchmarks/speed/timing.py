@@ -18,7 +18,7 @@ class Row(NamedTuple):
     compiling: float
 
     def __str__(self) -> str:
-        versus = f"{show(self.theirs)} | {self.theirs / self.ours:.3g}" if self.theirs > 0 else "|"
+        versus = f"{show(self.theirs)} | {self.theirs / self.ours:.2g}"
         return (
             f"| {self.work} | {show(self.ours)} | {self.peer} | {versus} | {self.compiling:.1f} s |"
         )
@@ -38,9 +38,17 @@ def once(call: Callable[[], Any]) -> tuple[float, Any]:
     return time.perf_counter() - began, result
 
 
-def race(calls: Mapping[Any, Callable[[], Any]], repeats: int = 7) -> dict[Any, Timing]:
+def race(
+    calls: Mapping[Any, Callable[[], Any]], repeats: int = 7, between: Callable[[], Any] = int
+) -> dict[Any, Timing]:
+    """`between` is called before each timed call."""
+
+    def seconds_of(call: Callable[[], Any]) -> float:
+        between()
+        return once(call)[0]
+
     first = {name: once(call) for name, call in calls.items()}
-    times = np.median([[once(call)[0] for call in calls.values()] for _ in range(repeats)], axis=0)
+    times = np.median([list(map(seconds_of, calls.values())) for _ in range(repeats)], axis=0)
     return {
         name: Timing(seconds, max(first[name][0] - seconds, 0), first[name][1])
         for name, seconds in zip(calls, times, strict=True)

@@ -1,0 +1,148 @@
+"""The latency of a live tick, from NumPy data to a NumPy answer.
+
+Each table is made in a process of its own, since JAX reads its way of dispatch only at the start.
+"""
+
+import itertools
+import multiprocessing
+import time
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import jaxopt
+import numpy as np
+from tvopt import costs, sets, solvers
+
+import tvjax as tv
+from benchmarks.constrained import examples, tuning
+from benchmarks.constrained.peers import PEERS
+
+COLUMNS = "Tick | Mean, µs | Median | 99th percentile | Inline: mean | Median | 99th percentile"
+MPC_COLUMNS = "Tick | Mean, µs | Slowest round | Inline: mean | Slowest round"
+_TURNS, _TICKS = 40, 100
+Step = Callable[[int], np.ndarray]
+
+
+def box_rows() -> Iterator[str]:
+    yield from _both_ways(_box)
+
+
+def mpc_rows() -> Iterator[str]:
+    yield from _both_ways(_mpc)
+
+
+def controller(problem: tv.problems.Problem) -> tv.Live:
+    """Newton on the built-in MPC problem. A tick's data is the plant."""
+    return tv.Live(
+        tv.Newton(problem.g),
+        lambda plan, plant: problem.loss(plan, (plant, None)),
+        problem.x0,
+        like=problem.plant,
+        constraints=lambda plan, plant: problem.constraints(plan, (plant, None)),
+        shift=tv.recede,
+        shift_dual=tv.recede,
+    )
+
+
+def _both_ways(measure: Callable[[], dict[str, list[float]]]) -> Iterator[str]:
+    tables = []
+    for is_async in (True, False):
+        setting = "jax_cpu_enable_async_dispatch", is_async
+        with multiprocessing.get_context("spawn").Pool(1, _configure, setting) as pool:
+            tables.append(pool.apply(measure))
+    for name in tables[0]:
+        cells = [f"{1e6 * seconds:,.0f}" for table in tables for seconds in table[name]]
+        yield f"| {name} | {' | '.join(cells)} |"
+
+
+def _configure(name: str, value: bool) -> None:
+    jax.config.update(name, value)
+
+
+def _timed(step: Step, ticks: range) -> tuple[list[float], np.ndarray]:
+    seconds, answers = [], []
+    for k in ticks:
+        began = time.perf_counter()
+        answer = step(k)
+        seconds.append(time.perf_counter() - began)
+        answers.append(np.array(answer))
+    return seconds, np.array(answers)
+
+
+def _box() -> dict[str, list[float]]:
+    """Ten steps on a box QP in 50 variables, whose linear term moves."""
+    hessian, x0, box = tv.problems.box_qp(0, dim=50).data[0], np.zeros(50), tv.Box(-1, 1)
+    waves = np.sin(0.01 * np.outer(np.arange(_TURNS * _TICKS), np.linspace(0, 1, 50)))
+    terms = -1.5 * waves @ hessian
+
+    def loss(x: jax.Array, term: jax.Array) -> jax.Array:
+        return x @ (hessian @ x / 2 + term)
+
+    def live(tracker: tv.Tracker[Any]) -> Step:
+        loop = tv.Live(tracker, loss, x0, like=x0)
+        return lambda k: loop.update(terms[k]).solution
+
+    def pure(tracker: tv.Tracker[Any]) -> Step:
+        state = tracker.init(x0)
+
+        def step(k: int) -> np.ndarray:
+            nonlocal state
+            state = tracker.update(state, tv.Objective(loss, terms[k]))
+            return np.asarray(state.solution)
+
+        return step
+
+    def with_jaxopt() -> Step:
+        options = {"stepsize": 1.0, "maxiter": 10, "tol": 0, "acceleration": False}
+        solver = jaxopt.ProximalGradient(loss, lambda v, *_: jnp.clip(v, -1, 1), **options)
+        run, x = jax.jit(lambda x, term: solver.run(x, None, term).params), jnp.asarray(x0)
+
+        def step(k: int) -> np.ndarray:
+            nonlocal x
+            return np.asarray(x := run(x, terms[k]))
+
+        return step
+
+    def with_tvopt() -> Step:
+        f, g, x = costs.Quadratic(hessian, terms[0]), costs.Indicator(sets.Box(-1, 1, 50)), x0
+
+        def step(k: int) -> np.ndarray:
+            nonlocal x
+            f.b = terms[k, :, None]
+            x = solvers.fbs({"f": f, "g": g}, 1.0, x_0=x.reshape(-1, 1), num_iter=10)
+            return x.ravel()
+
+        return step
+
+    steps = {"jaxopt, jitted": with_jaxopt(), "tvopt": with_tvopt()}
+    for tracker, way in itertools.product([tv.TVPG(box, 1.0), tv.Adaptive(box)], [live, pure]):
+        steps[f"{type(tracker).__name__}, `{'Live' if way is live else 'update'}`"] = way(tracker)
+    times, answers = {name: [] for name in steps}, {}
+    for turn, name in itertools.product(range(_TURNS), steps):
+        seconds, answers[name] = _timed(steps[name], range(turn * _TICKS, (turn + 1) * _TICKS))
+        times[name] += seconds * (turn > 0)
+    for name in ("tvopt", "TVPG, `Live`", "TVPG, `update`"):
+        np.testing.assert_allclose(answers[name], answers["jaxopt, jitted"], atol=1e-9)
+    return {name: [np.mean(s), *np.percentile(s, [50, 99])] for name, s in times.items()}
+
+
+def _mpc() -> dict[str, list[float]]:
+    """Each round has its least time over the turns, which takes out the machine's own pauses."""
+    problem = tv.problems.mpc(0)
+    program, live = examples.posed("mpc", problem), controller(problem)
+    plants = list(zip(*jax.device_get(problem.track(tv.Newton(problem.g)).plants), strict=True))
+    settings = {name: tuning.stored()[f"mpc: {name}"] for name in ("OSQP", "DAQP")}
+
+    def set_up(name: str) -> Step:
+        if name in settings:
+            return PEERS[name].set_up(program, **settings[name])
+        return lambda k: live.update(plants[k]).solution
+
+    times = {name: [] for name in ("Newton, `Live`", *settings)}
+    for _, name in itertools.product(range(9), times):
+        seconds, answers = _timed(set_up(name), range(len(plants)))
+        assert all(tuning.is_solved(program, k, x.ravel()) for k, x in enumerate(answers))
+        times[name].append(seconds[1:])
+    return {name: [np.mean(s, axis=1).min(), np.min(s, axis=0).max()] for name, s in times.items()}
