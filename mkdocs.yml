@@ -18,6 +18,7 @@ nav:
       - sets.md
       - constraints.md
       - live.md
+      - deployment.md
       - trackers.md
       - adaptive.md
       - noisy-gradients.md

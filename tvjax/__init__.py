@@ -16,6 +16,7 @@ from tvjax.convex.sums import BoxSum, Simplex
 from tvjax.drivers.checkpoint import load, save
 from tvjax.drivers.closed_loop import ClosedLoopRun, closed_loop
 from tvjax.drivers.horizon import recede, recede_only
+from tvjax.drivers.live import Live, Tick
 from tvjax.drivers.run import Run, TrackingError, TrackingWarning
 from tvjax.drivers.stream import stream
 from tvjax.drivers.track import track
@@ -65,6 +66,7 @@ __all__ = [
     "Info",
     "L1Ball",
     "Limit",
+    "Live",
     "Minimum",
     "Newton",
     "NuclearNorm",
@@ -87,6 +89,7 @@ __all__ = [
     "TVAPGn",
     "TVAPGr",
     "TaylorPrediction",
+    "Tick",
     "Tracker",
     "TrackingError",
     "TrackingWarning",

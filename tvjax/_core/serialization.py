@@ -57,3 +57,14 @@ def _unique_name(cls: type) -> str:
     name = f"{cls.__module__}.{cls.__qualname__}"
     _definitions[name] += 1
     return name if _definitions[name] == 1 else f"{name} (definition {_definitions[name]})"
+
+
+def plain(tree: PyTree) -> PyTree:
+    """The tree with a tuple of its leaves for each node that JAX alone could not deserialize."""
+    if type(tree) is dict and all(isinstance(key, str) for key in tree):
+        return {key: plain(value) for key, value in tree.items()}
+    if type(tree) in (list, tuple):
+        return type(tree)(map(plain, tree))
+    return (
+        tree if tree is None or jax.tree_util.all_leaves([tree]) else tuple(jax.tree.leaves(tree))
+    )

@@ -97,6 +97,19 @@ def drive(
     record: Record | None,
 ) -> tuple[Run, PyTree, PyTree]:
     """Run over the rows of `data`. Returns the run, and the world's last and recorded states."""
+    return _scan(tracker, *prepared(tracker, world, start, data, g, every, record))
+
+
+def prepared(
+    tracker: Tracker[Any],
+    world: World,
+    start: Point | State,
+    data: PyTree,
+    g: MovingG | None,
+    every: int = 1,
+    record: Record | None = None,
+) -> tuple[World, State, PyTree, "Options"]:
+    """A run's arguments, checked, and with the user's functions traced as they are now."""
     if isinstance(world.loss, Objective):
         raise TypeError("loss must be the function (x, data_k) -> scalar, not an Objective")
     require_loss(world.loss)
@@ -117,11 +130,10 @@ def drive(
     if isinstance(state, ConstrainedState) and (record or world.shift_dual):
         # JAX is shown leaves alone, or it would keep the functions for good; see `compiled`.
         leaves, structure = jax.tree.flatten((tracker, state, f, moving_g))
-        fitted = jax.eval_shape(lambda *xs: _fitted(*jax.tree.unflatten(structure, xs)), *leaves)
+        fitted = jax.eval_shape(lambda *xs: fit_state(*jax.tree.unflatten(structure, xs)), *leaves)
     if world.shift_dual is not None and dual_of(fitted) is not None:
         world = world.replace(shift_dual=trace(world.shift_dual, dual_of(fitted)))
-    options = _Options(moving_g, trace_if_given(record, fitted, f), every)
-    return _scan(tracker, world, state, data, options)
+    return world, state, data, Options(moving_g, trace_if_given(record, fitted, f), every)
 
 
 def first_state(tracker: Tracker[Any], start: Point | State) -> State:
@@ -158,13 +170,15 @@ def count_rounds(data: PyTree) -> int:
     return lengths.pop()[0]
 
 
-class _Options(Module):
+class Options(Module):
+    """The optional functions of a run, as programs, and how often it records."""
+
     g: Program | None
     record: Program | None
     every: int = static()
 
 
-def _fitted(tracker: Tracker[Any], state: State, f: Objective, g: MovingG | None) -> State:
+def fit_state(tracker: Tracker[Any], state: State, f: Objective, g: MovingG | None) -> State:
     """The state with the shapes that the rounds call for, which a scan needs from the start."""
     if g is not None and isinstance(state, ConstrainedState):
         require_convex(moving := g(state.solution, f.data), "the round's g")
@@ -174,7 +188,7 @@ def _fitted(tracker: Tracker[Any], state: State, f: Objective, g: MovingG | None
 
 @compiled
 def _scan(
-    tracker: Tracker[Any], world: World, state: State, data: PyTree, options: _Options
+    tracker: Tracker[Any], world: World, state: State, data: PyTree, options: Options
 ) -> tuple[Run, PyTree, PyTree]:
     return play_rounds(tracker, world, state, data, options.g, options.every, options.record)
 
@@ -192,7 +206,7 @@ def play_rounds(
     """The loop itself, to call under a trace. Its last result is what `watch` saw in each round."""
     rounds = count_rounds(data)
     fixed, state = Round.open(tracker, state)
-    state = _fitted(tracker, state, world.objective(row_of(data, 0)), g)
+    state = fit_state(tracker, state, world.objective(row_of(data, 0)), g)
     admit_each_round = g is not None or world.shift is not None
     if not admit_each_round:
         state = fixed.admit(state)

@@ -1,0 +1,71 @@
+"""A pytree as few arrays, since each array that a compiled call takes or gives costs time."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from tvjax._core.types import Array, PyTree
+
+_LONG = 1024
+"""A leaf with more entries keeps an array of its own, since copying it would cost more."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Packing:
+    """Where each leaf of a tree lies in a few flat arrays. Short leaves share one.
+
+    Attributes:
+        places: For each leaf, its array, its slice of that, and its shape and dtype.
+        dtypes: Those of the arrays.
+    """
+
+    structure: Any
+    places: list[tuple[int, slice, Any]]
+    dtypes: list[np.dtype]
+
+    @classmethod
+    def of(cls, tree: PyTree, shared: np.dtype) -> Self:
+        """For trees like this one. A dtype that `shared` holds exactly is stored as that."""
+        leaves, structure = jax.tree.flatten(jax.eval_shape(lambda: tree))
+        ends: dict[Any, int] = {}
+        places = []
+        for i, leaf in enumerate(leaves):
+            bits = jax.eval_shape(_bits, leaf)
+            fits = bits.dtype.itemsize <= 4 and np.can_cast(bits.dtype, shared)
+            group = shared if fits else bits.dtype, i if bits.size > _LONG else None
+            start = ends.setdefault(group, 0)
+            ends[group] += bits.size
+            places.append((list(ends).index(group), slice(start, ends[group]), leaf))
+        return cls(structure, places, [dtype for dtype, _ in ends])
+
+    def pack(self, tree: PyTree) -> list[jax.Array]:
+        parts: list[list[jax.Array]] = [[] for _ in self.dtypes]
+        for (index, _, _), leaf in zip(self.places, jax.tree.leaves(tree), strict=True):
+            parts[index].append(jnp.ravel(_bits(leaf)).astype(self.dtypes[index]))
+        return list(map(jnp.concatenate, parts))
+
+    def unpack(self, arrays: Sequence[Array]) -> PyTree:
+        return self.structure.unflatten(
+            [_from_bits(arrays[index][part], like) for index, part, like in self.places]
+        )
+
+    def fetch(self, arrays: Sequence[jax.Array]) -> PyTree:
+        """The tree in NumPy. This waits for the arrays."""
+        return self.unpack(list(map(np.asarray, arrays)))
+
+
+def _bits(leaf: Any) -> Any:
+    """The leaf itself, unless it is a random key, which only JAX can hold."""
+    return leaf if isinstance(leaf.dtype, np.dtype) else jax.random.key_data(leaf)
+
+
+def _from_bits(flat: Any, like: Any) -> Any:
+    if isinstance(like.dtype, np.dtype):
+        return flat.reshape(like.shape).astype(like.dtype)
+    return jax.random.wrap_key_data(
+        flat.reshape(*like.shape, -1).astype(np.uint32), dtype=like.dtype
+    )

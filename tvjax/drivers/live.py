@@ -1,0 +1,189 @@
+"""Play one round a tick, in a loop that is compiled before it starts."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+
+from tvjax._core.files import PathLike, replacing
+from tvjax._core.kernels import fused
+from tvjax._core.packing import Packing
+from tvjax._core.points import Point, as_arrays, dtype_of
+from tvjax._core.serialization import plain
+from tvjax._core.types import PyTree
+from tvjax.constraints import Constraints
+from tvjax.drivers._intake import Intake
+from tvjax.drivers._scan import MovingG, Shift, World, fit_state, play_rounds, prepared, row_of
+from tvjax.objective import Loss
+from tvjax.status import Info, Status
+from tvjax.trackers.base import Tracker
+from tvjax.trackers.state import State
+
+
+class Tick:
+    """What one `Live.update` found, in NumPy.
+
+    Attributes:
+        solution: The answer to the round, which is the decision to apply.
+        status: The round's `Status`.
+    """
+
+    def __init__(self, solution: Point, status: Status, details: Callable[[], PyTree]) -> None:
+        self.solution, self.status, self._fetch = solution, status, details
+
+    @property
+    def x(self) -> Point:
+        """The decision for the coming round, after any `shift`."""
+        return self._details["x"]
+
+    @property
+    def dual(self) -> PyTree:
+        """The multipliers that go with `solution`, or `None` without constraints."""
+        return self._details["dual"]
+
+    @property
+    def info(self) -> Info:
+        """How good `solution` is."""
+        return self._details["info"]
+
+    @functools.cached_property
+    def _details(self) -> dict[str, PyTree]:
+        return self._fetch()
+
+
+class Live:
+    """A tracker and its state in a running system: NumPy data in, a NumPy answer out.
+
+    All compilation is done here, so no tick waits for any. Each tick is a round of `track`, and
+    the functions are used as they are now. This object is not a pytree, and is not for `jit`.
+
+    Args:
+        tracker: The method.
+        loss: `loss(x, data)` is a round's smooth convex function.
+        start: A point, or a state to go on from.
+        like: An example of one round's data. Later data is converted to its shapes and dtypes, so
+            write each measurement as a float.
+        g: As in `track`.
+        constraints: As in `track`.
+        shift: As in `track`.
+        shift_dual: As in `track`.
+
+    Raises:
+        TypeError: As for `track`.
+        ValueError: As for `track`.
+
+    Example:
+        >>> def loss(x, target):
+        ...     return (x - target) ** 2
+        >>> live = tv.Live(tv.TVPG(tv.Box(0, 2), 2.0), loss, 0.0, like=0.0)
+        >>> tick = live.update(3)
+        >>> print(tick.solution, tick.status)
+        2.0 OK
+    """
+
+    def __init__(
+        self,
+        tracker: Tracker[Any],
+        loss: Loss,
+        start: Point | State,
+        *,
+        like: PyTree,
+        g: MovingG | None = None,
+        constraints: Constraints | None = None,
+        shift: Shift | None = None,
+        shift_dual: Shift | None = None,
+    ) -> None:
+        self._intake = Intake(like)
+        world = World(loss, constraints=constraints, shift=shift, shift_dual=shift_dual)
+        world, state, rows, options = prepared(tracker, world, start, _one_row(as_arrays(like)), g)
+
+        def first() -> State:
+            return fit_state(tracker, state, world.objective(row_of(rows, 0)), options.g)
+
+        def play(state: State, leaves: list[jax.Array]) -> tuple[State, PyTree, PyTree]:
+            data = _one_row(self._intake.structure.unflatten(leaves))
+            run, _, _ = play_rounds(tracker, world, state, data, options.g)
+            answer = row_of((run.solution, run.status.astype(np.int8)), 0)
+            details = {"x": run.state.x, **row_of({"dual": run.dual, "info": run.info}, 0)}
+            return run.state, answer, details
+
+        self._play, self._x64 = jax.jit(play), jax.enable_x64.value
+        shapes = self._play.eval_shape(jax.eval_shape(first), self._intake.types)
+        self._states, self._answers, self._details = (
+            Packing.of(part, dtype_of(state.x)) for part in shapes
+        )
+        self._memory = jax.jit(lambda: self._states.pack(first()))()
+        self._unpack = jax.jit(self._states.unpack).lower(self._memory).compile()
+        self._call = jax.jit(self._packed_step).lower(self._memory, self._intake.types).compile()
+        self._tick(like)  # The first call is slow, so it is made here, and its result dropped.
+
+    def update(self, data: PyTree) -> Tick:
+        """Play one round, and wait for its answer. A bad round is skipped, as `status` says.
+
+        Args:
+            data: The round's data, with the structure and shapes of `like`. Masked entries become
+                NaN. Nothing of it is read after the call has returned.
+
+        Returns:
+            The round's answer.
+
+        Raises:
+            TypeError: If `data` does not hold real numbers. The state is then unchanged.
+            ValueError: If it is unlike `like`, or out of range. The state is then unchanged.
+        """
+        self._memory, tick = self._tick(data)
+        return tick
+
+    @property
+    def state(self) -> State:
+        """The tracker's state, for `save`, `track` or another `Live`. It compiles nothing."""
+        return self._unpack(self._memory)
+
+    def export(self, path: PathLike) -> None:
+        """Write the tick and the present state to a file that JAX can run without tvjax.
+
+        The file is a NumPy archive. Its first array holds the bytes of a `jax.export` program, and
+        the others are that program's memory. The program takes the list of those and a round's
+        data. It returns the next memory, and a dict with the attributes of a `Tick`.
+
+        Args:
+            path: The file. If the write is interrupted, an earlier one stays whole.
+
+        Raises:
+            ImportError: If the package `flatbuffers` is not installed.
+        """
+        example = self._intake.structure.unflatten(self._intake.types)
+
+        def tick(memory: list[jax.Array], data: PyTree) -> tuple[list[jax.Array], PyTree]:
+            step = functools.partial(self._step, memory, jax.tree.leaves(data))
+            memory, (solution, status), details = fused(step)
+            named = {"solution": solution, "status": status, "info": vars(details["info"])}
+            return memory, plain(details | named)
+
+        with jax.enable_x64(self._x64):
+            program = jax.export.export(jax.jit(tick))(self._memory, plain(example)).serialize()
+        with replacing(path) as file:
+            np.savez(file, np.frombuffer(program, np.uint8), *self._memory)
+
+    def _step(self, memory: list[jax.Array], leaves: list[jax.Array]) -> tuple[Any, Any, Any]:
+        """The next memory, the solution with its status, and all else that a `Tick` gives."""
+        state, answer, details = self._play(self._states.unpack(memory), leaves)
+        return self._states.pack(state), answer, details
+
+    def _packed_step(self, memory: list[jax.Array], leaves: list[jax.Array]) -> tuple[Any, ...]:
+        def step() -> tuple[Any, ...]:
+            after, answer, details = self._step(memory, leaves)
+            return after, self._answers.pack(answer), self._details.pack(details)
+
+        return fused(step)
+
+    def _tick(self, data: PyTree) -> tuple[list[jax.Array], Tick]:
+        memory, answer, details = self._call(self._memory, self._intake(data))
+        solution, status = self._answers.fetch(answer)
+        return memory, Tick(solution, Status(int(status)), lambda: self._details.fetch(details))
+
+
+def _one_row(data: PyTree) -> PyTree:
+    return jax.tree.map(lambda leaf: leaf[None], data)
