@@ -78,6 +78,11 @@ def test_a_result_that_is_an_argument_does_not_mark_its_source():
     assert count == CAN_MARK
 
 
+def test_an_export_has_no_mark():
+    exported = jax.export.export(jax.jit(lambda x: fused(lambda: chain(x))))(X)
+    assert compiled(exported.call, X)[1] == 0
+
+
 def test_a_batch_has_no_mark():
     result, count = compiled(jax.vmap(lambda x: fused(lambda: chain(SQUARE @ x))), TALL)
     np.testing.assert_allclose(result[7], chain(SQUARE @ TALL[7]))

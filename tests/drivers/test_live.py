@@ -72,6 +72,7 @@ def test_a_gap_skips_the_round_and_bad_data_loses_nothing(live):
     tick = live.update(sound | {"target": np.ma.masked_array(np.zeros(3), [0, 1, 0])})
     assert tick.status is tv.Status.NONFINITE
     np.testing.assert_array_equal(tick.solution, first.solution)
+    assert live.update(sound | {"target": (0, pd.NA, 0)}).status is tv.Status.NONFINITE
 
 
 def test_a_resumed_loop_is_identical(tmp_path):
@@ -121,6 +122,7 @@ for state, force in json.loads(sys.argv[1]):
 
 
 @pytest.mark.thorough
+@pytest.mark.filterwarnings("error::UserWarning")
 def test_a_controller_and_its_export_run_without_tvjax(tmp_path):
     with jax.enable_x64(False):
         problem = tv.problems.mpc(0, stages=6, rounds=5)

@@ -112,7 +112,7 @@ _TIMES = datetime.date, datetime.timedelta
 
 
 def _filled(value: Any) -> Any:
-    if isinstance(value, list):
+    if isinstance(value, (list, tuple)):
         return [_filled(item) for item in value]
     if is_missing(value):
         return np.nan

@@ -61,7 +61,8 @@ def fused(compute: Callable[[], Tree]) -> Tree:
     """`compute()`, in as few kernels as is safe. It has no derivative."""
     traced, shapes = jax.make_jaxpr(compute, return_shape=True)()
     jaxpr = traced.jaxpr.replace(constvars=[], invars=traced.jaxpr.constvars)
-    evaluate = _evaluate if jaxpr.effects else _fused.bind
+    # JAX must see callbacks, and operations that it has yet to break down.
+    evaluate = _evaluate if jaxpr.effects or getattr(jaxpr, "is_high", False) else _fused.bind
     return jax.tree.unflatten(jax.tree.structure(shapes), evaluate(*traced.consts, jaxpr=jaxpr))
 
 
@@ -70,9 +71,11 @@ def _evaluate(*inputs: Any, jaxpr: Any) -> list[Any]:
 
 
 def _lowered_for_cpu(context: Any, *inputs: Any, jaxpr: Any) -> Any:
-    """On several devices XLA adds exchanges between them, which a kernel cannot make."""
-    is_alone = getattr(context.module_context.axis_context, "num_devices", None) == 1
-    return mlir.lower_fun(_in_kernels if is_alone else _evaluate)(context, *inputs, jaxpr=jaxpr)
+    """A kernel cannot exchange data between devices, and an export may be run by any JAX."""
+    module = context.module_context
+    is_alone = getattr(module.axis_context, "num_devices", None) == 1
+    may_mark = is_alone and not module.lowering_parameters.for_export
+    return mlir.lower_fun(_in_kernels if may_mark else _evaluate)(context, *inputs, jaxpr=jaxpr)
 
 
 def _in_kernels(*inputs: Any, jaxpr: Any) -> list[Any]:
@@ -84,9 +87,10 @@ def _in_kernels(*inputs: Any, jaxpr: Any) -> list[Any]:
 
     @jax.jit
     def kernel(*inputs: Any) -> tuple[list[Any], jax.Array]:
-        is_read = _read_all(inputs)
-        # The scalars wait for that, or XLA would copy each array before it writes to it.
-        ready = [x if x.ndim else jax.lax.select(is_read, x, jnp.zeros_like(x)) for x in inputs]
+        with jax.enable_x64(True):  # `Newton` has float64 inputs at any precision.
+            is_read = _read_all(inputs)
+            # The scalars wait for that, or XLA would copy each array before it writes to it.
+            ready = [x if x.ndim else jax.lax.select(is_read, x, jnp.zeros_like(x)) for x in inputs]
         # JAX would pass a mere argument around the call, and the mark would land on its source.
         return _evaluate(*jax.lax.optimization_barrier(ready), jaxpr=jaxpr), is_read
 

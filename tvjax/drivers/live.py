@@ -99,7 +99,7 @@ class Live:
         world = World(loss, constraints=constraints, shift=shift, shift_dual=shift_dual)
         world, state, rows, options = prepared(tracker, world, start, _one_row(as_arrays(like)), g)
 
-        def first() -> State:
+        def first(state: State) -> State:
             return fit_state(tracker, state, world.objective(row_of(rows, 0)), options.g)
 
         def play(state: State, leaves: list[jax.Array]) -> tuple[State, PyTree, PyTree]:
@@ -110,11 +110,11 @@ class Live:
             return run.state, answer, details
 
         self._play, self._x64 = jax.jit(play), jax.enable_x64.value
-        shapes = self._play.eval_shape(jax.eval_shape(first), self._intake.types)
+        shapes = self._play.eval_shape(jax.eval_shape(first, state), self._intake.types)
         self._states, self._answers, self._details = (
             Packing.of(part, dtype_of(state.x)) for part in shapes
         )
-        self._memory = jax.jit(lambda: self._states.pack(first()))()
+        self._memory = jax.jit(lambda state: self._states.pack(first(state)))(state)
         self._unpack = jax.jit(self._states.unpack).lower(self._memory).compile()
         self._call = jax.jit(self._packed_step).lower(self._memory, self._intake.types).compile()
         self._tick(like)  # The first call is slow, so it is made here, and its result dropped.
@@ -157,8 +157,7 @@ class Live:
         example = self._intake.structure.unflatten(self._intake.types)
 
         def tick(memory: list[jax.Array], data: PyTree) -> tuple[list[jax.Array], PyTree]:
-            step = functools.partial(self._step, memory, jax.tree.leaves(data))
-            memory, (solution, status), details = fused(step)
+            memory, (solution, status), details = self._step(memory, jax.tree.leaves(data))
             named = {"solution": solution, "status": status, "info": vars(details["info"])}
             return memory, plain(details | named)
 

@@ -19,7 +19,7 @@ LEAST_BUDGET = 5
 """With fewer gradients a round, all are needed for the round itself."""
 _SHARE = 0.4
 """The share of a round's gradients that may go to the next. More would cost `solution` too much."""
-_NOISE = 0.75
+_NOISE = 0.5
 """A path whose extrapolation misses by more than this is mostly noise, as its drift would be."""
 _KINKED = 1e-4
 """One whose extrapolation misses by more than this had kinks lately, even if it is free now."""

@@ -32,6 +32,8 @@ _FIRMNESS, _FIRMEST = 1.5, 0.4
 """x flies out at about its speed over its distance. The spring's rate is more, up to a cap."""
 _SPELL = 50
 """x is let go after this many time constants of the spring, in case f has changed its nature."""
+_SLOWEST = 1e-3
+"""A round counts as at least this share of one, so that a spell ends even if x is at rest."""
 _BREAKING = 5
 """It is let go at once if this many searches in a row fall short, since it may hold them back."""
 _STALE = 1 / 2
@@ -46,7 +48,7 @@ class Tether(Module):
         usual: The last move that was found to be real, or that was made on the spring.
         tug: What is added to the next prediction as a test, or 0.
         rate: That of the spring, which is critically damped, or 0 if x is free.
-        spent: The sum of the rates in the last spell.
+        spent: The time constants of the last spell. If there was one, the next needs no tug.
         warned: Whether the last tug was not undone. x may have merely wandered, so it takes two.
         calm: The moves in a row that were well predicted and found, up to `_SETTLED`.
         strain: The searches in a row that fell short, up to `_BREAKING`.
@@ -72,7 +74,7 @@ class Tether(Module):
 
     @property
     def outdates_pairs(self) -> jax.Array:
-        return self.spent % _STALE < self.rate
+        return self.spent % _STALE < _share(self.rate)
 
     def after(
         self, path: Extrapolator, x: jax.Array, missed: jax.Array, near: Boolean, scale: jax.Array
@@ -104,7 +106,7 @@ class Tether(Module):
             usual=jnp.where(is_free, self.usual, move),
             tug=jnp.where(is_tested, -_TUG * divide(error, distance) * away, 0),
             rate=rate,
-            spent=jnp.where(begins, 0, spent) + rate,
+            spent=jnp.where(begins, 0, spent) + _share(rate),
             warned=jnp.where(tugged > 0, is_flat, self.warned),
             calm=calm,
             strain=strain,
@@ -119,3 +121,8 @@ class Tether(Module):
         """The tether in coordinates that take x `to` a new point, and have its offsets `moved`."""
         post = to + moved(self.post - x)
         return self.replace(post=post, usual=moved(self.usual), tug=moved(self.tug))
+
+
+def _share(rate: jax.Array) -> jax.Array:
+    """How much of a time constant a round at this rate takes."""
+    return jnp.where(rate > 0, jnp.maximum(rate, _SLOWEST), 0)

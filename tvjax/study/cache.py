@@ -15,11 +15,13 @@ def cache_folder() -> Path:
 
 
 def keep_compilations() -> None:
-    """Turn on JAX's persistent cache for this process, in the user's folder for it if any."""
-    if jax.config.values["jax_compilation_cache_dir"] is None:
-        folder = cache_folder() / "compiled"
-        with contextlib.suppress(OSError):  # A read-only home only costs time.
-            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            jax.config.update("jax_compilation_cache_dir", str(folder))
-            jax.config.update("jax_compilation_cache_max_size", _MOST_BYTES)
-    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+    """Turn on JAX's persistent cache for this process, unless the user has set it up."""
+    if jax.config.values["jax_compilation_cache_dir"] is not None:
+        return
+    folder = cache_folder() / "compiled"
+    with contextlib.suppress(OSError):
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    if os.access(folder, os.W_OK):  # A read-only home only costs time.
+        jax.config.update("jax_compilation_cache_dir", str(folder))
+        jax.config.update("jax_compilation_cache_max_size", _MOST_BYTES)
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)

@@ -104,5 +104,6 @@ def _stamps(start: datetime, count: int, frequency: str) -> np.ndarray:
         period = pd.Timedelta(PERIODS.get(frequency, frequency.replace("_", " ")))
         return first + steps * period.as_unit("us").to_timedelta64()
     months = first.astype("M8[M]") + (steps * MONTHS[frequency]).astype("m8[M]")
-    days = np.minimum(months + np.timedelta64(start.day - 1, "D"), (months + 1).astype("M8[D]") - 1)
+    last = months + np.timedelta64(1, "M") - np.timedelta64(1, "D")
+    days = np.minimum(months + np.timedelta64(start.day - 1, "D"), last)
     return days + (first - first.astype("M8[D]"))
