@@ -97,11 +97,18 @@ def _start(g: tv.Convex, past: list[jax.Array], warm: Any) -> jax.Array:
     return g.project(sum(weight * answer for weight, answer in zip(warm, past, strict=True)))
 
 
+def start_from(g: tv.Convex, past: list[np.ndarray], warm: Any) -> np.ndarray:
+    """Where a peer in Python starts, from its last three answers, newest first."""
+    return past[0] if warm is None else np.asarray(_start(g, past, warm))
+
+
 value_and_grad = jax.jit(tv.Objective.value_and_grad)
 _objective = jax.jit(Problem.objective)
 
 
-def lbfgsb(problem: Problem, steps: int, *, unit: float = 1.0, warm: Any = None) -> np.ndarray:
+def lbfgsb(
+    problem: Problem, steps: int, *, unit: float = 1.0, shift: Any = _same, warm: Any = None
+) -> np.ndarray:
     """SciPy's L-BFGS-B, stopped after `steps` evaluations, with the best point that it saw.
 
     It runs on `x / unit`, which sets the length of its first step. A ball is imposed afterwards,
@@ -126,10 +133,10 @@ def lbfgsb(problem: Problem, steps: int, *, unit: float = 1.0, warm: Any = None)
         seen.append((float(value), u.copy()))
         return seen[-1][0], unit * slope
 
-    answers, objective = [problem.x0] * 3, objectives_of(problem)
+    answers, past, objective = [], [problem.x0] * 3, objectives_of(problem)
     for k in problem.rounds:
         seen.clear()
-        x = answers[-1] if warm is None else np.asarray(_start(g, answers[:-4:-1], warm))
+        x = start_from(g, past, warm)
         u = (np.maximum(np.append(x, -x), 0) if split else x) / unit
         with contextlib.suppress(_Spent):
             arguments = (objective(k),)
@@ -140,7 +147,8 @@ def lbfgsb(problem: Problem, steps: int, *, unit: float = 1.0, warm: Any = None)
         if isinstance(g, tv.Ball):
             u = u / max(1, unit * np.linalg.norm(u) / g.radius)
         answers.append(point(u))
-    return np.array(answers[3:])
+        past = list(map(shift, [answers[-1], *past[:2]]))
+    return np.array(answers)
 
 
 def objectives_of(problem: Problem) -> Callable[[int], tv.Objective]:

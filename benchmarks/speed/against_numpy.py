@@ -9,7 +9,7 @@ from typing import Any
 import jax
 import numpy as np
 import scipy.fft
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController
 
 import tvjax as tv
 from benchmarks.speed import in_numpy
@@ -17,6 +17,7 @@ from benchmarks.speed.timing import Row, Timing, race
 from tvjax.problems import Problem
 from tvjax.study.workers import default_workers, in_parallel
 
+_THREADS = ThreadpoolController()
 _CHECKED = 19
 """The round in which both sides must agree. TV-APG's momentum amplifies round-off after that."""
 
@@ -63,7 +64,7 @@ def _prepare(build: Callable[[int], Any], seeds: int) -> None:
 
 def _numpy(build: Callable[[int], Any], seed: int, form: str, threads: int) -> np.ndarray:
     problem, gradients = build(seed)
-    with threadpool_limits(threads), scipy.fft.set_workers(threads):
+    with _THREADS.limit(limits=threads), scipy.fft.set_workers(threads):
         return in_numpy.tvapg(problem, gradients[form])
 
 

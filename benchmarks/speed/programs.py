@@ -17,6 +17,8 @@ from benchmarks import real_data
 from tvjax.problems import Problem
 from tvjax.problems.mpc import MAX_FORCE, A, B
 
+_NEXT_STAGE = np.r_[2:40, 38:40]
+
 
 @dataclasses.dataclass(frozen=True)
 class Program:
@@ -128,4 +130,4 @@ def mpc() -> Program:
 
 
 def _recede(plan: jax.Array) -> jax.Array:
-    return jnp.append(plan[2:], plan[-2:])
+    return plan[_NEXT_STAGE]

@@ -129,7 +129,7 @@ def _box() -> dict[str, list[float]]:
 
 
 def _mpc() -> dict[str, list[float]]:
-    """Each round has its least time over the turns, which takes out the machine's own pauses."""
+    """The best turn's mean, and the slowest round once each has its least time over the turns."""
     problem = tv.problems.mpc(0)
     program, live = examples.posed("mpc", problem), controller(problem)
     plants = list(zip(*jax.device_get(problem.track(tv.Newton(problem.g)).plants), strict=True))

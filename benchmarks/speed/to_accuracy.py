@@ -70,7 +70,7 @@ def _acting(work: str, program: programs.Program, targets: tuple[float, ...]) ->
     theirs = list(qp_peers.ladders(program, [name for name in PEERS if name != "DAQP"]))
     shift = {"shift": program.shift} if program.shift else {}
     theirs += [x for prox in qp_peers.proxes(program) for x in _jaxopt(problem, prox=prox, **shift)]
-    theirs += _box_peers(problem) if program.shift else []
+    theirs += _box_peers(problem, **shift) if program.shift else []
     sides = [newton, *_trackers(problem, solutions)], theirs, qp_peers.ladders(program, ["DAQP"])
     scored = [(side, lambda answers: gaps(answers).mean()) for side in sides]
     yield from _contest(work, len(problem.rounds), targets, scored)
@@ -106,25 +106,27 @@ def _jaxopt(problem: Problem, **options: Any) -> Iterator[Ladder]:
         yield from _starts(f"jaxopt ({name})", peers.jaxopt_pg, problem, **settings, **options)
 
 
-def _box_peers(problem: Problem) -> Iterator[Ladder]:
+def _box_peers(problem: Problem, **options: Any) -> Iterator[Ladder]:
     for unit in (0.01, 1.0):
-        yield from _starts("L-BFGS-B", peers.lbfgsb, problem, unit=unit)
-    yield _ladder("tvopt", _tvopt, problem)
+        yield from _starts("L-BFGS-B", peers.lbfgsb, problem, unit=unit, **options)
+    yield from _starts("tvopt", _tvopt, problem, **options)
 
 
-def _tvopt(problem: Problem, steps: int) -> np.ndarray:
+def _tvopt(problem: Problem, steps: int, warm: Any, shift: Any = np.asarray) -> np.ndarray:
     """Its forward-backward method, with the gradient that JAX compiles."""
     g, size, gradient = problem.g, problem.x0.size, peers.value_and_grad
     if isinstance(g, tv.Ball):
         domain = sets.Ball(np.zeros((size, 1)), float(g.radius))
     else:
         domain = sets.Box(float(np.min(g.lower)), float(np.max(g.upper)), size)
-    cost, x, answers = costs.Cost(sets.R(size, 1)), problem.x0[:, None], []
+    cost, past, answers = costs.Cost(sets.R(size, 1)), [problem.x0] * 3, []
     for f in map(peers.objectives_of(problem), problem.rounds):
         cost.gradient = lambda x, f=f: np.asarray(gradient(f, x[:, 0])[1])[:, None]
         parts = {"f": cost, "g": costs.Indicator(domain)}
+        x = peers.start_from(g, past, warm)[:, None]
         x = solvers.fbs(parts, 1.9 / float(problem.smoothness), x_0=x, num_iter=steps)
         answers.append(x[:, 0])
+        past = list(map(shift, [answers[-1], *past[:2]]))
     return np.array(answers)
 
 
