@@ -5,7 +5,7 @@ import json
 import jax
 import numpy as np
 import pytest
-from support import ROOT, TRACKERS, assert_same, stored_states
+from support import ROOT, TRACKERS, assert_same, distance, stored_states
 
 import tvjax as tv
 from tvjax._core.files import write_archive
@@ -64,24 +64,54 @@ def test_what_adaptive_had_learned_is_carried_over():
     np.testing.assert_array_equal(learned.model.scaling.scale, 1)
 
 
-def test_a_state_from_before_the_look_ahead_keeps_its_model():
-    path = ROOT / "tests/stored/v2/Adaptive.npz"
-    state = tv.load(path, like=like("Adaptive"))
+def leaves_of(path):
     with np.load(path) as file:
-        paths = list(json.loads(file["json"].tobytes())["header"]["leaves"])
-        for name, leaf in by_path(state.learned.model).items():
-            np.testing.assert_array_equal(leaf, file[str(paths.index(".learned.model" + name))])
-    np.testing.assert_array_equal(state.predictor.anchor, state.solution)
+        paths = json.loads(file["json"].tobytes())["header"]["leaves"]
+        return {path: file[str(i)] for i, path in enumerate(paths)}
 
 
-@pytest.mark.parametrize("folder", ["v2.1", "v2.2", "v2.3"])
-@pytest.mark.parametrize("name", ["Adaptive", "Newton"])
-def test_a_state_with_a_predictor_keeps_every_leaf(name, folder):
-    path = ROOT / f"tests/stored/{folder}/{name}.npz"
+@pytest.mark.parametrize("name", ["Adaptive", "Newton", "PredictionCorrection", "Safeguarded"])
+def test_a_state_of_the_second_release_opens_whole(name):
+    path = ROOT / f"tests/stored/0.2.0/{name}.npz"
     leaves = by_path(tv.load(path, like=like(name)))
-    with np.load(path) as file:
-        for i, leaf in enumerate(json.loads(file["json"].tobytes())["header"]["leaves"]):
-            np.testing.assert_array_equal(leaves[leaf], file[str(i)])
+    for leaf, value in leaves_of(path).items():
+        np.testing.assert_array_equal(leaves[leaf], value)
+
+
+def exported(name):
+    file = ROOT / f"tests/stored/0.2.0/exported/{name}"
+    return jax.export.deserialize(bytearray(file.read_bytes()))
+
+
+def at_most_one(x, target):
+    return {"sum": tv.at_most(x.sum(), 1.0)}
+
+
+@pytest.mark.parametrize(
+    ("name", "tracker", "solution", "following"),
+    [
+        ("Adaptive", tv.Adaptive(BOX, steps=4, memory=2), [1, 0.5], [0.5, 1]),
+        ("Adaptive-constrained", tv.Adaptive(BOX, steps=100, memory=2), [1, 0], [0, 1]),
+        ("Newton-constrained", tv.Newton(BOX), [1, 0], [0, 1]),
+    ],
+)
+def test_a_state_from_a_released_export_goes_on(name, tracker, solution, following, tmp_path):
+    limits = at_most_one if "constrained" in name else None
+    with jax.enable_x64(False):
+        state = exported(f"{name}.state").call()
+        np.testing.assert_allclose(state.solution, solution, atol=1e-6)
+        f = tv.Objective(distance, np.float32([0.5, 2]), constraints=limits)
+        tv.save(tmp_path / "state", state)
+        state = tv.load(tmp_path / "state", like=tracker.init(np.zeros(2), f))
+        np.testing.assert_allclose(tracker.update(state, f).solution, following, atol=1e-5)
+
+
+def test_a_released_export_of_an_update_takes_todays_states():
+    with jax.enable_x64(False):
+        tracker, target = tv.TVAPG(BOX, 1.0, steps=2), np.float32([0.5, 2])
+        for state in (exported("TVAPG.state").call(), tracker.init(np.zeros(2))):
+            after = tracker.update(state, tv.Objective(distance, target))
+            assert_same(exported("TVAPG.update").call(state, target), after, 1e-6)
 
 
 def test_a_batch_of_states_inside_a_users_tree(tmp_path):

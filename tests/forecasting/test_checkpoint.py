@@ -37,7 +37,7 @@ def changed(row, value):
 
 
 def test_a_stored_forecast_goes_on(tmp_path, rows_read):
-    shutil.copy(ROOT / "tests/stored/v2.1/forecasts.npz", tmp_path)
+    shutil.copy(ROOT / "tests/stored/0.2.0/forecasts.npz", tmp_path)
     grown = forecast(sales(), folder=tmp_path)
     assert min(rows_read) >= 349
     np.testing.assert_allclose(grown.forecasts, forecast(sales(), **SIZES).forecasts, rtol=0.02)

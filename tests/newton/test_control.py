@@ -133,6 +133,6 @@ def test_a_checkpoint_in_float32_resumes_bit_for_bit(tmp_path):
         halfway = play(fresh, [0.5, 3.5])
         tv.save(tmp_path / "state", halfway)
         assert_same(play(tv.load(tmp_path / "state", like=fresh), [2.0]), play(halfway, [2.0]))
-        stored = tv.load(ROOT / "tests/stored/v2/Newton-constrained.npz", like=fresh)
+        stored = tv.load(ROOT / "tests/stored/0.2.0/Newton-constrained.npz", like=fresh)
         assert stored.solution.tolist() == [2, 1.5]
         assert play(stored, [2.0]).solution.tolist() == [1.5, 0.5]

@@ -35,6 +35,14 @@ def run(setting="speed", values=SPEEDS, **options):
     return sweep(setting=setting, values=values, progress=False, **options)
 
 
+def test_a_stored_sweep_opens_whole():
+    result = Sweep.load(ROOT / "tests/stored/0.2.0/sweep", "speed")
+    np.testing.assert_allclose(
+        result.curve("PG").mean, [steady_gap([0, 1], speed, 0.5) for speed in sorted(SPEEDS)]
+    )
+    assert result.slope("PG", "distance", last=True).mean == pytest.approx(1)
+
+
 def test_a_problems_setting_and_its_slopes():
     result = run(metrics=["distance"])
     assert list(result.results) == [0.01, 0.1, 1.0]

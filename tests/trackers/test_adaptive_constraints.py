@@ -294,7 +294,7 @@ def test_a_checkpoint_resumes_bit_for_bit(tmp_path):
     states = live(fresh, data, range(6))
     tv.save(tmp_path / "state", states[2])
     assert_same(live(tv.load(tmp_path / "state", like=fresh), data, range(3, 6)), states[3:])
-    stored = tv.load(ROOT / "tests/stored/v2/Adaptive-constrained.npz", like=fresh)
+    stored = tv.load(ROOT / "tests/stored/0.2.0/Adaptive-constrained.npz", like=fresh)
     assert live(stored, data, [2] * 25)[-1].info.converged
 
 

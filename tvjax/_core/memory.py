@@ -34,9 +34,3 @@ class WorkingMemory(Module):
             old: The stored memory's arrays, by their paths from the state, such as `.model.step`.
         """
         raise NotImplementedError
-
-    def filled_from(self, old: Mapping[str, jax.Array], field: str) -> Self:
-        """This memory with each leaf that `old` has too. `field` is its path from the state."""
-        return jax.tree.map_with_path(
-            lambda path, leaf: old.get(field + jax.tree_util.keystr(path), leaf), self
-        )

@@ -112,7 +112,6 @@ class Predictor(WorkingMemory):
 
     version: ClassVar[int] = 3
     unversioned_fields: ClassVar[tuple[str, ...]] = ("predictor",)
-    can_start_anew: ClassVar[bool] = True
 
     @classmethod
     def start(cls, x: jax.Array, *, feeds_back: bool) -> Self:
@@ -135,14 +134,8 @@ class Predictor(WorkingMemory):
         )
 
     def migrated(self, version: int, solution: jax.Array, old: Mapping[str, jax.Array]) -> Self:
-        """Version 2 had no `pressure`, and 1 no tether. 0 kept too little to fit these rules."""
-        fresh = self.start(solution, feeds_back=self.tether is not None)
-        if version == 0:
-            return fresh
-        kept = fresh.filled_from(old, ".predictor")
-        if kept.tether is None or version > 1:
-            return kept
-        return kept.replace(tether=kept.tether.replace(usual=kept.last_move))
+        """That of 0.1.0 kept too little to fit these rules."""
+        return self.start(solution, feeds_back=self.tether is not None)
 
     @property
     def last_move(self) -> jax.Array:

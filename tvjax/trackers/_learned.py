@@ -32,10 +32,8 @@ class Learned(WorkingMemory):
         return self.replace(look_ahead=self.look_ahead.barred())
 
     def migrated(self, version: int, solution: jax.Array, old: Mapping[str, jax.Array]) -> Self:
-        """Version 2 had no `degree`, 1 no `look_ahead` either, and 0 only pairs and a step."""
+        """That of 0.1.0 had only the secant pairs and a step."""
         fresh = self.start(len(self.model.curvature.lengths) - 1, solution)
-        if version > 0:
-            return fresh.filled_from(old, ".learned")
         pairs = "moves", "changes", "inverse", "lengths", "newest"
         curvature = Curvature(*(old[f".model.memory.{name}"] for name in pairs))
         control = fresh.model.control.replace(
