@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from tvjax._core.inputs import own_data
 from tvjax._core.module import Module, function
 from tvjax._core.points import Point, cast
-from tvjax._core.programs import trace, trace_if_given
+from tvjax._core.tracing.programs import trace, trace_if_given
 from tvjax._core.types import PyTree
 from tvjax.constraints import Constraints
 

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 import tvjax as tv
-from tvjax._core import kernels
-from tvjax._core.kernels import fused
+from tvjax._core.tracing import kernels
+from tvjax._core.tracing.kernels import fused
 
 pytestmark = pytest.mark.rounding
 RNG = np.random.default_rng(0)

@@ -13,8 +13,8 @@ import pytest
 from support import distance, output_of, python
 
 import tvjax as tv
-from tvjax._core.compiled import MOST_PROGRAMS, compiled
-from tvjax._core.programs import fingerprint, trace
+from tvjax._core.tracing.compiled import MOST_PROGRAMS, compiled
+from tvjax._core.tracing.programs import fingerprint, trace
 from tvjax.trackers.base import _update
 
 # One step of length 1 takes this tracker to the minimizer of `distance`.
@@ -243,7 +243,7 @@ def test_old_programs_are_freed_with_one_warning(compilations):
 
 
 def test_update_frees_the_functions_of_old_ticks(monkeypatch):
-    monkeypatch.setattr("tvjax._core.compiled.MOST_PROGRAMS", 2)
+    monkeypatch.setattr("tvjax._core.tracing.compiled.MOST_PROGRAMS", 2)
     update = compiled(_update.__wrapped__)
     monkeypatch.setattr("tvjax.trackers.base._update", update)
     state, losses = EXACT.init(X0), []
@@ -266,7 +266,7 @@ def test_a_changed_tracker_does_not_keep_the_old_parameters():
 
 FINGERPRINT = """
 import jax, tvjax as tv
-from tvjax._core.programs import fingerprint
+from tvjax._core.tracing.programs import fingerprint
 jax.config.update("jax_enable_x64", True)
 problem = tv.problems.quartic(0, dim=4, rank=2, duration=0.02)
 found = fingerprint(lambda p: p.track(tv.TVPG(p.g, 9.0, steps=1)).loss, problem.traced())

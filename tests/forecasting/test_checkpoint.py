@@ -8,9 +8,9 @@ from forecasting.tables import SIZES, assert_identical, sales
 from support import ROOT
 
 import tvjax as tv
+from tvjax.forecasting import runner
 from tvjax.problems._forecaster import Forecaster
 from tvjax.study import forecast
-from tvjax.study.forecasting import runner
 
 pytestmark = pytest.mark.filterwarnings("error")
 

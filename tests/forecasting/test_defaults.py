@@ -2,9 +2,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from tvjax.forecasting.settings import fit_settings
+from tvjax.forecasting.timetable import following
 from tvjax.problems.autoregression import require_rows
-from tvjax.study.forecasting.settings import fit_settings
-from tvjax.study.forecasting.timetable import following
 
 BERLIN = "Europe/Berlin"
 

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import tvjax as tv
+from tvjax.program.formulation import Formulation
 from tvjax.solvers.sqp.evaluation import Evaluator
-from tvjax.solvers.sqp.formulation import Formulation
 
 pytestmark = pytest.mark.filterwarnings("ignore::tvjax.TrackingWarning")
 OK, NONFINITE, NOT_CONVERGED, INFEASIBLE, UNBOUNDED = (tv.Status(code) for code in (0, 1, 5, 6, 7))

@@ -8,7 +8,7 @@ from convex import exact
 from convex.instances import N, draw, quick_jit
 
 import tvjax as tv
-from tvjax.solvers.derivative import DENSE, as_minimizer
+from tvjax.program.derivative import DENSE, as_minimizer
 
 
 def quadratic(x, data):

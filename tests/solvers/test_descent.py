@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import tvjax as tv
-from tvjax.solvers.descent import descend, evaluate
-from tvjax.solvers.search import PROBE, STEP, Model, Search
+from tvjax.solvers.quasi_newton.descent import descend, evaluate
+from tvjax.solvers.quasi_newton.search import PROBE, STEP, Model, Search
 
 ROOT, ONES = np.array([[1.0, 0.9, 0.8], [0, 0.5, 0.4], [0, 0, 0.3]]), np.ones(3)
 ANSWER, BUDGET = np.array([1.0, 2, 3]), 10

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from tvjax.solvers.extrapolation import Extrapolator
+from tvjax.prediction.extrapolation import Extrapolator
 
 ROUNDS = 1600
 RATES, PHASES = np.random.default_rng(0).uniform([[0], [0]], [[1], [6]], (2, 20))

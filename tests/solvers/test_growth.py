@@ -4,9 +4,9 @@ import jax
 import numpy as np
 
 import tvjax as tv
-from tvjax.solvers.growth import Growth
-from tvjax.solvers.search import Model, Search
-from tvjax.solvers.secant import Evaluation
+from tvjax.solvers.quasi_newton.growth import Growth
+from tvjax.solvers.quasi_newton.search import Model, Search
+from tvjax.solvers.quasi_newton.secant import Evaluation
 
 
 def growth(size=1.0):

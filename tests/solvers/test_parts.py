@@ -5,11 +5,11 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from tvjax.solvers.curvature import Curvature
-from tvjax.solvers.scaling import Probe, Scaling
-from tvjax.solvers.secant import Evaluation, Secant
-from tvjax.solvers.step_control import StepControl
-from tvjax.solvers.stop_rule import StopRule
+from tvjax.solvers.quasi_newton.curvature import Curvature
+from tvjax.solvers.quasi_newton.scaling import Probe, Scaling
+from tvjax.solvers.quasi_newton.secant import Evaluation, Secant
+from tvjax.solvers.quasi_newton.step_control import StepControl
+from tvjax.solvers.quasi_newton.stop_rule import StopRule
 
 NO, YES = np.False_, np.True_
 

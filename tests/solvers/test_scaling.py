@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from tvjax.solvers.scaling import Probe, Scaling
+from tvjax.solvers.quasi_newton.scaling import Probe, Scaling
 
 SIZE = 30
 EYE, ZEROS, ONES = np.eye(SIZE), np.zeros(SIZE), np.ones(SIZE)

@@ -4,9 +4,9 @@ import jax
 import numpy as np
 import pytest
 
-from tvjax.solvers.scaling import Reading
-from tvjax.solvers.secant import Evaluation, Secant
-from tvjax.solvers.step_control import StepControl
+from tvjax.solvers.quasi_newton.scaling import Reading
+from tvjax.solvers.quasi_newton.secant import Evaluation, Secant
+from tvjax.solvers.quasi_newton.step_control import StepControl
 
 NO, YES, EPS = np.False_, np.True_, np.finfo(float).eps
 

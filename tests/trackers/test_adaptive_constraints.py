@@ -24,8 +24,8 @@ from trackers.limited import (
 
 import tvjax as tv
 from tvjax._core.points import cast
+from tvjax.program.derivative import DENSE
 from tvjax.solvers.augmented.solve import minimize_augmented
-from tvjax.solvers.derivative import DENSE
 
 pytestmark = pytest.mark.filterwarnings("ignore::tvjax.TrackingWarning")
 OK, NOT_CONVERGED = tv.Status.OK, tv.Status.NOT_CONVERGED

@@ -10,6 +10,10 @@ import jax
 
 from tvjax._core.types import PyTree
 
+_MOVED = {"tvjax.solvers.quasi_newton.": "tvjax.solvers.", "tvjax.prediction.": "tvjax.solvers."}
+_MOVED |= {"tvjax._core.tracing.": "tvjax._core."}
+"""Packages with the names that they had in 0.2.0, whose exported functions must still load."""
+
 _definitions: collections.Counter[str] = collections.Counter()
 _namedtuples: set[Any] = set()
 
@@ -55,6 +59,8 @@ def _register_namedtuples(structure: Any) -> None:
 def _unique_name(cls: type) -> str:
     """JAX gives a name to one class only, and a notebook's cell may define a class many times."""
     name = f"{cls.__module__}.{cls.__qualname__}"
+    for now, before in _MOVED.items():
+        name = name.replace(now, before)
     _definitions[name] += 1
     return name if _definitions[name] == 1 else f"{name} (definition {_definitions[name]})"
 

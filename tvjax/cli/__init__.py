@@ -5,7 +5,7 @@ from typing import NoReturn
 
 import tvjax.study  # noqa: F401  Without its extra, this says what to install.
 from tvjax.cli import compare, forecast, reproduce
-from tvjax.study.cache import keep_compilations
+from tvjax.data.cache import keep_compilations
 
 _COMMANDS = {
     "compare": (compare, "compare trackers on a problem or a file"),

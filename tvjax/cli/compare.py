@@ -12,11 +12,11 @@ from tvjax import problems
 from tvjax.cli.arguments import count, folder, given
 from tvjax.cli.reading import READING, add_reading, read
 from tvjax.cli.sampling import SAMPLING, add_sampling
+from tvjax.data.writing import write_csv
 from tvjax.study.lineup import LABELS, standard_trackers
 from tvjax.study.metrics import BUILT_IN as METRICS
 from tvjax.study.runner import REFERENCES, compare
 from tvjax.study.sampling import SeriesSampler
-from tvjax.study.tables import write_csv
 
 _RECORDS = 100
 """About how many rounds are recorded by default, which is enough for a plot."""

@@ -7,7 +7,7 @@ from pathlib import Path
 from tvjax._core.files import replacing
 from tvjax.cli.arguments import count, folder, given
 from tvjax.cli.reading import READING, add_reading, read
-from tvjax.study.forecasting import checkpoint, forecast
+from tvjax.forecasting import checkpoint, forecast
 from tvjax.study.tables import write_text
 
 _SIZES = {

@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 
 from tvjax.cli.arguments import given
-from tvjax.study.readers import read_series
+from tvjax.data.readers import read_series
 
 READING = {
     "sep": "the character between fields, or tab or space",

@@ -10,7 +10,8 @@ from tvjax import problems
 from tvjax.cli.arguments import folder, given
 from tvjax.cli.reading import add_reading, read
 from tvjax.cli.sampling import SAMPLING, add_sampling
-from tvjax.study import monash, reproduce
+from tvjax.data import monash
+from tvjax.study import reproduce
 from tvjax.study.timing import timing_table
 
 _PARTS = ["quartic", "autoregression", "timing"]

@@ -8,18 +8,18 @@ from typing import Any, NamedTuple, Self, TypeAlias
 import jax
 import jax.numpy as jnp
 
-from tvjax._core.compiled import compiled
 from tvjax._core.inputs import require_range
 from tvjax._core.module import Module, function, static
 from tvjax._core.parameters import require_count
 from tvjax._core.points import Point, as_arrays, cast
-from tvjax._core.programs import Program, trace, trace_if_given
+from tvjax._core.tracing.compiled import compiled
+from tvjax._core.tracing.programs import Program, trace, trace_if_given
 from tvjax._core.types import Boolean, Integer, PyTree
 from tvjax.constraints import Constraints
 from tvjax.convex.base import Convex, require_convex
 from tvjax.drivers.run import Failures, Run
 from tvjax.objective import Loss, Objective, require_constraints, require_loss
-from tvjax.solvers.rows import charge_of
+from tvjax.program.rows import charge_of
 from tvjax.trackers.base import Round, Tracker
 from tvjax.trackers.constrained import ConstrainedState, dual_of, shift_dual_of
 from tvjax.trackers.state import State

@@ -8,7 +8,7 @@ import jax
 from tvjax._core.inputs import require_range
 from tvjax._core.module import function
 from tvjax._core.points import Point, as_arrays
-from tvjax._core.programs import trace
+from tvjax._core.tracing.programs import trace
 from tvjax._core.types import PyTree
 from tvjax.constraints import Constraints
 from tvjax.drivers._scan import MovingG, Record, Shift, World, drive

@@ -9,11 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from tvjax._core.files import PathLike, replacing
-from tvjax._core.kernels import fused
 from tvjax._core.packing import Packing
 from tvjax._core.points import Point, as_arrays, dtype_of
 from tvjax._core.reductions import sums_as_products
 from tvjax._core.serialization import plain
+from tvjax._core.tracing.kernels import fused
 from tvjax._core.types import PyTree
 from tvjax.constraints import Constraints
 from tvjax.drivers._intake import Intake

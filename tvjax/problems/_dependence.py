@@ -4,7 +4,7 @@ from typing import Any
 
 import jax
 
-from tvjax._core.programs import Program
+from tvjax._core.tracing.programs import Program
 from tvjax.problems.problem import Problem
 
 

@@ -7,14 +7,14 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.typing import ArrayLike
 
-from tvjax._core.compiled import compiled
 from tvjax._core.inputs import own_data
 from tvjax._core.points import Point, as_point, cast, nan_unless, select
+from tvjax._core.tracing.compiled import compiled
 from tvjax.objective import Objective
 from tvjax.problems._dependence import is_reactive
 from tvjax.problems.problem import Problem
 from tvjax.solvers.minimize import MAX_STEPS, Minimum, Solution, Solver
-from tvjax.solvers.search import Model
+from tvjax.solvers.quasi_newton.search import Model
 
 
 def optima(

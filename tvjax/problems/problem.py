@@ -20,7 +20,7 @@ from tvjax._core.points import (
     is_traced,
     namespace,
 )
-from tvjax._core.programs import Program, trace, trace_if_given
+from tvjax._core.tracing.programs import Program, trace, trace_if_given
 from tvjax._core.types import Integer, PyTree
 from tvjax.constraints import Constraints, limits_in
 from tvjax.convex.base import Convex, require_convex

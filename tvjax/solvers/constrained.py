@@ -6,15 +6,15 @@ import jax
 import jax.numpy as jnp
 from jax.flatten_util import ravel_pytree
 
-from tvjax._core.derivatives import without_derivative
 from tvjax._core.points import Point, cast, divide, epsilon, flatten, inner, norm
+from tvjax._core.tracing.derivatives import without_derivative
 from tvjax._core.types import PyTree
 from tvjax.convex.base import Convex
 from tvjax.objective import Objective
+from tvjax.program.formulation import Formulation, refusal
+from tvjax.program.rows import FlatConstraints
 from tvjax.solvers.augmented.solve import minimize_augmented
-from tvjax.solvers.rows import FlatConstraints
-from tvjax.solvers.secant import ROUND_OFF
-from tvjax.solvers.sqp.formulation import Formulation, refusal
+from tvjax.solvers.quasi_newton.secant import ROUND_OFF
 from tvjax.solvers.sqp.solve import WarmStart, solve
 
 _MOST_NEWTON_STEPS = 500

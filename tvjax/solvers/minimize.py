@@ -7,8 +7,6 @@ import jax
 import jax.numpy as jnp
 from jax.flatten_util import ravel_pytree
 
-from tvjax._core.compiled import compiled
-from tvjax._core.derivatives import without_derivative
 from tvjax._core.module import Module, static
 from tvjax._core.parameters import Parametrized, parameter, require_count
 from tvjax._core.points import (
@@ -23,18 +21,20 @@ from tvjax._core.points import (
     norm,
     select,
 )
+from tvjax._core.tracing.compiled import compiled
+from tvjax._core.tracing.derivatives import without_derivative
 from tvjax._core.types import PyTree
 from tvjax.constraints import Constraints
 from tvjax.convex._flat import trusted
 from tvjax.convex.base import Convex, require_convex
 from tvjax.objective import Objective, require_objective
+from tvjax.program.derivative import as_minimizer
 from tvjax.solvers.constrained import minimize_within_limits
-from tvjax.solvers.derivative import as_minimizer
-from tvjax.solvers.descent import descend, evaluate
-from tvjax.solvers.growth import edge_of_floats
-from tvjax.solvers.search import Model, Search
-from tvjax.solvers.secant import RESOLUTION
-from tvjax.solvers.stop_rule import default_tolerance
+from tvjax.solvers.quasi_newton.descent import descend, evaluate
+from tvjax.solvers.quasi_newton.growth import edge_of_floats
+from tvjax.solvers.quasi_newton.search import Model, Search
+from tvjax.solvers.quasi_newton.secant import RESOLUTION
+from tvjax.solvers.quasi_newton.stop_rule import default_tolerance
 
 MAX_STEPS = 20_000
 _PATIENCE = 100

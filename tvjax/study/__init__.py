@@ -9,11 +9,11 @@ if _absent := [name for name in _EXTRA if find_spec(name) is None]:
         'pip install ".[study]" in a checkout of tvjax'
     )
 
+from tvjax.data.readers import read_series  # noqa: E402
+from tvjax.forecasting import Forecast, forecast  # noqa: E402
 from tvjax.study.comparison import Comparison  # noqa: E402
-from tvjax.study.forecasting import Forecast, forecast  # noqa: E402
 from tvjax.study.lineup import standard_trackers  # noqa: E402
 from tvjax.study.metrics import Outcome  # noqa: E402
-from tvjax.study.readers import read_series  # noqa: E402
 from tvjax.study.runner import compare  # noqa: E402
 from tvjax.study.sampling import SeriesSampler  # noqa: E402
 from tvjax.study.sweep_result import Sweep  # noqa: E402

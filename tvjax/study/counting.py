@@ -14,8 +14,8 @@ import jax
 import jax.numpy as jnp
 from jax.extend.core import Literal
 
-from tvjax._core.labels import count_in_equation, labeller
 from tvjax._core.points import Point, Tree
+from tvjax._core.tracing.labels import count_in_equation, labeller
 from tvjax.objective import Loss
 
 _LABEL = "tvjax.study.gradient"

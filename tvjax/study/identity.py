@@ -5,8 +5,8 @@ from typing import Any
 
 import jax
 
-from tvjax._core.digest import Digest
-from tvjax._core.programs import Program
+from tvjax._core.tracing.digest import Digest
+from tvjax._core.tracing.programs import Program
 from tvjax._core.types import PyTree
 from tvjax.problems.problem import Problem
 from tvjax.study.measure import Job

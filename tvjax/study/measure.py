@@ -10,14 +10,14 @@ from typing import Any, NamedTuple, TypeAlias
 import jax
 import jax.numpy as jnp
 
-from tvjax._core.compiled import compiled
 from tvjax._core.points import Point, all_finite, flatten, inner, norm, subtract
-from tvjax._core.programs import Program, trace
+from tvjax._core.tracing.compiled import compiled
+from tvjax._core.tracing.programs import Program, trace
 from tvjax._core.types import Array, PyTree
 from tvjax.drivers._scan import Turn, play_rounds
 from tvjax.objective import Loss
 from tvjax.problems.problem import Problem
-from tvjax.solvers.rows import FlatConstraints, charge_of
+from tvjax.program.rows import FlatConstraints, charge_of
 from tvjax.study.counting import count_gradients
 from tvjax.trackers.base import Round, Tracker
 from tvjax.trackers.state import State

@@ -6,16 +6,16 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from tvjax._core.compiled import compiled
 from tvjax._core.points import Point, as_point, cast, epsilon, flatten, inner, norm
+from tvjax._core.tracing.compiled import compiled
 from tvjax._core.types import PyTree
 from tvjax.objective import Objective
 from tvjax.problems.optima import solve_round
 from tvjax.problems.problem import Problem
+from tvjax.program.rows import FlatConstraints, charge_of
 from tvjax.solvers.minimize import Minimum, Solver
-from tvjax.solvers.rows import FlatConstraints, charge_of
-from tvjax.solvers.secant import RESOLUTION, ROUND_OFF
-from tvjax.solvers.stop_rule import default_tolerance
+from tvjax.solvers.quasi_newton.secant import RESOLUTION, ROUND_OFF
+from tvjax.solvers.quasi_newton.stop_rule import default_tolerance
 
 _CAUTION = 1000
 """The solver's model may not know the flattest directions, so its estimate is raised this much."""

@@ -9,7 +9,8 @@ from urllib.parse import quote
 import pandas as pd
 
 from tvjax._core.files import PathLike
-from tvjax.study.tables import Table, write_csv, write_text
+from tvjax.data.writing import write_csv
+from tvjax.study.tables import Table, write_text
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -14,6 +14,7 @@ from typing import Any
 import jax
 import pandas as pd
 
+from tvjax.data.writing import write_csv
 from tvjax.problems.paper import LABELS, minimizer_speed, paper_trackers
 from tvjax.problems.problem import Problem
 from tvjax.problems.quartic import quartic
@@ -23,7 +24,7 @@ from tvjax.study.processes import own_share
 from tvjax.study.runner import compare
 from tvjax.study.sampling import MOST_SERIES, SeriesSampler
 from tvjax.study.sweeps import sweep
-from tvjax.study.tables import write_csv, write_text
+from tvjax.study.tables import write_text
 from tvjax.study.workers import default_workers, in_parallel
 
 PERIODS = (0.1, 0.05, 0.02, 0.01, 0.005, 0.002, 0.001)

@@ -10,9 +10,9 @@ import jax
 import numpy as np
 import pandas as pd
 
+from tvjax.data.writing import write_csv
 from tvjax.problems.paper import paper_trackers
 from tvjax.problems.problem import Problem
-from tvjax.study.tables import write_csv
 from tvjax.trackers.base import Tracker
 from tvjax.trackers.state import State
 

@@ -11,8 +11,8 @@ import jax
 from jax.ad_checkpoint import checkpoint_name
 from jax.core import eval_jaxpr
 
-from tvjax._core.labels import count_in_program, label_of, labeller
 from tvjax._core.points import Point, Tree, flatten
+from tvjax._core.tracing.labels import count_in_program, label_of, labeller
 from tvjax.objective import Objective
 
 

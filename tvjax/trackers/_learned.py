@@ -6,11 +6,11 @@ from typing import ClassVar, Self
 import jax
 
 from tvjax._core.memory import WorkingMemory
-from tvjax.solvers.curvature import Curvature
-from tvjax.solvers.degree import Degree
-from tvjax.solvers.growth import Growth
-from tvjax.solvers.look_ahead import LookAhead
-from tvjax.solvers.search import Model
+from tvjax.prediction.look_ahead import LookAhead
+from tvjax.solvers.quasi_newton.curvature import Curvature
+from tvjax.solvers.quasi_newton.degree import Degree
+from tvjax.solvers.quasi_newton.growth import Growth
+from tvjax.solvers.quasi_newton.search import Model
 
 
 class Learned(WorkingMemory):

@@ -8,25 +8,25 @@ import jax
 import jax.numpy as jnp
 from jax.flatten_util import ravel_pytree
 
-from tvjax._core.derivatives import with_derivative_of, without_derivative
 from tvjax._core.module import static
 from tvjax._core.parameters import parameter, require_count
 from tvjax._core.points import Point, Scalar, flatten, select
+from tvjax._core.tracing.derivatives import with_derivative_of, without_derivative
 from tvjax.convex.base import Convex
 from tvjax.convex.boxes import Reals
 from tvjax.objective import Objective
+from tvjax.prediction.predictor import Predictor
+from tvjax.program.derivative import as_minimizer
+from tvjax.program.rows import FlatConstraints, charge_of
 from tvjax.solvers.augmented.memory import Augmentation
 from tvjax.solvers.augmented.method import MethodOfMultipliers, Outcome
-from tvjax.solvers.derivative import as_minimizer
-from tvjax.solvers.descent import evaluate
-from tvjax.solvers.played import Played
-from tvjax.solvers.predictor import Predictor
-from tvjax.solvers.rows import FlatConstraints, charge_of
-from tvjax.solvers.search import Search
-from tvjax.solvers.stop_rule import tolerance_or_default
-from tvjax.solvers.tracking import Tracking
+from tvjax.solvers.quasi_newton.descent import evaluate
+from tvjax.solvers.quasi_newton.search import Search
+from tvjax.solvers.quasi_newton.stop_rule import tolerance_or_default
 from tvjax.status import Status
 from tvjax.trackers._learned import Learned
+from tvjax.trackers._played import Played
+from tvjax.trackers._tracking import Tracking
 from tvjax.trackers.base import Tracker
 from tvjax.trackers.constrained import with_dual
 from tvjax.trackers.predicting import PredictorState

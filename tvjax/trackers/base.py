@@ -8,7 +8,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from tvjax._core.compiled import compiled
 from tvjax._core.inputs import own_data
 from tvjax._core.module import static
 from tvjax._core.parameters import Parametrized, require_count
@@ -22,6 +21,7 @@ from tvjax._core.points import (
     nan_unless,
     select,
 )
+from tvjax._core.tracing.compiled import compiled
 from tvjax._core.types import Integer, PyTree
 from tvjax.convex._flat import trusted
 from tvjax.convex.base import Convex, require_convex

@@ -4,15 +4,15 @@ from typing import ClassVar
 
 import jax.numpy as jnp
 
-from tvjax._core.derivatives import without_derivative
 from tvjax._core.module import static
 from tvjax._core.parameters import parameter
 from tvjax._core.points import Point, Scalar, flatten
+from tvjax._core.tracing.derivatives import without_derivative
 from tvjax.convex.base import Convex
 from tvjax.convex.boxes import Reals
 from tvjax.objective import Objective
-from tvjax.solvers.predictor import Predictor
-from tvjax.solvers.sqp.formulation import Formulation, refusal
+from tvjax.prediction.predictor import Predictor
+from tvjax.program.formulation import Formulation, refusal
 from tvjax.solvers.sqp.solve import WarmStart, solve
 from tvjax.trackers.base import Tracker
 from tvjax.trackers.constrained import with_dual

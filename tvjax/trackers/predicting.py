@@ -8,7 +8,7 @@ from jax.flatten_util import ravel_pytree
 
 from tvjax._core.points import Point, flatten
 from tvjax.convex.base import Convex
-from tvjax.solvers.predictor import Predictor
+from tvjax.prediction.predictor import Predictor
 from tvjax.trackers.constrained import ConstrainedState
 
 

@@ -4,14 +4,14 @@ import jax
 import jax.numpy as jnp
 from jax.flatten_util import ravel_pytree
 
-from tvjax._core.derivatives import without_derivative
 from tvjax._core.parameters import parameter
 from tvjax._core.points import Point, Scalar, flatten
+from tvjax._core.tracing.derivatives import without_derivative
 from tvjax.objective import Objective
+from tvjax.program.rows import FlatConstraints, Rows
 from tvjax.solvers.augmented.jacobian import Jacobian
 from tvjax.solvers.augmented.measures import Measures
-from tvjax.solvers.rows import FlatConstraints, Rows
-from tvjax.solvers.stop_rule import tolerance_or_default
+from tvjax.solvers.quasi_newton.stop_rule import tolerance_or_default
 from tvjax.status import Status
 from tvjax.trackers.base import Tracker
 from tvjax.trackers.constrained import ConstrainedState, with_dual

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from tvjax.solvers.rows import FlatConstraints, Rows
+from tvjax.program.rows import FlatConstraints, Rows
 
 _SAMPLES = 8
 """The products that estimate a norm. About one estimate in a thousand is then three times low."""

@@ -5,7 +5,7 @@ from typing import NamedTuple, Self
 import jax
 import jax.numpy as jnp
 
-from tvjax.solvers.rows import Rows
+from tvjax.program.rows import Rows
 
 
 class Terms(NamedTuple):

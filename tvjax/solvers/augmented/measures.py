@@ -6,8 +6,8 @@ import jax
 import jax.numpy as jnp
 
 from tvjax._core.points import divide, epsilon, norm
+from tvjax.program.rows import Rows
 from tvjax.solvers.augmented.jacobian import Jacobian
-from tvjax.solvers.rows import Rows
 
 _BORROWED = 0.1
 """An entry near 0 counts as this share of a typical one, so a row whose terms vanish has a size."""

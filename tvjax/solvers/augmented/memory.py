@@ -7,10 +7,10 @@ import jax.numpy as jnp
 
 from tvjax._core.memory import WorkingMemory
 from tvjax._core.points import norm
+from tvjax.program.rows import Rows
 from tvjax.solvers.augmented.lagrangian import Terms
 from tvjax.solvers.augmented.penalties import Penalties
 from tvjax.solvers.augmented.stiffness import Stiffness
-from tvjax.solvers.rows import Rows
 
 _WOUND_UP = 10
 """Multipliers whose force is this many times that of f have mostly pushed against each other."""

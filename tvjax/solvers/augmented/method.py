@@ -18,6 +18,7 @@ from jax.flatten_util import ravel_pytree
 from tvjax._core.points import Point, Scalar, select
 from tvjax.convex.base import Convex
 from tvjax.objective import Objective
+from tvjax.program.rows import FlatConstraints
 from tvjax.solvers.augmented.jacobian import Jacobian
 from tvjax.solvers.augmented.lagrangian import Terms
 from tvjax.solvers.augmented.measures import Measures
@@ -27,10 +28,9 @@ from tvjax.solvers.augmented.penalties import steadied
 from tvjax.solvers.augmented.progress import Progress, Subproblem
 from tvjax.solvers.augmented.saddle import as_saddle_point
 from tvjax.solvers.augmented.stiffness import widths_of
-from tvjax.solvers.descent import descend, evaluate
-from tvjax.solvers.rows import FlatConstraints
-from tvjax.solvers.search import PROBE, Model, Search
-from tvjax.solvers.secant import Evaluation
+from tvjax.solvers.quasi_newton.descent import descend, evaluate
+from tvjax.solvers.quasi_newton.search import PROBE, Model, Search
+from tvjax.solvers.quasi_newton.secant import Evaluation
 
 
 class Outcome(NamedTuple):

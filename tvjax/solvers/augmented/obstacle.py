@@ -12,8 +12,8 @@ from jax.flatten_util import ravel_pytree
 
 from tvjax._core.points import Point, divide, epsilon, flatten, inner, norm
 from tvjax.convex.base import Convex
+from tvjax.program.proximal import admissible_steps
 from tvjax.solvers.augmented.jacobian import Jacobian
-from tvjax.solvers.proximal import admissible_steps
 
 _OUT_OF_REACH = 100
 """Rows that no point within this many times the size of x can meet are taken to be impossible."""

@@ -7,13 +7,13 @@ import jax.numpy as jnp
 
 from tvjax._core.module import Module
 from tvjax._core.points import Scalar, divide, epsilon, inner, norm, select
+from tvjax.program.rows import FlatConstraints
 from tvjax.solvers.augmented.jacobian import Jacobian
 from tvjax.solvers.augmented.lagrangian import Terms
 from tvjax.solvers.augmented.measures import Measures
 from tvjax.solvers.augmented.memory import Augmentation
-from tvjax.solvers.rows import FlatConstraints
-from tvjax.solvers.search import Search
-from tvjax.solvers.secant import Evaluation
+from tvjax.solvers.quasi_newton.search import Search
+from tvjax.solvers.quasi_newton.secant import Evaluation
 
 _LEFT_TO_GAIN = 0.3
 """An update is due once the descent expects to gain less than this share of what it would."""

@@ -8,9 +8,9 @@ from jax.lax import stop_gradient
 from tvjax._core.points import Point
 from tvjax.convex.base import Convex
 from tvjax.objective import Objective
+from tvjax.program.derivative import as_stationary
+from tvjax.program.rows import FlatConstraints
 from tvjax.solvers.augmented.measures import Measures
-from tvjax.solvers.derivative import as_stationary
-from tvjax.solvers.rows import FlatConstraints
 
 
 def as_saddle_point(

@@ -5,17 +5,17 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from tvjax._core.derivatives import without_derivative
 from tvjax._core.points import Point, Scalar, flatten, norm
+from tvjax._core.tracing.derivatives import without_derivative
 from tvjax.convex.base import Convex
 from tvjax.objective import Objective
+from tvjax.program.rows import FlatConstraints
 from tvjax.solvers.augmented.memory import Augmentation
 from tvjax.solvers.augmented.method import MethodOfMultipliers, Outcome
-from tvjax.solvers.descent import evaluate
-from tvjax.solvers.growth import edge_of_floats
-from tvjax.solvers.rows import FlatConstraints
-from tvjax.solvers.search import Model, Search
-from tvjax.solvers.stop_rule import default_tolerance
+from tvjax.solvers.quasi_newton.descent import evaluate
+from tvjax.solvers.quasi_newton.growth import edge_of_floats
+from tvjax.solvers.quasi_newton.search import Model, Search
+from tvjax.solvers.quasi_newton.stop_rule import default_tolerance
 
 
 class ConstrainedMinimum(NamedTuple):

@@ -14,7 +14,7 @@ from tvjax._core.module import Module
 from tvjax._core.points import Point, divide, epsilon, flatten
 from tvjax.convex.base import Convex
 from tvjax.solvers.augmented.jacobian import Jacobian
-from tvjax.solvers.secant import ROUND_OFF, Evaluation
+from tvjax.solvers.quasi_newton.secant import ROUND_OFF, Evaluation
 
 _HELD = 1 / 8
 """An entry that g holds to less than this share of a probe's longest move is not measured."""

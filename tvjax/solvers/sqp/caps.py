@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 
 from tvjax._core.points import divide
-from tvjax.solvers.rows import INFINITE, Rows
+from tvjax.program.rows import INFINITE, Rows
 from tvjax.solvers.sqp.model import Model
 
 _DOMINANCE = 1e9

@@ -6,10 +6,10 @@ from typing import NamedTuple, TypeVar
 import jax
 import jax.numpy as jnp
 
-from tvjax._core.affine import is_affine
 from tvjax._core.points import map_floats
-from tvjax.solvers.rows import Rows
-from tvjax.solvers.sqp.formulation import Formulation
+from tvjax._core.tracing.affine import is_affine
+from tvjax.program.formulation import Formulation
+from tvjax.program.rows import Rows
 
 R = TypeVar("R")
 

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 
 from tvjax._core.loops import when
+from tvjax.solvers.quasi_newton.stop_rule import default_tolerance
 from tvjax.solvers.sqp import qp
 from tvjax.solvers.sqp.evaluation import Evaluation, Evaluator
 from tvjax.solvers.sqp.line_search import Line
@@ -14,7 +15,6 @@ from tvjax.solvers.sqp.model import Model
 from tvjax.solvers.sqp.search import GOING, Search
 from tvjax.solvers.sqp.task import Task
 from tvjax.solvers.sqp.working_set import WorkingSet
-from tvjax.solvers.stop_rule import default_tolerance
 from tvjax.status import Status
 
 _PATIENCE = 6

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 
 from tvjax._core.points import divide
-from tvjax.solvers.secant import RESOLUTION
+from tvjax.solvers.quasi_newton.secant import RESOLUTION
 from tvjax.solvers.sqp.evaluation import Evaluation
 from tvjax.solvers.sqp.model import Model
 from tvjax.solvers.sqp.optimality import Optimality

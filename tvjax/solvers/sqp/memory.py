@@ -6,8 +6,8 @@ import jax
 import jax.numpy as jnp
 
 from tvjax._core.module import Module
-from tvjax.solvers.rows import INFINITE, Rows
-from tvjax.solvers.secant import RESOLUTION
+from tvjax.program.rows import INFINITE, Rows
+from tvjax.solvers.quasi_newton.secant import RESOLUTION
 from tvjax.solvers.sqp.evaluation import Evaluation, Evaluator
 from tvjax.solvers.sqp.model import Derivatives, Model
 from tvjax.solvers.sqp.working_set import WorkingSet

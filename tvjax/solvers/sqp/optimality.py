@@ -11,8 +11,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from tvjax._core.points import divide
-from tvjax.solvers.rows import Rows
-from tvjax.solvers.secant import RESOLUTION
+from tvjax.program.rows import Rows
+from tvjax.solvers.quasi_newton.secant import RESOLUTION
 from tvjax.solvers.sqp.evaluation import Evaluation
 from tvjax.solvers.sqp.model import Model
 from tvjax.solvers.sqp.qp import Limits

@@ -18,7 +18,7 @@ import numpy as np
 
 from tvjax._core.loops import when
 from tvjax._core.reductions import largest
-from tvjax.solvers.secant import ROUND_OFF
+from tvjax.solvers.quasi_newton.secant import ROUND_OFF
 from tvjax.solvers.sqp.model import Model
 from tvjax.solvers.sqp.working_set import WorkingSet
 

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 
 from tvjax._core.points import divide, select
-from tvjax.solvers.rows import Rows
+from tvjax.program.rows import Rows
 from tvjax.solvers.sqp.evaluation import Evaluation
 from tvjax.solvers.sqp.line_search import Line
 from tvjax.solvers.sqp.model import Model

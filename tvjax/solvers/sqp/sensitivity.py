@@ -10,11 +10,11 @@ import jax
 import jax.numpy as jnp
 from jax.lax import stop_gradient
 
-from tvjax._core.derivatives import hoist
 from tvjax._core.points import divide, epsilon, matmul
-from tvjax._core.precision import in_float64
-from tvjax.solvers.secant import RESOLUTION
-from tvjax.solvers.sqp.formulation import Formulation
+from tvjax._core.tracing.derivatives import hoist
+from tvjax._core.tracing.precision import in_float64
+from tvjax.program.formulation import Formulation
+from tvjax.solvers.quasi_newton.secant import RESOLUTION
 
 
 def as_solution(

@@ -6,23 +6,23 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from tvjax._core.derivatives import with_derivative_of
-from tvjax._core.kernels import fused
 from tvjax._core.memory import WorkingMemory
 from tvjax._core.points import Point, Scalar, flatten, map_floats
-from tvjax._core.precision import in_float64, packed, unpacked
+from tvjax._core.tracing.derivatives import with_derivative_of
+from tvjax._core.tracing.kernels import fused
+from tvjax._core.tracing.precision import in_float64, packed, unpacked
 from tvjax._core.types import PyTree
-from tvjax.solvers.predictor import Estimate
-from tvjax.solvers.scaling import WIDEST
+from tvjax.prediction.predictor import Estimate
+from tvjax.program.formulation import Formulation
+from tvjax.solvers.quasi_newton.scaling import WIDEST
+from tvjax.solvers.quasi_newton.stop_rule import tolerance_or_default
 from tvjax.solvers.sqp.evaluation import Evaluator
-from tvjax.solvers.sqp.formulation import Formulation
 from tvjax.solvers.sqp.iteration import iterate
 from tvjax.solvers.sqp.memory import Factored
 from tvjax.solvers.sqp.model import Model
 from tvjax.solvers.sqp.search import Search
 from tvjax.solvers.sqp.sensitivity import as_solution
 from tvjax.solvers.sqp.task import Task
-from tvjax.solvers.stop_rule import tolerance_or_default
 from tvjax.status import Info, Status
 
 

@@ -5,7 +5,7 @@ from typing import NamedTuple, Self
 import jax
 import jax.numpy as jnp
 
-from tvjax.solvers.rows import Rows
+from tvjax.program.rows import Rows
 from tvjax.solvers.sqp.caps import Caps
 from tvjax.solvers.sqp.evaluation import Evaluation, Evaluator
 from tvjax.solvers.sqp.qp import Limits

@@ -1,0 +1,1 @@
+"""Every use of jaxprs and of JAX's inner modules."""

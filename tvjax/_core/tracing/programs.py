@@ -1,0 +1,187 @@
+"""A user's function as it is now: traced afresh, and compiled once for each distinct program.
+
+`jax.jit` knows a function by its identity. It misses a global that has changed since the last
+call, and compiles an equal function again. An entry point avoids both in two steps:
+
+    @compiled                                   # In place of `jax.jit`.
+    def _solve(f: Objective, x0: Point): ...
+
+    def solve(f, x0):
+        return _solve(f.traced(x0), x0)         # Or `problem.traced()`, or `trace(function, x0)`.
+
+A `Program` is called as its function was. It is a pytree whose leaves are the arrays that the
+function closes over, so new values in them compile nothing. Only the user's functions are traced
+on each call, and not what `_solve` does with them.
+"""
+
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+
+from tvjax._core.callables import interchangeable, origin
+from tvjax._core.module import Module, PytreeFunction, static
+from tvjax._core.points import is_traced
+from tvjax._core.tracing.digest import Digest
+
+_inlined: set[str] = set()
+"""The digests of programs that were called with other types than they were traced with."""
+
+
+def trace(function: Callable[..., Any], *args: Any, differentiable: bool = True) -> "Program":
+    """The program that `function` is now, for arguments with the shapes and dtypes of `args`.
+
+    Args:
+        function: Any callable that JAX can trace. It need not be hashable.
+        args: Pytrees of arrays or of `jax.ShapeDtypeStruct`. Their values are not read.
+        differentiable: Whether the program may be differentiated. If not, its custom derivative
+            rules never run, so the time to trace them is saved.
+    """
+    if isinstance(function, Program):
+        if function.code.signature == _signature(args):
+            return function
+        if not is_traced(function):  # Otherwise its constants are arguments of a compilation.
+            function = function.code.function
+    code = Code(function, args, differentiable)
+    return Program(code, code.constants)
+
+
+def trace_if_given(function: Callable[..., Any] | None, *args: Any) -> "Program | None":
+    return None if function is None else trace(function, *args)
+
+
+def fingerprint(function: Callable[..., Any], *args: Any) -> str:
+    """A digest of the program that `function(*args)` runs now, with its constants and arguments.
+
+    It is the same in every process with the same JAX and settings. Nothing is compiled or run.
+    The Python behind a host callback is not part of a program, so it is not covered.
+
+    Args:
+        function: Any callable that JAX can trace.
+        args: Pytrees of arrays, or of `jax.ShapeDtypeStruct` for those that count by shape alone.
+    """
+    code, digest = Code(function, args), Digest()
+    values = [leaf for leaf in jax.tree.leaves(args) if not isinstance(leaf, jax.ShapeDtypeStruct)]
+    digest.add([code.digest, code.constants, values])
+    return digest.hex()
+
+
+class Code:
+    """The operations of a traced function. It equals any other that performs the same ones."""
+
+    def __init__(
+        self, function: Callable[..., Any], args: tuple[Any, ...], differentiable: bool = True
+    ) -> None:
+        traced, self.result, digest = _trace(function, args, differentiable)
+        if _forget_copies([*traced.consts, *digest.arrays]):
+            traced, self.result, digest = _trace(function, args, differentiable)
+            _forget_copies([*traced.consts, *digest.arrays])
+        self.function, self.signature = function, _signature(args)
+        self.digest, self.opaque = digest.hex(), tuple(digest.opaque)
+        self.structure = jax.tree.structure(self.result)
+        self.constants = list(map(_frozen, traced.consts))
+        jaxpr = traced.jaxpr
+        self.jaxpr = jaxpr.replace(constvars=[], invars=[*jaxpr.constvars, *jaxpr.invars])
+
+    def __repr__(self) -> str:
+        return f"{origin(self.function)} on {', '.join(map(_short, self.signature[1]))}"
+
+    def __hash__(self) -> int:
+        return hash(self.digest)
+
+    def __eq__(self, other: object) -> bool:
+        return self is other or (
+            isinstance(other, Code)
+            and self.digest == other.digest
+            and (self.signature, self.structure) == (other.signature, other.structure)
+            and interchangeable(self._unhashed(), other._unhashed())
+        )
+
+    def _unhashed(self) -> tuple[Any, ...]:
+        """What is compiled in, and is not in the digest."""
+        if self.digest not in _inlined:
+            return self.opaque
+        values = Digest()
+        values.add(self.constants)
+        return *self.opaque, values.hex(), *values.opaque
+
+
+class Program(PytreeFunction, Module):
+    """A traced function. Make one with `trace`.
+
+    Attributes:
+        code: The operations, which are compiled in.
+        constants: The arrays that the function closes over, which are data.
+    """
+
+    code: Code = static()
+    constants: list[Any]
+
+    @property
+    def result(self) -> Any:
+        """What the function returns, as a pytree of `jax.ShapeDtypeStruct`."""
+        return self.code.result
+
+    def __call__(self, *args: Any) -> Any:
+        code = self.code
+        if _signature(args) != code.signature:
+            # A tracker may call the loss on, say, part of the data. That compiles the constants
+            # in, so from now on their values tell such programs apart.
+            _inlined.add(code.digest)
+            return code.function(*args)
+        leaves = jax.core.eval_jaxpr(code.jaxpr, [], *self.constants, *jax.tree.leaves(args))
+        return jax.tree.unflatten(code.structure, leaves)
+
+
+def _trace(
+    function: Callable[..., Any], args: tuple[Any, ...], differentiable: bool
+) -> tuple[Any, Any, Digest]:
+    """The closed jaxpr, the types of the result, and the digest of the operations."""
+    leaves, structure = jax.tree.flatten(args)
+
+    # JAX remembers the trace of a function, but has never seen this wrapper.
+    def fresh(*leaves: Any) -> Any:
+        return function(*jax.tree.unflatten(structure, leaves))
+
+    traced, result = jax.make_jaxpr(fresh, return_shape=True)(*leaves)
+    digest = Digest(rules=differentiable)
+    digest.add_jaxpr(traced.jaxpr)
+    return traced, result, digest
+
+
+def _frozen(constant: Any) -> Any:
+    """A read-only copy of a NumPy constant, in the subclass by which JAX remembers its type."""
+    if isinstance(constant, np.ndarray):
+        constant = constant.copy()
+        constant.flags.writeable = False
+    return constant
+
+
+def _forget_copies(constants: list[Any]) -> bool:
+    """Make JAX read the arrays behind these constants again. Returns whether there were any.
+
+    JAX converts a NumPy array to its own precision once, and hands out that copy for as long as
+    any compiled function holds it, even after the array or the precision has changed. It has no
+    call to clear this cache. An entry goes when its weak reference fires, so that is done here.
+    """
+    copies = {
+        id(c): c for c in constants if isinstance(c, np.ndarray) and type(c) is not np.ndarray
+    }
+    watchers = [ref for copy in copies.values() for ref in weakref.getweakrefs(copy)]
+    for ref in watchers:
+        if ref.__callback__ is not None:
+            ref.__callback__(ref)
+    return bool(watchers)
+
+
+def _signature(args: tuple[Any, ...]) -> tuple[Any, ...]:
+    """All that a trace depends on, besides the function."""
+    leaves, structure = jax.tree.flatten(args)
+    types = [jax.typeof(leaf).update(weak_type=False) for leaf in leaves]
+    return structure, types, jax.enable_x64.value, jax.default_matmul_precision.value
+
+
+def _short(kind: Any) -> str:
+    return f"{kind.dtype}{list(kind.shape)}"

@@ -1,0 +1,1 @@
+"""Reading, fetching and writing tables of series. It needs the extra `study`."""

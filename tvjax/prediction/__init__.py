@@ -1,0 +1,1 @@
+"""The next round's minimizer, from the answers to the last ones. A prediction may be wrong."""

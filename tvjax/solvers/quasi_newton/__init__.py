@@ -1,0 +1,1 @@
+"""The proximal quasi-Newton search of `Adaptive` and `minimize`."""
