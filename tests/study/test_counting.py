@@ -9,8 +9,8 @@ from jax.scipy.sparse.linalg import cg
 from support import distance
 
 import tvjax as tv
+from tvjax._core.tracing.counting import count_gradients
 from tvjax.study import compare
-from tvjax.study.counting import count_gradients
 
 
 def halve(f, x):

@@ -13,6 +13,8 @@ from jax.flatten_util import ravel_pytree
 
 from tvjax._core.inputs import is_missing, own, require_fit
 from tvjax._core.reductions import full_precision, norms
+from tvjax._core.tracing.values import ShapedArray
+from tvjax._core.tracing.values import is_traced as is_traced
 from tvjax._core.types import Array, Boolean, Numeric, PyTree
 from tvjax._core.types import Point as Point
 from tvjax._core.types import Scalar as Scalar
@@ -22,10 +24,6 @@ Tree = TypeVar("Tree")
 
 def matmul(a: Array, b: Array) -> jax.Array:
     return jnp.matmul(a, b, precision=full_precision())
-
-
-def is_traced(tree: PyTree) -> bool:
-    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
 
 
 def namespace(*trees: PyTree) -> ModuleType:
@@ -56,7 +54,7 @@ def as_arrays(tree: PyTree) -> PyTree:
     )
 
 
-def is_floating(leaf: Array | jax.core.ShapedArray) -> bool:
+def is_floating(leaf: Array | ShapedArray) -> bool:
     return jax.dtypes.issubdtype(leaf.dtype, np.floating)
 
 

@@ -12,13 +12,13 @@ import jax.numpy as jnp
 
 from tvjax._core.points import Point, all_finite, flatten, inner, norm, subtract
 from tvjax._core.tracing.compiled import compiled
+from tvjax._core.tracing.counting import count_gradients
 from tvjax._core.tracing.programs import Program, trace
 from tvjax._core.types import Array, PyTree
 from tvjax.drivers._scan import Turn, play_rounds
 from tvjax.objective import Loss
 from tvjax.problems.problem import Problem
 from tvjax.program.rows import FlatConstraints, charge_of
-from tvjax.study.counting import count_gradients
 from tvjax.trackers.base import Round, Tracker
 from tvjax.trackers.state import State
 

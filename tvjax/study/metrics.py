@@ -10,7 +10,6 @@ from tvjax._core.points import Point, Scalar, dtype_of
 from tvjax._core.tracing.programs import Program, trace
 from tvjax._core.types import PyTree
 from tvjax.drivers._scan import row_type
-from tvjax.problems._dependence import reads
 from tvjax.problems.problem import Problem
 
 BUILT_IN = ("gap", "solution_gap", "distance", "violation", "solution_violation", "regret", "cost")
@@ -123,11 +122,11 @@ class Plan(NamedTuple):
 
 
 def needs_reference(metric: Program) -> bool:
-    return _reads_minimizer(metric) or reads(metric)[0].minimum
+    return _reads_minimizer(metric) or metric.reads()[0].minimum
 
 
 def _reads_minimizer(metric: Program) -> bool:
-    return any(jax.tree.leaves(reads(metric)[0].minimizer))
+    return any(jax.tree.leaves(metric.reads()[0].minimizer))
 
 
 def _traced(name: str, metric: Metric, problem: Problem) -> Program:

@@ -8,11 +8,9 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
-from jax.ad_checkpoint import checkpoint_name
-from jax.core import eval_jaxpr
 
 from tvjax._core.points import Point, Tree, flatten
-from tvjax._core.tracing.labels import count_in_program, label_of, labeller
+from tvjax._core.tracing.labels import labeller, mark, with_marked
 from tvjax.objective import Objective
 
 
@@ -39,18 +37,12 @@ class Gradients(NamedTuple):
 def with_gradients(advance: Callable[[Objective], Tree], f: Objective) -> tuple[Tree, Gradients]:
     """`advance(f)`, and the gradients that it took."""
     labelled = _Labelled(f.loss, f.data, constraints=f.constraints)
-    traced, shapes = jax.make_jaxpr(lambda: advance(labelled), return_shape=True)()
-    program, (leaves, structure) = traced.jaxpr, jax.tree.flatten(shapes)
-    columns = [[e.outvars[0] for e in program.eqns if label_of(e) == name] for name in _COLUMNS]
-    rows = [row for row in zip(*columns, strict=True) if [v.aval.ndim for v in row] == [1, 0, 1]]
-    extended = program.replace(outvars=[*program.outvars, *(v for row in rows for v in row)])
-    results = iter(eval_jaxpr(extended, traced.consts))
-    after = jax.tree.unflatten(structure, [next(results) for _ in leaves])
-    samples = list(map(Sample, results, results, results))
-    return after, Gradients(count_in_program(program, _TAKEN), samples)
+    after, rows, number = with_marked(lambda: advance(labelled), _COLUMNS, _TAKEN)
+    return after, Gradients(number, [Sample(*row) for row in rows])
 
 
-_COLUMNS = [f"tvjax.{field}" for field in Sample._fields]
+_COLUMNS = {"tvjax.x": 1, "tvjax.value": 0, "tvjax.gradient": 1}
+"""The label of each field of a `Sample`, with its number of axes."""
 _TAKEN = "tvjax.taken"
 _label_if_differentiated = labeller(_TAKEN)
 
@@ -62,5 +54,5 @@ class _Labelled(Objective):
     def value_and_grad(self, x: Point) -> tuple[jax.Array, Point]:
         value, gradient = super().value_and_grad(x)
         for name, column in zip(_COLUMNS, (flatten(x), value, flatten(gradient)), strict=True):
-            checkpoint_name(column, name)
+            mark(column, name)
         return value, gradient

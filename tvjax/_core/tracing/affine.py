@@ -8,6 +8,8 @@ import jax.numpy as jnp
 from jax.extend.core import jaxprs_in_params
 from jax.interpreters.partial_eval import dce_jaxpr
 
+from tvjax._core.tracing.jaxprs import trace_open
+
 _STEPS = {"sign", "floor", "ceil", "round", "stop_gradient"}
 """These jump, or hide a change, without a derivative to show it. So does any comparison."""
 
@@ -21,7 +23,7 @@ def is_affine(function: Callable[[jax.Array], Any], x: jax.Array) -> bool:
 
 def _live(function: Callable[[jax.Array], Any], x: jax.Array) -> tuple[Any, bool]:
     """The operations that lead to the results, and whether any of them reads x."""
-    program = jax.make_jaxpr(function)(x).jaxpr
+    program = trace_open(function, x).jaxpr
     wanted = [True] * len(program.outvars)
     return dce_jaxpr(program, wanted, instantiate=True)[0], dce_jaxpr(program, wanted)[1][-1]
 

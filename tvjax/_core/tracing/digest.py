@@ -12,9 +12,10 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal
+from jax.extend.core import JaxprEqn, Literal
 
 from tvjax._core.points import is_floating
+from tvjax._core.tracing.jaxprs import constants_of, is_program
 
 _RULE_ORDER = 2
 """How deep custom derivatives are followed. Trackers use gradients and Hessians, and a rule may
@@ -56,11 +57,10 @@ class Digest:
             self.add(sorted(value, key=repr), order)
         elif isinstance(value, dict):
             self.add(list(value.items()), order)
-        elif isinstance(value, ClosedJaxpr):
-            self.add_jaxpr(value.jaxpr, order)
-            self.add(value.consts, order)
-        elif isinstance(value, Jaxpr):
+        elif is_program(value):
             self.add_jaxpr(value, order)
+            if (constants := constants_of(value)) is not None:
+                self.add(constants, order)
         elif isinstance(value, jax.core.Tracer) or callable(value):
             self._write(type(value).__name__)
             self.opaque.append(value)
@@ -72,8 +72,8 @@ class Digest:
             if addresses:
                 self.opaque.append(value)
 
-    def add_jaxpr(self, jaxpr: Jaxpr, order: int = 0) -> None:
-        """Take in the operations of `jaxpr`, without the values of its constants."""
+    def add_jaxpr(self, jaxpr: Any, order: int = 0) -> None:
+        """Take in the operations of a jaxpr of either kind, without the values of its constants."""
         numbers: dict[Any, int] = {}
 
         def define(variables: Sequence[Any]) -> None:
@@ -118,13 +118,13 @@ def _is_literal(atom: Any) -> bool:
     return isinstance(atom, Literal)
 
 
-def _derivatives(equation: JaxprEqn) -> list[ClosedJaxpr]:
+def _derivatives(equation: JaxprEqn) -> list[Any]:
     """The programs of a custom rule. JAX traces a rule only when it is used, so this uses it."""
     primitive, params = equation.primitive, equation.params
     types: list[Any] = [atom.aval for atom in equation.invars]
     floats = [i for i in range(params["num_consts"], len(types)) if is_floating(types[i])]
 
-    def derivative(varied: list[int]) -> ClosedJaxpr:
+    def derivative(varied: list[int]) -> Any:
         def differentiate(*inputs: Any) -> Any:
             def call(*values: Any) -> Any:
                 changed = dict(zip(varied, values, strict=True))

@@ -16,13 +16,13 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.core import eval_jaxpr
 from jax.experimental.xla_metadata import set_xla_metadata
 from jax.extend.core import Literal, Primitive, jaxprs_in_params
 from jax.interpreters import batching, mlir
 from jax.interpreters.partial_eval import dce_jaxpr
 
 from tvjax._core.points import Tree
+from tvjax._core.tracing.jaxprs import evaluate, map_programs, trace_open
 
 _NEWEST_JAX = (0, 12, 2)
 """The mark is not a public interface, so it is left off in a JAX that it was not tested with."""
@@ -59,15 +59,14 @@ _fused.multiple_results = True
 
 def fused(compute: Callable[[], Tree]) -> Tree:
     """`compute()`, in as few kernels as is safe. It has no derivative."""
-    traced, shapes = jax.make_jaxpr(compute, return_shape=True)()
-    jaxpr = traced.jaxpr.replace(constvars=[], invars=traced.jaxpr.constvars)
+    traced = trace_open(compute)
     # JAX must see callbacks, and operations that it has yet to break down.
-    evaluate = _evaluate if jaxpr.effects or getattr(jaxpr, "is_high", False) else _fused.bind
-    return jax.tree.unflatten(jax.tree.structure(shapes), evaluate(*traced.consts, jaxpr=jaxpr))
+    call = _evaluate if traced.jaxpr.effects or traced.jaxpr.is_high else _fused.bind
+    return traced.unflatten(call(*traced.constants, jaxpr=traced.jaxpr))
 
 
 def _evaluate(*inputs: Any, jaxpr: Any) -> list[Any]:
-    return eval_jaxpr(jaxpr, [], *inputs)
+    return evaluate(jaxpr, *inputs)
 
 
 def _lowered_for_cpu(context: Any, *inputs: Any, jaxpr: Any) -> Any:
@@ -153,17 +152,8 @@ def _grouped(jaxpr: Any) -> Any:
 
 
 def _with_grouped_parts(equation: Any) -> Any:
-    def group(part: Any) -> Any:
-        if isinstance(part, tuple) and any(hasattr(each, "eqns") for each in part):
-            return tuple(map(group, part))
-        if not hasattr(part, "eqns"):
-            return part
-        inner = getattr(part, "jaxpr", part)
-        return _grouped(part) if inner is part else part.replace(jaxpr=_grouped(inner))
-
-    if equation.primitive.name not in _CALLS - {"fused"}:
-        return equation
-    return equation.replace(params={name: group(part) for name, part in equation.params.items()})
+    has_parts = equation.primitive.name in _CALLS - {"fused"}
+    return map_programs(_grouped, equation) if has_parts else equation
 
 
 def _as_call(run: list[Any], needed: set[Any], within: Any) -> Any:

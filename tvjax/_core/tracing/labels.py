@@ -3,12 +3,20 @@
 A label costs nothing at run time.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax
 from jax.ad_checkpoint import checkpoint_name
 from jax.extend.core import jaxprs_in_params
+
+from tvjax._core.points import Tree
+from tvjax._core.tracing.jaxprs import evaluate, trace_open
+
+
+def mark(value: jax.Array, label: str) -> jax.Array:
+    """The identity, which leaves `label` in a program."""
+    return checkpoint_name(value, label)
 
 
 def labeller(label: str) -> Callable[[jax.Array], jax.Array]:
@@ -18,8 +26,32 @@ def labeller(label: str) -> Callable[[jax.Array], jax.Array]:
     def _label_if_differentiated(value: jax.Array) -> jax.Array:
         return value
 
-    _label_if_differentiated.defjvp(lambda value, dot: (checkpoint_name(value[0], label), dot[0]))
+    _label_if_differentiated.defjvp(lambda value, dot: (mark(value[0], label), dot[0]))
     return _label_if_differentiated
+
+
+def with_marked(
+    compute: Callable[[], Tree], columns: Mapping[str, int], counted: str
+) -> tuple[Tree, list[list[jax.Array]], int | None]:
+    """`compute()`, the rows of values that it marks, and how often it passes the label `counted`.
+
+    Args:
+        columns: The label of each value in a row, with its number of axes. A row with more axes is
+            from a `vmap`, and is left out, as are those in loops and branches.
+    """
+    traced = trace_open(compute)
+    program = traced.jaxpr
+    found = [[e.outvars[0] for e in program.eqns if label_of(e) == name] for name in columns]
+    rows = [row for row in zip(*found, strict=True) if _ranks(row) == list(columns.values())]
+    extended = program.replace(outvars=[*program.outvars, *(v for row in rows for v in row)])
+    outputs = iter(evaluate(extended, *traced.constants))
+    result = traced.unflatten([next(outputs) for _ in program.outvars])
+    values = [[next(outputs) for _ in row] for row in rows]
+    return result, values, count_in_program(program, counted)
+
+
+def _ranks(variables: tuple[Any, ...]) -> list[int]:
+    return [variable.aval.ndim for variable in variables]
 
 
 def label_of(equation: Any) -> str | None:

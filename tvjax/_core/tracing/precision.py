@@ -6,11 +6,11 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax.core import eval_jaxpr
 from jax.custom_batching import custom_vmap
 
 from tvjax._core.module import Module
 from tvjax._core.points import Tree, map_floats
+from tvjax._core.tracing.jaxprs import evaluate, trace_open
 
 
 def in_float64(compute: Callable[[], Tree]) -> Tree:
@@ -21,15 +21,15 @@ def in_float64(compute: Callable[[], Tree]) -> Tree:
     loops and branches of the others.
     """
     with jax.enable_x64(True):
-        traced, shapes = jax.make_jaxpr(compute, return_shape=True)()
+        traced = trace_open(compute)
 
     def run(*inputs: jax.Array) -> list[jax.Array]:
         with jax.enable_x64(True):
-            return eval_jaxpr(traced.jaxpr, inputs)
+            return evaluate(traced.jaxpr, *inputs)
 
     with jax.enable_x64(True):
-        inputs = [jax.lax.stop_gradient(jnp.asarray(const)) for const in traced.consts]
-        return jax.tree.unflatten(jax.tree.structure(shapes), _batchable(run)(*inputs))
+        inputs = [jax.lax.stop_gradient(jnp.asarray(const)) for const in traced.constants]
+        return traced.unflatten(_batchable(run)(*inputs))
 
 
 def _batchable(function: Callable[..., list[jax.Array]]) -> Callable[..., list[jax.Array]]:

@@ -25,6 +25,7 @@ from tvjax._core.callables import interchangeable, origin
 from tvjax._core.module import Module, PytreeFunction, static
 from tvjax._core.points import is_traced
 from tvjax._core.tracing.digest import Digest
+from tvjax._core.tracing.jaxprs import evaluate, opened
 
 _inlined: set[str] = set()
 """The digests of programs that were called with other types than they were traced with."""
@@ -81,9 +82,8 @@ class Code:
         self.function, self.signature = function, _signature(args)
         self.digest, self.opaque = digest.hex(), tuple(digest.opaque)
         self.structure = jax.tree.structure(self.result)
-        self.constants = list(map(_frozen, traced.consts))
-        jaxpr = traced.jaxpr
-        self.jaxpr = jaxpr.replace(constvars=[], invars=[*jaxpr.constvars, *jaxpr.invars])
+        self.jaxpr, constants = opened(traced)
+        self.constants = list(map(_frozen, constants))
 
     def __repr__(self) -> str:
         return f"{origin(self.function)} on {', '.join(map(_short, self.signature[1]))}"
@@ -131,8 +131,16 @@ class Program(PytreeFunction, Module):
             # in, so from now on their values tell such programs apart.
             _inlined.add(code.digest)
             return code.function(*args)
-        leaves = jax.core.eval_jaxpr(code.jaxpr, [], *self.constants, *jax.tree.leaves(args))
+        leaves = evaluate(code.jaxpr, *self.constants, *jax.tree.leaves(args))
         return jax.tree.unflatten(code.structure, leaves)
+
+    def reads(self) -> tuple[Any, ...]:
+        """The arguments, with each leaf replaced by whether anything in the program uses it."""
+        jaxpr = self.code.jaxpr
+        used = {id(atom) for equation in jaxpr.eqns for atom in equation.invars}
+        used |= set(map(id, jaxpr.outvars))
+        arguments = jaxpr.invars[len(self.constants) :]
+        return jax.tree.unflatten(self.code.signature[0], [id(a) in used for a in arguments])
 
 
 def _trace(
@@ -147,7 +155,7 @@ def _trace(
 
     traced, result = jax.make_jaxpr(fresh, return_shape=True)(*leaves)
     digest = Digest(rules=differentiable)
-    digest.add_jaxpr(traced.jaxpr)
+    digest.add_jaxpr(traced)
     return traced, result, digest
 
 

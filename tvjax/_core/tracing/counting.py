@@ -15,16 +15,17 @@ import jax.numpy as jnp
 from jax.extend.core import Literal
 
 from tvjax._core.points import Point, Tree
+from tvjax._core.tracing.jaxprs import apply, opened
 from tvjax._core.tracing.labels import count_in_equation, labeller
-from tvjax.objective import Loss
 
 _LABEL = "tvjax.study.gradient"
 _label_if_differentiated = labeller(_LABEL)
+_Loss: TypeAlias = Callable[[Point, Any], Any]
 _Counted: TypeAlias = tuple[Sequence[Any], Any]
 """The results of a part of a program, and the gradients that it took."""
 
 
-def count_gradients(job: Callable[[Loss], Tree], loss: Loss) -> tuple[Tree, jax.Array]:
+def count_gradients(job: Callable[[_Loss], Tree], loss: _Loss) -> tuple[Tree, jax.Array]:
     """`job(loss)`, and how many times it differentiated the loss. Call it under `jit`."""
 
     def labelled(x: Point, data: Any) -> jax.Array:
@@ -37,8 +38,8 @@ def count_gradients(job: Callable[[Loss], Tree], loss: Loss) -> tuple[Tree, jax.
 
 def _run(program: Any, arguments: Sequence[Any]) -> _Counted:
     """Evaluate a traced program."""
-    body, constants = getattr(program, "jaxpr", program), getattr(program, "consts", [])
-    values = dict(zip([*body.constvars, *body.invars], [*constants, *arguments], strict=True))
+    body, constants = opened(program)
+    values = dict(zip(body.invars, [*constants, *arguments], strict=True))
 
     def read(variable: Any) -> Any:
         return variable.val if isinstance(variable, Literal) else values[variable]
@@ -49,9 +50,7 @@ def _run(program: Any, arguments: Sequence[Any]) -> _Counted:
         if (count := count_in_equation(equation, _LABEL)) is None:
             results, count = _WITH_A_COUNTER.get(primitive.name, _call)(equation, inputs)
         else:
-            with equation.ctx.manager:
-                results = primitive.bind(*inputs, **primitive.get_bind_params(equation.params))
-            results = results if primitive.multiple_results else [results]
+            results = apply(equation, *inputs)
         values.update(zip(equation.outvars, results, strict=True))
         if not isinstance(count, int) or count > 0:
             total += count
