@@ -134,7 +134,7 @@ def _norms_jvp(
 
 
 def largest(values: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """The largest entry of a vector, and its first index. `argmax` fails in `in_float64`."""
+    """The largest entry of a vector, and its first index, in one pass."""
 
     def merge(left: Sequence[jax.Array], right: Sequence[jax.Array]) -> list[jax.Array]:
         keep = (left[0] > right[0]) | ((left[0] == right[0]) & (left[1] < right[1]))

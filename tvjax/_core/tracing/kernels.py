@@ -33,7 +33,7 @@ _LARGEST = 2**16
 _LARGEST_SUM = 2**11
 """From twice this many entries XLA hands a reduction to a library, which a kernel cannot call."""
 
-_CALLS = {"cond", "custom_jvp_call", "custom_vmap_call", "fused", "jit", "scan", "while"}
+_CALLS = {"cond", "custom_jvp_call", "float64", "fused", "jit", "scan", "while"}
 _REDUCTIONS = {
     *("argmax", "argmin", "cumsum", "reduce"),
     *(f"reduce_{kind}" for kind in ("and", "max", "min", "or", "sum")),

@@ -1,55 +1,67 @@
 """Computing in float64 for a caller who works in float32."""
 
-import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax.custom_batching import custom_vmap
+from jax.extend.core import Primitive
+from jax.interpreters import batching, mlir
 
 from tvjax._core.module import Module
-from tvjax._core.points import Tree, map_floats
+from tvjax._core.points import Tree, is_traced, map_floats
 from tvjax._core.tracing.jaxprs import evaluate, trace_open
+
+_float64 = Primitive("float64")
+_float64.multiple_results = True
 
 
 def in_float64(compute: Callable[[], Tree]) -> Tree:
     """`compute()` with float64 enabled, and without a derivative.
 
-    `vmap` would batch its operations later, at the caller's precision, and so round them. Here it
-    has its own rule. On the CPU that rule runs the lanes in turn, which also spares each lane the
-    loops and branches of the others.
+    JAX would batch and lower its operations later, at the caller's precision, and so round them.
+    Here it has its own rules. On the CPU a `vmap` runs the lanes in turn, which also spares each
+    lane the loops and branches of the others.
     """
     with jax.enable_x64(True):
         traced = trace_open(compute)
+        inputs = [jax.lax.stop_gradient(c) if is_traced(c) else c for c in traced.constants]
+        return traced.unflatten(_float64.bind(*inputs, jaxpr=traced.jaxpr))
 
-    def run(*inputs: jax.Array) -> list[jax.Array]:
-        with jax.enable_x64(True):
-            return evaluate(traced.jaxpr, *inputs)
 
+def _evaluate(*inputs: Any, jaxpr: Any) -> list[Any]:
     with jax.enable_x64(True):
-        inputs = [jax.lax.stop_gradient(jnp.asarray(const)) for const in traced.constants]
-        return traced.unflatten(_batchable(run)(*inputs))
+        return evaluate(jaxpr, *inputs)
 
 
-def _batchable(function: Callable[..., list[jax.Array]]) -> Callable[..., list[jax.Array]]:
-    wrapped = custom_vmap(function)
-
-    @wrapped.def_vmap
-    def rule(_: int, batched: list[bool], *inputs: jax.Array) -> tuple[Any, list[bool]]:
-        with jax.enable_x64(True):
-            results = _batchable(functools.partial(_lanes, function, batched))(*inputs)
-        return results, [True] * len(results)
-
-    return wrapped
+def _lowered(context: Any, *inputs: Any, jaxpr: Any) -> Any:
+    with jax.enable_x64(True):
+        return mlir.lower_fun(_evaluate)(context, *inputs, jaxpr=jaxpr)
 
 
-def _lanes(function: Callable[..., Any], batched: list[bool], *inputs: jax.Array) -> Any:
+def _batched(_: Any, inputs: Sequence[Any], axes: Sequence[Any], *, jaxpr: Any) -> tuple[Any, Any]:
+    if all(axis is None for axis in axes):
+        return _float64.bind(*inputs, jaxpr=jaxpr), [None] * len(jaxpr.outvars)
+
     def lane(own: list[jax.Array | None]) -> Any:
-        return function(*(x if mine is None else mine for x, mine in zip(inputs, own, strict=True)))
+        return evaluate(
+            jaxpr, *(x if row is None else row for x, row in zip(inputs, own, strict=True))
+        )
 
-    rows = [x if is_batched else None for x, is_batched in zip(inputs, batched, strict=True)]
-    return jax.lax.map(lane, rows) if jax.default_backend() == "cpu" else jax.vmap(lane)(rows)
+    def lanes() -> Any:
+        pairs = zip(inputs, axes, strict=True)
+        rows = [None if axis is None else jnp.moveaxis(x, axis, 0) for x, axis in pairs]
+        return jax.lax.map(lane, rows) if jax.default_backend() == "cpu" else jax.vmap(lane)(rows)
+
+    return in_float64(lanes), [0] * len(jaxpr.outvars)
+
+
+_float64.def_impl(_evaluate)
+_float64.def_effectful_abstract_eval(
+    lambda *_, jaxpr: ([v.aval for v in jaxpr.outvars], jaxpr.effects)
+)
+batching.fancy_primitive_batchers[_float64] = _batched
+mlir.register_lowering(_float64, _lowered)
 
 
 class Packed(Module):
