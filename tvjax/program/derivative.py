@@ -18,6 +18,7 @@ from jax.lax import stop_gradient
 
 from tvjax._core.points import Point, divide, flatten, matmul, size_of
 from tvjax._core.tracing.derivatives import hoist
+from tvjax._core.tracing.sealing import keeping_rules
 from tvjax.convex._flat import built_in, trusted
 from tvjax.convex.base import Convex
 from tvjax.linalg.krylov import Map, conjugate_residuals, least_norm, minres, noise
@@ -96,7 +97,7 @@ def as_stationary(x: jax.Array, gradient_at: Map, g: Convex, like: Point) -> jax
         _, by_g = jax.jvp(lambda of_g: operator(of_g, v, wanted)[0], (of_g,), (tangents[2],))
         return x, _response(hessian, jacobian, steps, by_f, by_g * (steps / taken), solve)
 
-    return minimizer(x, of_f, of_g)
+    return keeping_rules(lambda: minimizer(x, of_f, of_g))
 
 
 def _response(

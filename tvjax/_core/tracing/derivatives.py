@@ -34,6 +34,6 @@ def with_derivative_of(compute: Callable[[], jax.Array], value: jax.Array) -> ja
     @known.defjvp
     def derivative(primals: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
         _, (tangent,) = jax.jvp(lambda c: evaluate(jaxpr, *c), primals[1:], tangents[1:])
-        return primals[0], tangent.astype(primals[0].dtype)
+        return known(*primals), tangent.astype(primals[0].dtype)
 
     return known(value, [jnp.asarray(const) for const in constants])

@@ -34,6 +34,14 @@ class Traced(NamedTuple):
         """The jaxpr's outputs, in the structure that the function returns."""
         return jax.tree.unflatten(jax.tree.structure(self.result), leaves)
 
+    def follows_arguments(self) -> list[bool]:
+        """For each output, whether it may depend on the arguments, and not on constants alone."""
+        reached = set(map(id, self.jaxpr.invars[len(self.constants) :]))
+        for equation in self.jaxpr.eqns:
+            if not reached.isdisjoint(map(id, equation.invars)):
+                reached.update(map(id, equation.outvars))
+        return [id(atom) in reached for atom in self.jaxpr.outvars]
+
 
 def trace_open(function: Callable[..., Any], *args: Any) -> Traced:
     """Trace `function(*args)`. JAX remembers the trace for as long as the function object lives."""
@@ -52,6 +60,35 @@ def apply(equation: JaxprEqn, *inputs: Any) -> list[Any]:
     with equation.ctx.manager:
         outputs = primitive.bind(*inputs, **primitive.get_bind_params(equation.params))
     return list(outputs) if primitive.multiple_results else [outputs]
+
+
+def batched(
+    jaxpr: Jaxpr, axis: Any, inputs: Sequence[Any], axes: Sequence[int | None]
+) -> tuple[Traced, list[int | None]]:
+    """An open jaxpr under `vmap`, for a batching rule, and the axis of each output.
+
+    An output that all lanes share stays unbatched, as it would outside a call.
+    """
+    found: list[int | None] = []
+
+    def lane(*inputs: Any) -> tuple[dict[int, Any], dict[int, Any]]:
+        outputs = evaluate(jaxpr, *inputs)
+        found.extend(None if getattr(x, "batch_dim", None) is None else 0 for x in outputs)
+        own = {i: x for i, x in enumerate(outputs) if found[i] == 0}
+        return own, {i: x for i, x in enumerate(outputs) if i not in own}
+
+    def lanes(*inputs: Any) -> list[Any]:
+        own, shared = vmap_over(axis, lane, tuple(axes), (0, None))(*inputs)
+        return [(own | shared)[i] for i in range(len(found))]
+
+    return trace_open(lanes, *inputs), found
+
+
+def vmap_over(
+    axis: Any, function: Callable[..., Any], in_axes: Any, out_axes: Any = 0
+) -> Callable[..., Any]:
+    """`jax.vmap` along the axis that a batching rule was given."""
+    return jax.vmap(function, in_axes, out_axes, axis.name, axis.size, axis.spmd_name)
 
 
 def is_program(value: object) -> bool:

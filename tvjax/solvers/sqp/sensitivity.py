@@ -13,6 +13,7 @@ from jax.lax import stop_gradient
 from tvjax._core.points import divide, epsilon, matmul
 from tvjax._core.tracing.derivatives import hoist
 from tvjax._core.tracing.precision import in_float64
+from tvjax._core.tracing.sealing import keeping_rules
 from tvjax.program.formulation import Formulation
 from tvjax.solvers.quasi_newton.secant import RESOLUTION
 
@@ -77,7 +78,7 @@ def as_solution(
         dz, dy = jnp.split(both, [len(z)])
         return (z, y), (dz, dy + priced)
 
-    return solution(z, y, holds, lengths, data)
+    return keeping_rules(lambda: solution(z, y, holds, lengths, data))
 
 
 def _inverse(hessian: jax.Array, matrix: jax.Array, lengths: jax.Array) -> list[jax.Array]:
