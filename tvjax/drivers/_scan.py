@@ -13,7 +13,9 @@ from tvjax._core.module import Module, function, static
 from tvjax._core.parameters import require_count
 from tvjax._core.points import Point, as_arrays, cast
 from tvjax._core.tracing.compiled import compiled
+from tvjax._core.tracing.gates import has_no_number, with_derivative_unless
 from tvjax._core.tracing.programs import Program, trace, trace_if_given
+from tvjax._core.tracing.sealing import keeping_rules
 from tvjax._core.types import Boolean, Integer, PyTree
 from tvjax.constraints import Constraints
 from tvjax.convex.base import Convex, require_convex
@@ -215,18 +217,23 @@ def play_rounds(
         leaves, held, failures = carry
         world = jax.tree.unflatten(structure, leaves)
         f = world.objective(row)
-        current = fixed if g is None else fixed.on(g(held.solution, f.data), held.x)
+        current = fixed
+        if g is not None:
+            moving = with_derivative_unless(_is_no_limit, lambda: g(held.solution, f.data))
+            current = fixed.on(moving, held.x)
         state = current.admit(held) if admit_each_round else held
 
         def measure() -> tuple[jax.Array, PyTree]:
             loss = cast(f(state.x) + current.tracker.g(state.x) + charge_of(f, state.x), state.x)
             return loss, None if record is None else record(state, f)
 
-        loss, extra = measure() if recorded is True else _only_if(recorded, measure)
+        measured = functools.partial(with_derivative_unless, has_no_number, measure)
+        loss, extra = measured() if recorded is True else _only_if(recorded, measured)
         after = current.play(state, f)
         columns = (state.round, state.x, loss, after.solution, after.status, extra)
         failures = failures.including(state.round, after.status)
-        carry = jax.tree.leaves(world.react(after, row)), world.shifted(after), failures
+        shifted = keeping_rules(lambda: world.shifted(after))
+        carry = jax.tree.leaves(world.react(after, row)), shifted, failures
         seen = watch(Turn(world, f, current, held, state, after))
         return carry, (columns, after.info, dual_of(after), seen)
 
@@ -241,6 +248,11 @@ def play_rounds(
     world = jax.tree.unflatten(structure, leaves)
     run = Run(state, *columns, failures=failures, info=info, dual=dual)  # type: ignore[misc]
     return run, world.observe(), observed
+
+
+def _is_no_limit(parameter: jax.Array) -> jax.Array:
+    """One NaN in a parameter of g has the round skipped, and one infinity need not."""
+    return jnp.isnan(parameter).any() | has_no_number(parameter)
 
 
 def _thinned_scan(play: Any, carry: Any, data: PyTree, rounds: int, every: int) -> tuple[Any, Any]:

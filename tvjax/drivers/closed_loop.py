@@ -1,5 +1,6 @@
 """Run a tracker against a system that reacts to its decisions."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, Self
 
@@ -8,6 +9,7 @@ import jax
 from tvjax._core.inputs import require_range
 from tvjax._core.module import function
 from tvjax._core.points import Point, as_arrays
+from tvjax._core.tracing.gates import has_no_number, with_derivative_unless
 from tvjax._core.tracing.programs import trace
 from tvjax._core.types import PyTree
 from tvjax.constraints import Constraints
@@ -114,7 +116,8 @@ class Plant(World):
         return world.replace(plant=plant, dynamics=trace(dynamics, plant, x, row)), data
 
     def react(self, state: State, row: PyTree) -> World:
-        return self.replace(plant=self.dynamics(self.plant, state.solution, row))
+        step = functools.partial(self.dynamics, self.plant, state.solution, row)
+        return self.replace(plant=with_derivative_unless(has_no_number, step))
 
     def observe(self) -> PyTree:
         return self.plant

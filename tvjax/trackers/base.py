@@ -14,6 +14,7 @@ from tvjax._core.parameters import Parametrized, require_count
 from tvjax._core.points import (
     Point,
     Scalar,
+    Tree,
     all_finite,
     as_point,
     cast,
@@ -22,6 +23,7 @@ from tvjax._core.points import (
     select,
 )
 from tvjax._core.tracing.compiled import compiled
+from tvjax._core.tracing.gates import with_derivative_if
 from tvjax._core.types import Integer, PyTree
 from tvjax.convex._flat import trusted
 from tvjax.convex.base import Convex, require_convex
@@ -284,16 +286,24 @@ class Round(Generic[S]):
     def admit(self, state: S) -> S:
         """Project the stored points, unless the round's g is unusable."""
         g, usable = self.tracker.g, self.fault == 0
-        if self.has_own_g:
-            state = select(usable, state.predicted_in(g), state)
-        return state.map_points(lambda x: select(usable, g.restore(x), x))
+
+        def if_usable(change: Callable[[], Tree], old: Tree) -> Tree:
+            return select(usable, with_derivative_if(lambda: (change(), usable)), old)
+
+        held = if_usable(lambda: state.predicted_in(g), state) if self.has_own_g else state
+        return held.map_points(lambda x: if_usable(lambda: g.restore(x), x))
 
     def play(self, state: S, f: Objective) -> S:
         """The next state. The round is skipped if it proves bad, or if a parameter is."""
         blank = state.replace(status=jnp.zeros_like(state.status), info=Info.unknown(state.x))
-        after = self.tracker._attempt(blank, f)
-        status = jnp.where(self.fault == 0, after.status, self.fault)
-        return _settle(self.tracker._skipped(state, after), after.replace(status=status))
+
+        def attempt() -> tuple[S, jax.Array]:
+            after = self.tracker._attempt(blank, f)
+            status = jnp.where(self.fault == 0, after.status, self.fault)
+            return after.replace(status=status), is_played(status)
+
+        after = with_derivative_if(attempt)
+        return _settle(self.tracker._skipped(state, after), after)
 
 
 def _layout(state: State) -> Any:
