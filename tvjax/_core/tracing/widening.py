@@ -90,14 +90,15 @@ def _wide_parameter(value: Any) -> Any:
     if not is_program(value):
         return value
     jaxpr, constants = opened(value)
-    kinds = [v.aval for v in jaxpr.invars[len(constants) :]]
+    kinds: list[Any] = [v.aval for v in jaxpr.invars[len(constants) :]]
     types = [jax.ShapeDtypeStruct(kind.shape, _wide_type(kind.dtype)) for kind in kinds]
     traced = trace_open(functools.partial(_call, value), *types)
     return rebuilt(value, traced.jaxpr, traced.constants)
 
 
 def _read(values: dict[Any, Any], atom: Any) -> Any:
-    return np.asarray(atom.val, atom.aval.dtype) if isinstance(atom, Literal) else values[atom]
+    kind = atom.aval
+    return np.asarray(atom.val, kind.dtype) if isinstance(atom, Literal) else values[atom]
 
 
 def _wide(value: Any) -> Any:
