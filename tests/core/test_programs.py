@@ -14,6 +14,7 @@ from support import distance, output_of, python
 
 import tvjax as tv
 from tvjax._core.tracing.compiled import MOST_PROGRAMS, compiled
+from tvjax._core.tracing.copies import _sources
 from tvjax._core.tracing.programs import fingerprint, trace
 from tvjax.trackers.base import _update
 
@@ -72,6 +73,72 @@ def test_an_array_that_another_function_has_compiled_in(shape):
         for _ in range(2):
             gain *= 2
             np.testing.assert_allclose(answer(scaled_by(gain)), gain)
+
+
+def test_an_array_that_is_compiled_in_and_hard_to_reach():
+    class Settings:
+        gains = ({"model": Model(np.ones(2))},)
+
+    def gain():
+        return Settings.gains[0]["model"].gain
+
+    with jax.enable_x64(False):
+        other = jax.jit(lambda x: x * gain())
+        other(1.0)
+        gain()[:] = 3
+        np.testing.assert_allclose(answer(lambda x, t: distance(x, t * gain())), 3)
+
+
+@pytest.mark.thorough  # It empties JAX's caches, which other tests share.
+@pytest.mark.parametrize("x64", [False, True])
+def test_an_array_that_is_compiled_in_at_another_precision(x64):
+    gain = np.full(2, 1 / 3)
+    other = jax.jit(lambda x: x * gain)
+    with jax.enable_x64(not x64):
+        other(1.0)
+    with jax.enable_x64(x64), warnings.catch_warnings(action="error"):
+        (constant,) = trace(scaled_by(gain), X0, X0).constants
+    np.testing.assert_array_equal(constant, gain.astype("d" if x64 else "f"), strict=True)
+
+
+@pytest.mark.thorough
+def test_an_array_that_stays_at_another_precision_gives_a_warning():
+    gain = np.full(2, 1 / 3)
+    with jax.enable_x64(False):
+        kept = jax.make_jaxpr(lambda x: x * gain)(1.0)
+    with pytest.warns(RuntimeWarning, match="keeps in float32.*close over a copy"):
+        trace(scaled_by(gain), X0, X0)
+    del kept
+
+
+def test_an_array_that_nothing_else_holds_takes_one_trace_and_no_search(monkeypatch):
+    def loss(x, target):
+        calls.append(1)
+        return distance(x, gain * target + np.arange(2.0))
+
+    monkeypatch.setattr("tvjax._core.tracing.copies._arrays_within", None)
+    gain, calls = np.ones(2), []
+    with jax.enable_x64(False):
+        programs = [trace(loss, X0, X0) for _ in range(3)]
+    assert len(calls) == len(programs)
+
+
+def test_an_array_that_was_looked_up_is_not_kept():
+    def use():
+        gain = np.ones(2)
+        other = jax.jit(lambda x: x * gain)
+        other(1.0)
+        trace(scaled_by(gain), X0, X0)
+        assert _sources.keys() - before
+        return weakref.ref(gain)
+
+    gc.collect()
+    before = set(_sources)
+    with jax.enable_x64(False):
+        array = use()
+    gc.collect()
+    assert array() is None
+    assert _sources.keys() <= before
 
 
 def test_every_function_of_a_closed_loop_is_current(compilations):

@@ -14,16 +14,17 @@ function closes over, so new values in them compile nothing. Only the user's fun
 on each call, and not what `_solve` does with them.
 """
 
-import weakref
 from collections.abc import Callable
 from typing import Any
 
 import jax
 import numpy as np
+from jax.extend.core import Jaxpr
 
 from tvjax._core.callables import interchangeable, origin
 from tvjax._core.module import Module, PytreeFunction, static
 from tvjax._core.points import is_traced
+from tvjax._core.tracing.copies import refresh, watch
 from tvjax._core.tracing.digest import Digest
 from tvjax._core.tracing.jaxprs import evaluate, opened
 
@@ -72,18 +73,28 @@ def fingerprint(function: Callable[..., Any], *args: Any) -> str:
 class Code:
     """The operations of a traced function. It equals any other that performs the same ones."""
 
+    jaxpr: Jaxpr
+
     def __init__(
         self, function: Callable[..., Any], args: tuple[Any, ...], differentiable: bool = True
     ) -> None:
-        traced, self.result, digest = _trace(function, args, differentiable)
-        if _forget_copies([*traced.consts, *digest.arrays]):
-            traced, self.result, digest = _trace(function, args, differentiable)
-            _forget_copies([*traced.consts, *digest.arrays])
         self.function, self.signature = function, _signature(args)
+        watched = self._read(args, differentiable)
+        if refresh(watched, function):
+            del self.jaxpr  # It may hold a copy that has to go.
+            refresh(watched := self._read(args, differentiable), function)
+        if differentiable and any(ref() is not None for ref in watched):
+            # The digest has traced the derivative rules, which would hold on to their copies.
+            self.jaxpr = opened(_trace(function, args, differentiable=False)[0])[0]
+
+    def _read(self, args: tuple[Any, ...], differentiable: bool) -> list[Any]:
+        """Trace the function. Returns what `refresh` needs, once the trace has been let go."""
+        traced, self.result, digest = _trace(self.function, args, differentiable)
         self.digest, self.opaque = digest.hex(), tuple(digest.opaque)
         self.structure = jax.tree.structure(self.result)
         self.jaxpr, constants = opened(traced)
         self.constants = list(map(_frozen, constants))
+        return watch([*constants, *digest.arrays])
 
     def __repr__(self) -> str:
         return f"{origin(self.function)} on {', '.join(map(_short, self.signature[1]))}"
@@ -165,23 +176,6 @@ def _frozen(constant: Any) -> Any:
         constant = constant.copy()
         constant.flags.writeable = False
     return constant
-
-
-def _forget_copies(constants: list[Any]) -> bool:
-    """Make JAX read the arrays behind these constants again. Returns whether there were any.
-
-    JAX converts a NumPy array to its own precision once, and hands out that copy for as long as
-    any compiled function holds it, even after the array or the precision has changed. It has no
-    call to clear this cache. An entry goes when its weak reference fires, so that is done here.
-    """
-    copies = {
-        id(c): c for c in constants if isinstance(c, np.ndarray) and type(c) is not np.ndarray
-    }
-    watchers = [ref for copy in copies.values() for ref in weakref.getweakrefs(copy)]
-    for ref in watchers:
-        if ref.__callback__ is not None:
-            ref.__callback__(ref)
-    return bool(watchers)
 
 
 def _signature(args: tuple[Any, ...]) -> tuple[Any, ...]:
