@@ -124,8 +124,14 @@ def _register(cls: Any) -> None:
             module.__dict__.update(constants[len(fixed) :])
         return module
 
+    def deserialize(constants: Any, children: Iterable[Any]) -> Any:
+        """An earlier release's export lacks the last `_added_fields`, which are then `None`."""
+        children = list(children)
+        missing = min(len(traced) - len(children), getattr(cls, "_added_fields", 0))
+        return unflatten(constants, children + [None] * missing)
+
     jax.tree_util.register_pytree_with_keys(cls, flatten_with_keys, unflatten, flatten)
-    register_module(cls, unflatten)
+    register_module(cls, deserialize)
 
 
 def _getter(names: list[str]) -> Callable[[Any], tuple[Any, ...]]:

@@ -11,6 +11,7 @@ from jax.tree_util import KeyPath, keystr
 
 from tvjax._core.memory import WorkingMemory
 from tvjax._core.types import PyTree
+from tvjax.drivers.run import Failures
 from tvjax.status import Info
 
 Part = TypeVar("Part")
@@ -47,6 +48,11 @@ def upgraded(
             shape, zero = info.steps.shape, np.zeros((), info.value.dtype)
             fill = functools.partial(np.full, shape)
             stored = _with(stored, path, jax.tree.map(fill, Info.unknown(zero)))
+    for path, tally in parts_in(like, Failures):
+        if tally.counts is not None and f"{keystr(path)}.counts" not in stored:  # Up to 0.2.0.
+            zeros = np.zeros(tally.counts.shape, np.int32)
+            blank = jax.tree.map(lambda _: None, tally).replace(counts=zeros, rounds=zeros - 1)
+            stored = _with(stored, path, blank)
     for path, memory in parts_in(like, WorkingMemory):
         version = (versions or {}).get(keystr(path), 0)
         if version > memory.version:
