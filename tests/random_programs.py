@@ -91,10 +91,15 @@ def clarabel(p):
         problem.solve("CLARABEL")
     if problem.status.startswith("infeasible"):
         norms = np.linalg.norm(p["A"], axis=1)
-        distance = sum(cp.pos(side) / norms[i] for i, side in sides if norms[i])
-        return Reference(
-            tv.Status.INFEASIBLE, 0, cp.Problem(cp.Minimize(distance), box).solve("CLARABEL")
-        )
+        distances = [
+            (p["lower"][i] == p["upper"][i], cp.pos(side) / norms[i])
+            for i, side in sides
+            if norms[i]
+        ]
+        first, last = (sum(d for equal, d in distances if equal == kind) for kind in (False, True))
+        least = cp.Problem(cp.Minimize(last), box).solve("CLARABEL")  # Equalities give way last.
+        rest = cp.Problem(cp.Minimize(first), [*box, last + cp.Constant(0) <= least + 1e-9])
+        return Reference(tv.Status.INFEASIBLE, 0, least + rest.solve("CLARABEL"))
     assert problem.status.startswith("optimal")
     return Reference(tv.Status.OK, problem.value, 0)
 

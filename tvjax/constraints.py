@@ -1,7 +1,7 @@
 """The limits that a `constraints` function returns."""
 
 from collections.abc import Callable
-from typing import TypeAlias
+from typing import ClassVar, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -25,6 +25,7 @@ class Limit(Module):
         upper: Its largest value, or `None`.
         price: The cost of a unit of violation, or `None` for a hard limit.
         is_equality: Whether `lower` and `upper` are one and the same.
+        within: The violation that a round which is `OK` may keep, or `None` to go by the tolerance.
     """
 
     value: Array
@@ -32,6 +33,9 @@ class Limit(Module):
     upper: Array | None
     price: Array | None
     is_equality: bool = static(default=False)
+    within: Array | None = None
+
+    _added_fields: ClassVar[int] = 1
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -46,13 +50,20 @@ class Limit(Module):
         return jnp.broadcast_to(jnp.add(below, above), self.shape)
 
 
-def equal(value: ArrayLike, target: ArrayLike, *, price: ArrayLike | None = None) -> Limit:
+def equal(
+    value: ArrayLike,
+    target: ArrayLike,
+    *,
+    price: ArrayLike | None = None,
+    within: ArrayLike | None = None,
+) -> Limit:
     """The limit `value == target`. With a price it is the penalty `price * |value - target|`.
 
     Args:
         value: An affine function of x. If it is not affine, the answer is a local one.
         target: What it must equal, which may depend on x too.
         price: The cost of a unit of violation, which makes the limit soft. Infinity is hard.
+        within: How closely the limit holds in a round that is `OK`, in the units of `value`.
 
     Returns:
         The limit, with a row for each entry of the arguments once they are broadcast.
@@ -61,12 +72,17 @@ def equal(value: ArrayLike, target: ArrayLike, *, price: ArrayLike | None = None
         >>> print(tv.equal(jnp.array([1.0, 4.0]), 3.0).violation)
         [2. 1.]
     """
-    limit = _limit("equal", value=value, lower=target, upper=target, price=price)
+    limit = _limit("equal", value=value, lower=target, upper=target, price=price, within=within)
     return limit.replace(is_equality=True)
 
 
 def between(
-    lower: ArrayLike, value: ArrayLike, upper: ArrayLike, *, price: ArrayLike | None = None
+    lower: ArrayLike,
+    value: ArrayLike,
+    upper: ArrayLike,
+    *,
+    price: ArrayLike | None = None,
+    within: ArrayLike | None = None,
 ) -> Limit:
     """The limit `lower <= value <= upper`.
 
@@ -75,6 +91,7 @@ def between(
         value: A function of x that is affine wherever both limits are finite.
         upper: The largest value. It may be `inf`, and may depend on x.
         price: The cost of a unit of violation, which makes the limit soft. Infinity is hard.
+        within: How closely the limit holds in a round that is `OK`, in the units of `value`.
 
     Returns:
         The limit, with a row for each entry of the arguments once they are broadcast.
@@ -83,16 +100,23 @@ def between(
         >>> print(tv.between(0.0, jnp.array([-1.0, 1.0, 5.0]), 2.0).violation)
         [1. 0. 3.]
     """
-    return _limit("between", value=value, lower=lower, upper=upper, price=price)
+    return _limit("between", value=value, lower=lower, upper=upper, price=price, within=within)
 
 
-def at_most(value: ArrayLike, upper: ArrayLike, *, price: ArrayLike | None = None) -> Limit:
+def at_most(
+    value: ArrayLike,
+    upper: ArrayLike,
+    *,
+    price: ArrayLike | None = None,
+    within: ArrayLike | None = None,
+) -> Limit:
     """The limit `value <= upper`.
 
     Args:
         value: A smooth convex function of x.
         upper: The largest value. It may be `inf`, or a concave function of x.
         price: The cost of a unit of violation, which makes the limit soft. Infinity is hard.
+        within: How closely the limit holds in a round that is `OK`, in the units of `value`.
 
     Returns:
         The limit, with a row for each entry of the arguments once they are broadcast.
@@ -101,16 +125,23 @@ def at_most(value: ArrayLike, upper: ArrayLike, *, price: ArrayLike | None = Non
         >>> print(tv.at_most(jnp.array([1.0, 5.0]), 2.0).violation)
         [0. 3.]
     """
-    return _limit("at_most", value=value, upper=upper, price=price)
+    return _limit("at_most", value=value, upper=upper, price=price, within=within)
 
 
-def at_least(value: ArrayLike, lower: ArrayLike, *, price: ArrayLike | None = None) -> Limit:
+def at_least(
+    value: ArrayLike,
+    lower: ArrayLike,
+    *,
+    price: ArrayLike | None = None,
+    within: ArrayLike | None = None,
+) -> Limit:
     """The limit `value >= lower`.
 
     Args:
         value: A smooth concave function of x.
         lower: The least value. It may be `-inf`, or a convex function of x.
         price: The cost of a unit of violation, which makes the limit soft. Infinity is hard.
+        within: How closely the limit holds in a round that is `OK`, in the units of `value`.
 
     Returns:
         The limit, with a row for each entry of the arguments once they are broadcast.
@@ -119,7 +150,7 @@ def at_least(value: ArrayLike, lower: ArrayLike, *, price: ArrayLike | None = No
         >>> print(tv.at_least(jnp.array([1.0, 5.0]), 2.0).violation)
         [1. 0.]
     """
-    return _limit("at_least", value=value, lower=lower, price=price)
+    return _limit("at_least", value=value, lower=lower, price=price, within=within)
 
 
 def limits_in(tree: PyTree) -> tuple[list[Limit], PyTree]:
@@ -133,8 +164,11 @@ def limits_in(tree: PyTree) -> tuple[list[Limit], PyTree]:
     return leaves, structure
 
 
-def _limit(name: str, price: ArrayLike | None, **given: ArrayLike) -> Limit:
-    parts = as_arrays(given if price is None else {**given, "price": price})
+def _limit(
+    name: str, price: ArrayLike | None, within: ArrayLike | None, **given: ArrayLike
+) -> Limit:
+    options = {key: x for key, x in {"price": price, "within": within}.items() if x is not None}
+    parts = as_arrays(given | options)
     for part, array in parts.items():
         if not hasattr(array, "dtype"):
             hint = "; give an infinity for no limit" if array is None else ""
@@ -147,7 +181,8 @@ def _limit(name: str, price: ArrayLike | None, **given: ArrayLike) -> Limit:
         np.broadcast_shapes(*shapes.values())
     except ValueError:
         raise ValueError(f"{name}: the shapes {shapes} do not broadcast together") from None
-    known = price is not None and not is_traced(parts["price"])
-    if known and not np.all(np.asarray(parts["price"]) >= 0):
-        raise ValueError(f"{name}: price must be non-negative, not {price}")
-    return Limit(parts["value"], parts.get("lower"), parts.get("upper"), parts.get("price"))
+    for key, option in options.items():
+        if not is_traced(parts[key]) and not np.all(np.asarray(parts[key]) >= 0):
+            raise ValueError(f"{name}: {key} must be non-negative, not {option}")
+    lower, upper, price, within = map(parts.get, ("lower", "upper", "price", "within"))
+    return Limit(parts["value"], lower, upper, price, within=within)

@@ -14,15 +14,16 @@ class Status(enum.IntEnum):
     """The code in a state's `status` field. `Status(code)` prints as its name.
 
     Attributes:
-        OK: Nothing went wrong. How good the answer is, `Info` says.
+        OK: The round is solved, if the tracker is `Newton` or `Adaptive` with a `tolerance` or
+            constraints. Otherwise it was played soundly, and `Info` says how good the answer is.
         NONFINITE: A value or gradient was NaN or infinite. The round is skipped.
         EMPTY_SET: No point satisfies the round's g. The round is skipped.
         INVALID_PARAMETER: A traced parameter is out of range. The round is skipped.
         SMOOTHNESS_TOO_SMALL: Two gradients prove `smoothness` too small. The round is played.
-        NOT_CONVERGED: The steps ran out short of the `tolerance`, or with a constraint violated.
-            The round is played.
-        INFEASIBLE: `Newton` found that no point of g meets the constraints. The round is played.
-        UNBOUNDED: x passed its limit of growth with F still falling. The round is skipped.
+        NOT_CONVERGED: The answer could not be shown to be within the `tolerance`. The round is
+            played.
+        INFEASIBLE: No point of g meets the constraints. The round is played.
+        UNBOUNDED: F falls without end along a ray that no limit stops. The round is skipped.
 
     Example:
         >>> print(tv.Status(5))
@@ -62,13 +63,13 @@ _CAUSES = {
         "two gradients differ by more than `smoothness` allows; raise it, or use Adaptive"
     ),
     Status.NOT_CONVERGED: (
-        "the steps ran out before the residual and the constraints were within the tolerance; "
+        "the answer could not be shown to be optimal and feasible within the tolerance; "
         "raise steps or tolerance"
     ),
     Status.INFEASIBLE: "no point of g meets the round's constraints; look at their limits",
     Status.UNBOUNDED: (
-        "the objective kept falling as x grew past its limit, so the round was skipped; "
-        "it seems to have no minimizer, so bound g or add a penalty"
+        "the objective falls without end along a ray, so the round was skipped; "
+        "it has no minimizer, so bound g or add a penalty"
     ),
 }
 
@@ -81,7 +82,7 @@ def is_played(status: jax.Array) -> jax.Array:
 
 
 class Info(Module):
-    """How good the last round's answer is, from the evaluations that the round made anyway.
+    """How good the last round's answer is.
 
     A tracker that does not report a figure has infinity there, as has a skipped round.
 
@@ -92,8 +93,8 @@ class Info(Module):
             the last point at which they took a gradient.
         value: F at `solution`, with the prices of soft limits. `Adaptive` and `Newton` report it.
         violation: That of the worst hard constraint, in its own units, and 0 without any.
-        converged: Whether `Adaptive` or `Newton` finds `solution` optimal and feasible within the
-            tolerance. It errs on the side of false; `gap_bound` is the certificate.
+        converged: Whether `solution` was checked to be optimal and feasible within the tolerance.
+            It errs on the side of false. `Adaptive` and `Newton` report it.
     """
 
     steps: jax.Array

@@ -75,7 +75,10 @@ def test_a_state_of_the_second_release_opens_whole(name):
     path = ROOT / f"tests/stored/0.2.0/{name}.npz"
     leaves = by_path(tv.load(path, like=like(name)))
     for leaf, value in leaves_of(path).items():
-        np.testing.assert_array_equal(leaves[leaf], value)
+        if not leaf.startswith(".learned.factored"):  # Newton builds its model anew.
+            np.testing.assert_array_equal(leaves[leaf], value)
+    if name == "Newton":
+        np.testing.assert_array_equal(leaves[".learned.origin"], leaves[".solution"])
 
 
 def exported(name):

@@ -118,7 +118,7 @@ def test_nested_vmap_of_a_gradient_in_the_loss_alone():
 def test_a_study_counts_its_gradients_and_products():
     problem = tv.problems.Problem(supply, np.ones(2), np.zeros(4))
     found = compare({"Newton": tv.Newton()}, problem, seeds=1)
-    assert 2 < found.steps["Newton"] <= 4
+    assert 4 <= found.steps["Newton"] <= 5  # Two gradients, and two batches of products.
 
 
 def test_a_checkpoint_in_float32_resumes_bit_for_bit(tmp_path):

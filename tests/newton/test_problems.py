@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 
 import tvjax as tv
+from tvjax._core.tracing.precision import in_float64
+from tvjax.program.evaluation import Evaluator
 from tvjax.program.formulation import Formulation
-from tvjax.solvers.sqp.evaluation import Evaluator
 
 pytestmark = pytest.mark.filterwarnings("ignore::tvjax.TrackingWarning")
 OK, NONFINITE, NOT_CONVERGED, INFEASIBLE, UNBOUNDED = (tv.Status(code) for code in (0, 1, 5, 6, 7))
@@ -213,7 +214,8 @@ def test_a_set_point_that_cancels_inside_the_loss():
 )
 def test_only_a_true_quadratic_is_taken_for_one(loss, quadratic):
     x = jnp.ones(2)
-    assert Evaluator(Formulation(tv.Objective(loss, x), tv.Box(0, 1), x)).is_quadratic == quadratic
+    program = Formulation(tv.Objective(loss, x), tv.Box(0, 1), x)
+    assert in_float64(lambda: Evaluator(program).is_quadratic) == quadratic
 
 
 def test_the_model_is_kept_while_it_serves_and_no_longer():

@@ -3,7 +3,6 @@
 import jax
 import numpy as np
 
-import tvjax as tv
 from tvjax.solvers.quasi_newton.growth import Growth
 from tvjax.solvers.quasi_newton.search import Model, Search
 from tvjax.solvers.quasi_newton.secant import Evaluation
@@ -16,7 +15,7 @@ def growth(size=1.0):
 
 @jax.jit
 def judged(growth, x, value, slope, residual):
-    """Whether an unconverged search is unbounded, whether it is lost, and the growth after it."""
+    """Whether an unconverged search proposes a ray, whether it is lost, and the growth after it."""
     x, slope = x[None], slope[None]
     search = Search.start(Model.start(1, x), x, x)
     search = search.replace(
@@ -24,8 +23,7 @@ def judged(growth, x, value, slope, residual):
         proposal=search.proposal.replace(mapping=slope),
         residual=residual,
     )
-    unbounded = growth.is_unbounded(search, tv.Reals(), x)
-    return unbounded, growth.is_lost(search), growth.after_search(search)
+    return growth.ray(search).any(), growth.is_lost(search), growth.after_search(search)
 
 
 def test_a_far_minimizer_is_no_runaway():

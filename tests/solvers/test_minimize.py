@@ -29,7 +29,7 @@ def test_minimize_meets_its_tolerance(bound):
 
 def test_minimize_says_when_it_falls_short():
     with pytest.raises(tv.ConvergenceError, match="gap bound is"):
-        tv.minimize(F, tv.Box(-1, 1), X0, tolerance=1e-300)
+        tv.minimize(F, tv.Box(-1, 1), X0, max_steps=2)
     with pytest.raises(tv.ConvergenceError, match="not finite"):
         tv.minimize(tv.Objective(squares, (A, B * np.nan)), tv.Box(-1, 1), X0)
 

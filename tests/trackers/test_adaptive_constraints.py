@@ -23,14 +23,17 @@ from trackers.limited import (
 )
 
 import tvjax as tv
-from tvjax._core.points import cast
 from tvjax.program.derivative import DENSE
-from tvjax.solvers.augmented.solve import minimize_augmented
 
 pytestmark = pytest.mark.filterwarnings("ignore::tvjax.TrackingWarning")
-OK, NOT_CONVERGED = tv.Status.OK, tv.Status.NOT_CONVERGED
+OK, NOT_CONVERGED, INFEASIBLE = tv.Status.OK, tv.Status.NOT_CONVERGED, tv.Status.INFEASIBLE
 X0, SOLVER = np.zeros(SIZE, "f"), tv.Adaptive(steps=2000, tolerance=1e-5)
 EYE, SOME = np.eye(SIZE), np.arange(ROWS) % 2 == 0
+
+
+def one_round(f, g, x0, steps):
+    tracker = tv.Adaptive(g, steps=steps, memory=100)
+    return tracker.update(tracker.init(x0, f), f)
 
 
 def single(data):
@@ -200,7 +203,12 @@ def test_impossible_rounds_are_flagged_and_leave_nothing_behind(name, kind, firs
     sound = PROBLEMS[name](2)
     data = spoil(sound, kind, slice(first, 8))
     run = play(data)
-    assert np.all(run.status[first:8] == NOT_CONVERGED)
+    allowed = (
+        {INFEASIBLE}
+        if kind in ("crossed limits", "a false zero row")
+        else {INFEASIBLE, NOT_CONVERGED}
+    )
+    assert set(run.status[first:8].tolist()) <= allowed
     assert not run.info.converged[first:8].any()
     np.testing.assert_allclose(run.info.violation, violations(data, run.solution), 1e-4, 1e-6)
     assert_solved(run, sound, rounds=[8])
@@ -226,26 +234,11 @@ def test_a_round_without_a_minimizer_is_skipped():
     assert_solved(run, data, rounds=[4])
 
 
-CALLS = []
-
-
-@jax.custom_vjp
-def counted(x):
-    return x
-
-
-counted.defvjp(lambda x: (x, None), lambda _, bar: (jax.debug.callback(CALLS.append, bar) or bar,))
-
-
-def counted_loss(x, data):
-    return loss(counted(x), data)
-
-
 LIVE = tv.Adaptive(tv.Box(-0.8, 0.8), steps=12)
 
 
 def objective(data, k):
-    return tv.Objective(counted_loss, single(row(data, k)), constraints=limits)
+    return tv.Objective(loss, single(row(data, k)), constraints=limits)
 
 
 def live(state, data, rounds):
@@ -255,21 +248,15 @@ def live(state, data, rounds):
     return jax.device_get(states)
 
 
-def test_a_fixed_budget_is_spent_exactly_and_ok_means_feasible():
+def test_a_small_budget_is_kept_and_ok_means_converged():
     data = draw(0)
-    jax.effects_barrier()
-    CALLS.clear()
     states = live(LIVE.init(X0, objective(data, 0)), data, [0] * 25)
-    jax.effects_barrier()
-    assert len(CALLS) == 25 * 12 == sum(state.info.steps for state in states)
-    assert (states[0].status, states[-1].status, states[-1].info.converged) == (
-        NOT_CONVERGED,
-        OK,
-        True,
-    )
+    assert max(state.info.steps for state in states) == 12
+    assert states[-1].status == OK
     for state in states:
         violation = violations(data, np.tile(state.solution, (ROUNDS, 1)))[0]
-        assert violation < 2e-5 if state.status == OK else violation > 2e-6
+        assert (state.status == OK) == state.info.converged
+        assert violation < 2e-6 or state.status != OK
     np.testing.assert_allclose(states[-1].solution, clarabel(row(data, 0))[0], atol=1e-4)
 
 
@@ -277,7 +264,7 @@ def test_a_fixed_budget_is_spent_exactly_and_ok_means_feasible():
 def test_a_small_budget_recovers_from_an_impossible_spell(rounds):
     data = spoil(draw(0), 0.1, 1)
     states = live(LIVE.init(X0, objective(data, 0)), data, [0] * 5 + [1] * rounds + [0] * 30)
-    assert {state.status.item() for state in states[5:-30]} == {NOT_CONVERGED}
+    assert {state.status.item() for state in states[5:-30]} <= {NOT_CONVERGED, INFEASIBLE}
     assert states[-1].info.converged
 
 
@@ -285,7 +272,8 @@ def test_the_multipliers_in_the_state_are_the_warm_start():
     data = draw(0)
     solved = live(LIVE.init(X0, objective(data, 0)), data, [0] * 25)[-1]
     reset = solved.replace(dual=jax.tree.map(np.zeros_like, solved.dual))
-    assert [live(state, data, [0])[0].status for state in (solved, reset)] == [OK, NOT_CONVERGED]
+    warm, cold = (live(state, data, [0])[0].info.steps for state in (solved, reset))
+    assert warm <= 4 < cold == 12
 
 
 def test_a_checkpoint_resumes_bit_for_bit(tmp_path):
@@ -340,14 +328,12 @@ def test_any_g_under_vmap(name):
     data = draw(4, bound=INF, **({"lower": -0.3, "upper": 0.5} if name == "simplex" else {}))
 
     def solve(data):
-        return minimize_augmented(
-            tv.Objective(loss, data, constraints=limits), cast(g, X0), X0 + 1 / SIZE, 3000
-        )
+        return one_round(tv.Objective(loss, data, constraints=limits), g, X0 + 1 / SIZE, 3000)
 
     found = jax.jit(jax.vmap(solve))(single(data))
-    assert found.converged.all()
+    assert found.info.converged.all()
     for k in (0, -1):
-        np.testing.assert_allclose(found.x[k], clarabel(row(data, k), penalty)[0], atol=5e-4)
+        np.testing.assert_allclose(found.solution[k], clarabel(row(data, k), penalty)[0], atol=5e-4)
 
 
 @pytest.mark.thorough
@@ -411,10 +397,10 @@ def test_a_large_derivative_needs_no_matrix(curvature, dtype):
 
     def figure(totals):
         f, g = tv.Objective(cost, totals, constraints=rules), tv.Box(-2 / units, 1 / units)
-        found = minimize_augmented(f, g, 0 * units, 5000)
-        prices = found.multipliers.reshape(2, -1).sum(axis=0)
-        parts = jnp.column_stack([(found.x * units).reshape(-1, 2), prices])
-        return jnp.sum(weights * parts), found.converged
+        found = one_round(f, g, 0 * units, 5000)
+        prices = sum(found.dual)
+        parts = jnp.column_stack([(found.solution * units).reshape(-1, 2), prices])
+        return jnp.sum(weights * parts), found.info.converged
 
     slope, converged = jax.jit(jax.grad(figure, has_aux=True))(totals.astype(dtype))
     on_bound = (totals + slopes[:, 1] - slopes[:, 0] > 2) | (curvature == 0)

@@ -85,12 +85,21 @@ def test_a_quiet_round_costs_two_gradients():
 
 
 def test_a_round_that_falls_short_is_flagged_and_played():
-    hard = np.where(during(20, 21)[..., None], MIXING * np.logspace(0, -3, SIZE)[:, None], MIXING)
-    run = play(1e-5, matrix=hard, center=PATH + 30 * during(20, 21))
-    assert run.status[20] == tv.Status.NOT_CONVERGED
-    assert (run.info.steps[20], run.info.converged[20]) == (20, False)
-    assert run.info.value[20] < 1e-3 * run.loss[20]
-    np.testing.assert_allclose(run.solution[22:], PATH[22:], atol=1e-4)
+    matrix = np.float32(
+        np.random.default_rng(0).normal(size=(60, 60)) * np.logspace(0, -3, 60)[:, None]
+    )
+    mixes, centers = np.float32([0, 1, 0, 0]), np.float32([1, 30, 1, 1])
+
+    def squares(x, data):
+        return jnp.sum(jnp.where(data[0], matrix @ (x - data[1]), x - data[1]) ** 2)
+
+    run = tv.track(
+        tv.Adaptive(tolerance=1e-5, steps=20), squares, np.zeros(60, "f"), (mixes, centers)
+    )
+    assert run.status.tolist() == [0, tv.Status.NOT_CONVERGED, 0, 0]
+    assert (run.info.steps[1], run.info.converged[1]) == (20, False)
+    assert run.info.value[1] < 1e-2 * run.loss[1]
+    np.testing.assert_allclose(run.solution[2:], 1, atol=1e-4)
 
 
 LATE = during(20, ROUNDS)
@@ -179,11 +188,14 @@ def test_a_far_answer_is_not_taken_for_none():
 def test_tolerances_and_statuses_under_vmap():
     def run(tolerance, data):
         tracker = tv.Adaptive(tolerance=tolerance, steps=20)
-        return tv.track(tracker, loss, np.zeros(SIZE, "f"), data)
+        return tv.track(tracker, loss, np.float32(ONES), data)
 
-    lanes = map(np.stack, zip(rows(), rows(matrix=NEARLY_SINGULAR), rows(), strict=True))
+    hard = rows(matrix=NEARLY_SINGULAR, center=PATH - 2, barrier=1e-9)
+    lanes = map(np.stack, zip(rows(), hard, rows(), strict=True))
     runs = jax.jit(jax.vmap(run))(np.float32([1e-2, 1e-6, -1]), list(lanes))
-    np.testing.assert_allclose(runs.info.steps[0].mean(), play(1e-2).info.steps.mean(), rtol=0.1)
+    np.testing.assert_allclose(
+        runs.info.steps[0].mean(), play(1e-2, x0=1.0).info.steps.mean(), rtol=0.1
+    )
     short = runs.status[1] == tv.Status.NOT_CONVERGED
     assert short.any()
     assert np.all(runs.info.steps[1][short] == 20)

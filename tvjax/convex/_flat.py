@@ -1,7 +1,7 @@
 """What the built-in sets and penalties share: each is written for one flat vector."""
 
 from collections.abc import Callable
-from typing import Protocol, Self
+from typing import NamedTuple, Protocol, Self
 
 import jax
 import jax.numpy as jnp
@@ -22,7 +22,7 @@ from tvjax._core.points import (
     size_of,
     spread,
 )
-from tvjax._core.types import Array
+from tvjax._core.types import Array, Numeric
 from tvjax.convex.base import Convex, ConvexSet, overrides
 from tvjax.convex.product import Product
 
@@ -36,6 +36,24 @@ class Entries(Protocol):
     def __get__(self, g: object, owner: object) -> jax.Array: ...
 
     def __set__(self, g: object, value: Point) -> None: ...
+
+
+class Description(NamedTuple):
+    """A g without its prox, for a solver that works on rows. Each part may be absent.
+
+    Attributes:
+        bounds: The least and the largest value of each entry.
+        kink: The centre and the weight of an L1 term.
+        ridge: The weight of `|x|^2 / 2`.
+        slacks: The values of further unknowns that the rows need, at x.
+        rows: Blocks of `(value, lower, upper)`, at x and the slacks.
+    """
+
+    bounds: tuple[Numeric, Numeric] | None = None
+    kink: tuple[Numeric, Numeric] | None = None
+    ridge: Scalar | None = None
+    slacks: Callable[[jax.Array], jax.Array] = lambda x: x[:0]
+    rows: Callable[..., list[tuple[jax.Array, Numeric, Numeric]]] = lambda x, slacks: []
 
 
 class Flat(Convex):
@@ -103,6 +121,10 @@ class Flat(Convex):
         return np.inf
 
     def _linear_gap(self, x: jax.Array, gradient: jax.Array) -> jax.Array:
+        raise NotImplementedError
+
+    def _described(self) -> Description:
+        """Each class that has rows defines this itself, since a subclass may mean anything."""
         raise NotImplementedError
 
     def _has_own_prox(self) -> bool:

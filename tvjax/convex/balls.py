@@ -4,8 +4,8 @@ import jax
 import jax.numpy as jnp
 
 from tvjax._core.parameters import parameter
-from tvjax._core.points import Point, Scalar, epsilon, nan_unless, norm, select
-from tvjax.convex._flat import Entries, FlatSet, relative
+from tvjax._core.points import Point, Scalar, divide, epsilon, inner, nan_unless, norm, select
+from tvjax.convex._flat import Description, Entries, FlatSet, relative
 from tvjax.convex._knapsack import project_on_sum
 from tvjax.convex._secular import secular_root
 from tvjax.convex._upward import dot_up, exact_sum, norm_up
@@ -78,6 +78,14 @@ class Ball(FlatSet):
         length = norm_up(direction)
         return self.radius, jnp.where(self.radius < jnp.inf, length, jnp.abs(length))
 
+    def _described(self) -> Description:
+        def rows(x: jax.Array, _: jax.Array) -> list:
+            offset = divide(x - self.center, self.radius)
+            return [(inner(offset, offset), -jnp.inf, 1.0)]
+
+        # The bounds keep a step finite, and hold a ball of radius 0.
+        return Description((self.center - self.radius, self.center + self.radius), rows=rows)
+
 
 class L1Ball(FlatSet):
     """A budget for the absolute values: `sum(|x - center|) <= radius`.
@@ -113,6 +121,13 @@ class L1Ball(FlatSet):
     def _linear_gap(self, x: jax.Array, gradient: jax.Array) -> jax.Array:
         offset = jnp.stack(exact_sum(x, -self.center))
         return dot_up((gradient, offset), (self.radius, jnp.max(jnp.abs(gradient))))
+
+    def _described(self) -> Description:
+        def rows(x: jax.Array, slacks: jax.Array) -> list:
+            sides = [(sign * x - slacks, -jnp.inf, sign * self.center) for sign in (1, -1)]
+            return [*sides, (jnp.sum(slacks), -jnp.inf, self.radius)]
+
+        return Description(slacks=lambda x: jnp.abs(x - self.center), rows=rows)
 
 
 def _distances(x: jax.Array, center: jax.Array) -> jax.Array:

@@ -7,7 +7,7 @@ import numpy as np
 from tvjax._core.parameters import Conditions, parameter
 from tvjax._core.points import Point, Scalar, norm, select
 from tvjax._core.types import Array, Numeric
-from tvjax.convex._flat import Entries, FlatSet
+from tvjax.convex._flat import Description, Entries, FlatSet
 from tvjax.convex._upward import add_up, dot_up
 
 
@@ -22,6 +22,9 @@ class Reals(FlatSet):
 
     def _linear_gap(self, x: jax.Array, gradient: jax.Array) -> jax.Array:
         return box_gap(x, gradient, -jnp.inf, jnp.inf)
+
+    def _described(self) -> Description:
+        return Description()
 
 
 class Box(FlatSet):
@@ -76,6 +79,9 @@ class Box(FlatSet):
 
     def _linear_gap(self, x: jax.Array, gradient: jax.Array) -> jax.Array:
         return box_gap(x, gradient, self.lower, self.upper)
+
+    def _described(self) -> Description:
+        return Description((self.lower, self.upper))
 
 
 def clip(v: jax.Array, lower: Numeric, upper: Numeric) -> jax.Array:

@@ -8,7 +8,7 @@ from tvjax._core.parameters import Conditions, parameter
 from tvjax._core.points import Point, Scalar, cast, divide, epsilon, norm
 from tvjax._core.reductions import sums
 from tvjax._core.types import Numeric
-from tvjax.convex._flat import EQUAL, Entries, Flat, FlatSet, relative
+from tvjax.convex._flat import EQUAL, Description, Entries, Flat, FlatSet, relative
 from tvjax.convex._knapsack import gap_on_sum, project_on_sum, shortfall
 from tvjax.convex._upward import add_up, divide_up, dot_up, exact_sum, multiply_up
 from tvjax.convex.balls import Ball
@@ -162,6 +162,9 @@ class L1(_OnDomain, Flat):
         assert isinstance(self.domain, FixedSum)
         return jnp.append(kink, self.domain._limits()[2])
 
+    def _described(self) -> Description:
+        return self.domain._described()._replace(kink=(self.center, self.weight))
+
 
 def _both(above: Numeric, below: Numeric, like: jax.Array) -> jax.Array:
     """A value for the copy above the kink and one for the copy below, end to end."""
@@ -249,3 +252,6 @@ class ElasticNet(_OnDomain, Flat):
 
     def _lasso(self) -> L1:
         return L1(0.0).replace(weight=self.l1, domain=self.domain)
+
+    def _described(self) -> Description:
+        return self.domain._described()._replace(kink=(0.0, self.l1), ridge=self.l2)

@@ -18,6 +18,7 @@ from tvjax._core.points import (
     epsilon,
     inner,
     is_traced,
+    matmul,
     namespace,
     nan_unless,
     norm,
@@ -30,7 +31,7 @@ from tvjax.convex._equalities import (
     pseudo_inverse,
     satisfied_rows,
 )
-from tvjax.convex._flat import EQUAL, Entries, FlatSet, relative
+from tvjax.convex._flat import EQUAL, Description, Entries, FlatSet, relative
 from tvjax.convex._upward import divide_up, dot_up, exact_product, exact_sum, multiply_up
 from tvjax.convex.base import round_off
 
@@ -83,6 +84,9 @@ class HalfSpace(FlatSet):
         normal = jnp.broadcast_to(self.normal, x.shape)
         length = norm(normal)
         return divide(normal, length), divide(self.offset, length)
+
+    def _described(self) -> Description:
+        return Description(rows=lambda x, _: [(jnp.sum(self.normal * x), -jnp.inf, self.offset)])
 
 
 class Affine(FlatSet):
@@ -154,6 +158,9 @@ class Affine(FlatSet):
         left, rounded = jax.lax.scan(exact_sum, -gradient, products)
         exact = jnp.all(left == 0) & jnp.all((lost == 0) & (rounded == 0))
         return jnp.where(exact, dot_up((gradient, x), (-dual, self.vector)), jnp.inf)
+
+    def _described(self) -> Description:
+        return Description(rows=lambda x, _: [(matmul(self.matrix, x), self.vector, self.vector)])
 
 
 def _same_product(a: Array, b: Array, c: Array, d: Array) -> jax.Array:

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from tvjax._core.parameters import Conditions, parameter
 from tvjax._core.points import Point, Scalar, epsilon, namespace, size_of
 from tvjax._core.types import Array
-from tvjax.convex._flat import Entries, FlatSet, relative
+from tvjax.convex._flat import Description, Entries, FlatSet, relative
 from tvjax.convex._knapsack import gap_on_sum, project_on_sum
 from tvjax.convex.base import round_off
 from tvjax.convex.boxes import box_diameter, ordered
@@ -41,6 +41,10 @@ class FixedSum(FlatSet):
     def _linear_gap(self, x: jax.Array, gradient: jax.Array) -> jax.Array:
         return gap_on_sum(x, gradient, *self._limits())
 
+    def _described(self) -> Description:
+        lower, upper, total = self._limits()
+        return Description((lower, upper), rows=lambda x, _: [(jnp.sum(x), total, total)])
+
 
 class Simplex(FixedSum):
     """Shares of a total, such as probabilities: `x >= 0` with `sum(x) == total`.
@@ -58,6 +62,8 @@ class Simplex(FixedSum):
     def _limits(self) -> tuple[Any, Any, Any]:
         xp = namespace(self.total)
         return xp.zeros_like(self.total), xp.full_like(self.total, xp.inf), self.total
+
+    _described = FixedSum._described
 
 
 class BoxSum(FixedSum):
@@ -90,6 +96,8 @@ class BoxSum(FixedSum):
 
     def _limits(self) -> tuple[Any, Any, Any]:
         return self.lower, self.upper, self.total
+
+    _described = FixedSum._described
 
 
 def _sum(bound: Array, size: int) -> Scalar:

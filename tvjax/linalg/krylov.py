@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from tvjax._core.points import divide, epsilon, inner, norm
+from tvjax._core.types import Integer, Scalar
 
 Map: TypeAlias = Callable[[jax.Array], jax.Array]
 Method: TypeAlias = Callable[[Map, jax.Array], tuple[jax.Array, jax.Array]]
@@ -75,8 +76,16 @@ def conjugate_residuals(system: Map, right: jax.Array) -> tuple[jax.Array, jax.A
     return w, residual
 
 
-def minres(system: Map, right: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """The same for an indefinite system.
+def minimum_residuals(system: Map, right: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """The same for an indefinite system."""
+    w, _ = minres(system, right, epsilon(right), _most_products(right))
+    return w, right - system(w)
+
+
+def minres(
+    system: Map, right: jax.Array, target: Scalar, most: Integer
+) -> tuple[jax.Array, jax.Array]:
+    """The solution once its residual is within `target`, and the products, which are at `most`.
 
     See Paige and Saunders, "Solution of Sparse Indefinite Systems of Linear Equations".
     """
@@ -93,7 +102,7 @@ def minres(system: Map, right: jax.Array) -> tuple[jax.Array, jax.Array]:
         # The last rotation and a new one make that column upper triangular.
         near, diagonal = cos * delta + sin * alpha, sin * delta - cos * alpha
         # The residual lies in the flat directions if the system all but annihilates it.
-        going = (left > eps) & (jnp.hypot(diagonal, cos * beta) > eps ** (2 / 3) * largest)
+        going = (left > target) & (jnp.hypot(diagonal, cos * beta) > eps ** (2 / 3) * largest)
         gamma = jnp.hypot(diagonal, beta)
         direction = divide(v - near * old - far * older, gamma)
         rotation = divide(diagonal, gamma), divide(beta, gamma), -cos * beta, sin * beta
@@ -103,10 +112,9 @@ def minres(system: Map, right: jax.Array) -> tuple[jax.Array, jax.Array]:
 
     zeros, zero, length = jnp.zeros_like(right), jnp.zeros((), right.dtype), norm(right)
     basis, rotation = (zeros, divide(right, length), zero), (zero - 1, zero, zero, zero)
-    start = zeros, basis, rotation, (zeros, zeros), length, zero, jnp.asarray(True), 0
-    limit = _most_products(right)
-    w, *_ = jax.lax.while_loop(lambda carry: carry[-2] & (carry[-1] < limit), step, start)
-    return w, right - system(w)
+    start = zeros, basis, rotation, (zeros, zeros), length, zero, jnp.asarray(True), jnp.int32(0)
+    w, *_, count = jax.lax.while_loop(lambda carry: carry[-2] & (carry[-1] < most), step, start)
+    return w, count
 
 
 def _most_products(right: jax.Array) -> int:

@@ -21,12 +21,12 @@ from tvjax._core.tracing.derivatives import hoist
 from tvjax._core.tracing.sealing import keeping_rules
 from tvjax.convex._flat import built_in, trusted
 from tvjax.convex.base import Convex
-from tvjax.linalg.krylov import Map, conjugate_residuals, least_norm, minres, noise
+from tvjax.linalg.krylov import Map, conjugate_residuals, least_norm, minimum_residuals, noise
+from tvjax.linalg.probes import probes, row_sizes
 from tvjax.objective import Objective
 
 Prox: TypeAlias = Callable[[jax.Array, jax.Array], tuple[jax.Array, jax.Array]]
 """Takes v and steps, and returns the prox and the steps that it really took."""
-Solve: TypeAlias = Callable[[Map, jax.Array], jax.Array]
 
 DENSE = 200
 """Up to this many entries a matrix is formed. Its eigenvalues then take a few milliseconds."""
@@ -63,7 +63,7 @@ def as_stationary(x: jax.Array, gradient_at: Map, g: Convex, like: Point) -> jax
     Any entries of x beyond those of `like` are multipliers, on which g does not act.
     """
     x, unflatten, size = stop_gradient(x), ravel_pytree(like)[1], size_of(like)
-    method = conjugate_residuals if x.size == size else minres
+    method = conjugate_residuals if x.size == size else minimum_residuals
     solve = _solve_dense if x.size <= DENSE else functools.partial(least_norm, method)
 
     def prox_of(g: Convex, v: jax.Array, steps: jax.Array) -> tuple[jax.Array, jax.Array]:
@@ -91,23 +91,29 @@ def as_stationary(x: jax.Array, gradient_at: Map, g: Convex, like: Point) -> jax
         v = x - prox(x, wanted)[1] * at_x
         _, jacobian, taken = jax.linearize(lambda v: tuple(prox(v, wanted)), v, has_aux=True)
         # Where a user's prox took a shorter step but is only a shift, the full step will do.
-        probe = _probes(x)[0] * jnp.sqrt(taken)
+        probe = probes(1, x)[0] * jnp.sqrt(taken)
         steps = jnp.where(jacobian(probe) == probe, wanted, taken)
         _, by_f = jax.jvp(lambda of_f: gradient(of_f, x)[0], (of_f,), (tangents[1],))
         _, by_g = jax.jvp(lambda of_g: operator(of_g, v, wanted)[0], (of_g,), (tangents[2],))
-        return x, _response(hessian, jacobian, steps, by_f, by_g * (steps / taken), solve)
+        system, right, move_for = fixed_point_system(
+            hessian, jacobian, steps, by_f, by_g * (steps / taken)
+        )
+        return x, move_for(jax.lax.custom_linear_solve(system, right, solve, symmetric=True))
 
     return keeping_rules(lambda: minimizer(x, of_f, of_g))
 
 
-def _response(
-    hessian: Map, jacobian: Map, steps: jax.Array, by_f: jax.Array, by_g: jax.Array, solve: Solve
-) -> jax.Array:
+def fixed_point_system(
+    hessian: Map, jacobian: Map, steps: jax.Array, by_f: jax.Array, by_g: jax.Array
+) -> tuple[Map, jax.Array, Map]:
     """How the fixed point moves when the gradient moves by `by_f` and the prox by `by_g`.
 
     In units of `sqrt(steps)` the Jacobian P of the prox is symmetric, and the move solves
     `dx = P (dx - H dx - by_f) + by_g`. Writing `dx = (I - P) by_g + P w` makes that a symmetric
     system in w, and keeps dx out of the directions in which `f + g` is flat.
+
+    Returns:
+        That system, its right side, and the move for a solution w.
     """
     unit = jnp.sqrt(steps)
 
@@ -124,7 +130,7 @@ def _response(
     direct = by_g / unit
     across = direct - P(direct)
     right = P(direct + across - H(across) - unit * by_f)
-    return unit * (across + P(jax.lax.custom_linear_solve(system, right, solve, symmetric=True)))
+    return system, right, lambda w: unit * (across + P(w))
 
 
 def _saddle_steps(
@@ -142,7 +148,7 @@ def _saddle_steps(
         return point[:size], taken[:size]
 
     steps = _steps(lambda w: hessian(padded(w))[:size], prox_of_point, x[:size], gradient[:size])
-    rows = _row_norms(lambda w: hessian(padded(jnp.sqrt(steps) * w))[size:], steps)
+    rows = row_sizes(lambda w: hessian(padded(jnp.sqrt(steps) * w))[size:], steps, _PROBES)
     return jnp.concatenate([steps, stop_gradient(divide(1, rows, 1) ** 2)])
 
 
@@ -169,7 +175,7 @@ def _steps(hessian: Map, prox: Prox, x: jax.Array, gradient: jax.Array) -> jax.A
             jnp.sqrt(taken),
             jax.linearize(lambda v: prox(v, steps)[0], x - taken * gradient),
         )
-        kept = _ALIKE * _row_norms(lambda w: jacobian(unit * w) / unit, x)
+        kept = _ALIKE * row_sizes(lambda w: jacobian(unit * w) / unit, x, _PROBES)
         return jnp.where((kept > 0) & (kept < 1), jnp.maximum(steps * kept, shortest), steps)
 
     return jax.lax.fori_loop(0, _PASSES, shorten, steps)
@@ -185,21 +191,9 @@ def _curvature(hessian: Map, x: jax.Array) -> jax.Array:
 
     def rescale(_: jax.Array, curvature: jax.Array) -> jax.Array:
         unit = divide(1, jnp.sqrt(curvature))
-        return curvature * _row_norms(lambda w: unit * hessian(unit * w), x)
+        return curvature * row_sizes(lambda w: unit * hessian(unit * w), x, _PROBES)
 
     return jax.lax.fori_loop(0, _PASSES, rescale, jnp.ones_like(x))
-
-
-def _probes(like: jax.Array) -> jax.Array:
-    """Fixed vectors that look random. Unlike signs, they do not cancel exactly in a short row."""
-    return jnp.sin(jnp.arange(1, _PROBES * like.size + 1, dtype=like.dtype) ** 2).reshape(
-        _PROBES, -1
-    )
-
-
-def _row_norms(operator: Map, like: jax.Array) -> jax.Array:
-    """An estimate of the norm of each row."""
-    return jnp.abs(jax.vmap(operator)(_probes(like))).mean(axis=0)
 
 
 def _matrix(operator: Map, like: jax.Array) -> jax.Array:

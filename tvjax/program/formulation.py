@@ -1,8 +1,7 @@
 """`f + g` and the constraints as one smooth program: minimize a smooth loss subject to rows.
 
 The rows come in this order: a bound for each entry, a priced row for each kink of an L1 term, the
-other rows of g, and the user's. An L1 ball takes a slack for each of its entries, which follows x
-in the vector z of unknowns.
+other rows of g, and the user's. Any slacks that g needs follow x in the vector z of unknowns.
 """
 
 from collections.abc import Iterable, Iterator
@@ -11,87 +10,75 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.flatten_util import ravel_pytree
 
-from tvjax._core.points import Point, cast, divide, dtype_of, inner, matmul, size_of
+from tvjax._core.points import Point, cast, flatten, inner, size_of
 from tvjax._core.types import Numeric
-from tvjax.convex.balls import Ball, L1Ball
+from tvjax.convex._flat import Description
 from tvjax.convex.base import Convex
-from tvjax.convex.boxes import Box, Reals
-from tvjax.convex.l1 import L1, ElasticNet
-from tvjax.convex.linear import Affine, HalfSpace
 from tvjax.convex.product import Product
-from tvjax.convex.sums import BoxSum, FixedSum, Simplex
 from tvjax.objective import Objective
-from tvjax.program.rows import FlatConstraints, Rows
+from tvjax.program.composite import Composite
+from tvjax.program.rows import Rows
 
 MOST_UNKNOWNS, MOST_ROWS = 1000, 10_000
 """At these sizes the matrices take 200 MB."""
-_KINDS = Reals, Box, Ball, L1Ball, Simplex, BoxSum, HalfSpace, Affine, L1, ElasticNet
 
 
 class _Part(NamedTuple):
     """A g that is not a `Product`, with its entries of z and those of its slacks."""
 
-    g: Convex
-    domain: Convex
+    g: Description
     entries: slice
     slacks: slice
 
 
-class Formulation:
-    """The program of one round. Its methods take and return the dtype of `like`.
-
-    Attributes:
-        constraints: The user's rows.
-        size: The number of unknowns.
-        own_rows: The number of rows that describe g.
-        row_count: The number of all rows.
-    """
+class Formulation(Composite):
+    """The problem with g as rows, so that it has no penalty and its prox does nothing."""
 
     def __init__(self, f: Objective, g: Convex, like: Point) -> None:
-        self._f, self._g, self._entries = f, g, size_of(like)
-        self.dtype, self.unflatten = dtype_of(like), ravel_pytree(like)[1]
-        self.constraints = FlatConstraints(f, like)
-        self._parts, start, self.size = [], 0, self._entries
+        super().__init__(f, g, like)
+        self._parts, self._entries, start = [], self.size, 0
         for part, x in _leaves(g, like):
-            part, size = cast(part._bind(x), like), size_of(x)
-            domain, slacks = getattr(part, "domain", part), size * isinstance(part, L1Ball)
+            described, size = cast(part._bind(x), like)._described(), size_of(x)
+            slacks = len(jax.eval_shape(described.slacks, flatten(x)))
             where = slice(start, start + size), slice(self.size, self.size + slacks)
-            self._parts.append(_Part(part, domain, *where))
+            self._parts.append(_Part(described, *where))
             start, self.size = start + size, self.size + slacks
-        self._bounded = any(isinstance(p.domain, (Box, Ball, FixedSum)) for p in self._parts)
-        self._kinked = any(isinstance(p.g, (L1, ElasticNet)) for p in self._parts)
+        self._bounded = any(part.g.bounds for part in self._parts)
+        self._kinked = any(part.g.kink for part in self._parts)
         z = jax.ShapeDtypeStruct((self.size,), self.dtype)
         self.own_rows = sum(len(rows.value) for rows in jax.eval_shape(self._rows_of_g, z))
         self.row_count = self.own_rows + self.constraints.count
 
     def lift(self, x: jax.Array) -> jax.Array:
         """The unknowns z for a flat x."""
-        offsets = (x[p.entries] - p.g.center for p in self._parts if isinstance(p.g, L1Ball))
-        return jnp.concatenate([x, *map(jnp.abs, offsets)])
+        return jnp.concatenate([x, *(part.g.slacks(x[part.entries]) for part in self._parts)])
 
     def x_of(self, z: jax.Array) -> jax.Array:
         return z[: self._entries]
 
     def loss(self, z: jax.Array) -> jax.Array:
         """f, with the smooth terms of g."""
-        nets = ((g, z[entries]) for g, _, entries, _ in self._parts if isinstance(g, ElasticNet))
-        ridge = sum(g.l2 / 2 * inner(x, x) for g, x in nets)
-        return cast(self._f(self.unflatten(self.x_of(z))), z) + ridge
+        ridges = ((g.ridge, z[entries]) for g, entries, _ in self._parts if g.ridge is not None)
+        return super().loss(self.x_of(z)) + sum(weight / 2 * inner(x, x) for weight, x in ridges)
 
     def rows(self, z: jax.Array) -> Rows:
         return Rows.joined([*self._rows_of_g(z), self.constraints.at(self.x_of(z))], self.dtype)
 
-    def stationarity(self, z: jax.Array, y: jax.Array) -> tuple[jax.Array, jax.Array]:
-        """The gradient of the Lagrangian with the multipliers y, and the rows' values."""
-        value, pull_back = jax.vjp(lambda z: self.rows(z).value, z)
-        return jax.grad(self.loss)(z) + pull_back(y)[0], value
+    def penalty(self, z: jax.Array) -> jax.Array:
+        return jnp.zeros((), z.dtype)
+
+    def prox(self, v: jax.Array, steps: jax.Array) -> jax.Array:
+        return v
+
+    def project(self, v: jax.Array, steps: jax.Array) -> jax.Array:
+        return v
+
+    def admissible(self, steps: jax.Array) -> jax.Array:
+        return steps
 
     def restore(self, z: jax.Array) -> jax.Array:
-        """z with its x in g."""
-        x = ravel_pytree(self._g.restore(self.unflatten(self.x_of(z))))[0]
-        return jnp.concatenate([x, z[self._entries :]])
+        return jnp.concatenate([super().restore(self.x_of(z)), z[self._entries :]])
 
     def snapped(self, z: jax.Array, holds: jax.Array, limits: jax.Array) -> jax.Array:
         """z with each entry exactly on its bound or kink, where that row `holds`."""
@@ -101,38 +88,34 @@ class Formulation:
         return z
 
     def _rows_of_g(self, z: jax.Array) -> list[Rows]:
-        def entrywise(values: Iterable[Numeric], of_slacks: float) -> jax.Array:
-            pieces = (
-                jnp.full_like(z[p.entries], v) for p, v in zip(self._parts, values, strict=True)
-            )
-            return jnp.concatenate([*pieces, jnp.full_like(z[self._entries :], of_slacks)])
+        def entrywise(pairs: Iterable[Any], absent: tuple[Numeric, Numeric]) -> Iterator[jax.Array]:
+            pieces = [*(z[part.entries] for part in self._parts), z[self._entries :]]
+            for side in zip(*(pair or absent for pair in (*pairs, None)), strict=True):
+                yield jnp.concatenate(list(map(jnp.full_like, pieces, side)))
 
-        blocks = []
+        blocks, parts = [], self._parts
         if self._bounded:
-            lower, upper = zip(*(_bounds(p.domain) for p in self._parts), strict=True)
-            blocks.append(Rows.of(z, entrywise(lower, -np.inf), entrywise(upper, np.inf)))
+            blocks.append(Rows.of(z, *entrywise((p.g.bounds for p in parts), (-np.inf, np.inf))))
         if self._kinked:
-            center, weight = (entrywise(v, 0) for v in zip(*map(_kink, self._parts), strict=True))
+            center, weight = entrywise((part.g.kink for part in parts), (0, 0))
             blocks.append(Rows.of(z, center, center, weight))
-        for part in self._parts:
-            blocks += _other_rows(part.domain, z[part.entries], z[part.slacks])
+        for g, entries, slacks in parts:
+            blocks += [Rows.of(*block) for block in g.rows(z[entries], z[slacks])]
         # A row without limits spares the solver empty arrays.
         return blocks or [Rows.of(z[:1], -np.inf, np.inf)] * (self.constraints.count == 0)
 
 
 def refusal(g: Convex, f: Objective, like: Point) -> str | None:
     """Why dense matrices cannot serve for this problem, or `None` if they can."""
-    parts = list(_leaves(g, like))
-    for part, _ in parts:
-        # A subclass may mean anything, so the class itself is asked for.
+    for part, _ in _leaves(g, like):
         for kind in (type(part), type(getattr(part, "domain", part))):
-            if kind not in _KINDS:
+            if "_described" not in vars(kind):
                 return f"has no rows for {kind.__name__}"
-    unknowns = sum(size_of(x) * (1 + isinstance(part, L1Ball)) for part, x in parts)
-    if unknowns > MOST_UNKNOWNS:
-        return f"takes at most {MOST_UNKNOWNS} unknowns, not {unknowns}"
-    if (rows := Formulation(f, g, like).row_count) > MOST_ROWS:
-        return f"takes at most {MOST_ROWS} rows, not {rows}"
+    program = Formulation(f, g, like)
+    if program.size > MOST_UNKNOWNS:
+        return f"takes at most {MOST_UNKNOWNS} unknowns, not {program.size}"
+    if program.row_count > MOST_ROWS:
+        return f"takes at most {MOST_ROWS} rows, not {program.row_count}"
     return None
 
 
@@ -142,37 +125,3 @@ def _leaves(g: Convex, like: Point) -> Iterator[tuple[Any, Point]]:
             yield from _leaves(part, x)
     else:
         yield g, like
-
-
-def _bounds(domain: Convex) -> tuple[Numeric, Numeric]:
-    if isinstance(domain, Box):
-        return domain.lower, domain.upper
-    if isinstance(domain, FixedSum):
-        return domain._limits()[:2]
-    if isinstance(domain, Ball):  # These keep a step finite, and hold a ball of radius 0.
-        return domain.center - domain.radius, domain.center + domain.radius
-    return -np.inf, np.inf
-
-
-def _kink(part: _Part) -> tuple[Numeric, Numeric]:
-    """The centre and the weight of the L1 term."""
-    if isinstance(part.g, L1):
-        return part.g.center, part.g.weight
-    return 0.0, part.g.l1 if isinstance(part.g, ElasticNet) else 0.0
-
-
-def _other_rows(domain: Convex, x: jax.Array, slack: jax.Array) -> list[Rows]:
-    if isinstance(domain, FixedSum):
-        return [Rows.of(jnp.sum(x), *[domain._limits()[2]] * 2)]
-    if isinstance(domain, HalfSpace):
-        return [Rows.of(jnp.sum(domain.normal * x), -np.inf, domain.offset)]
-    if isinstance(domain, Affine):
-        return [Rows.of(matmul(domain.matrix, x), domain.vector, domain.vector)]
-    if isinstance(domain, Ball):
-        offset = divide(x - domain.center, domain.radius)
-        return [Rows.of(inner(offset, offset), -np.inf, 1.0)]
-    if isinstance(domain, L1Ball):
-        limits = jnp.concatenate([sign * jnp.full_like(x, domain.center) for sign in (1, -1)])
-        below_slack = Rows.of(jnp.concatenate([x - slack, -x - slack]), -np.inf, limits)
-        return [below_slack, Rows.of(jnp.sum(slack), -np.inf, domain.radius)]
-    return []

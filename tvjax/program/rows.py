@@ -23,31 +23,41 @@ class Rows(NamedTuple):
 
     Attributes:
         price: The cost of a unit of violation: infinite for a hard row, and NaN for a bad price.
-        leaf_size: The largest finite limit or value among the rows of the same `Limit`. A row that
-            does not depend on x has no size of its own, and is judged by this.
+        within: The violation that the user allows: negative if not given, and NaN for a bad one.
+        leaf_size: The largest value among the rows of the same `Limit`.
     """
 
     value: jax.Array
     lower: jax.Array
     upper: jax.Array
     price: jax.Array
+    within: jax.Array
     leaf_size: jax.Array
 
     @classmethod
-    def of(cls, value: jax.Array, lower: Numeric, upper: Numeric, price: Numeric = np.inf) -> Self:
+    def of(
+        cls,
+        value: jax.Array,
+        lower: Numeric,
+        upper: Numeric,
+        price: Numeric | None = None,
+        within: Numeric | None = None,
+    ) -> Self:
         """The rows of one leaf. The other arguments broadcast over `value`."""
-        lower, upper, price = (
+        price = np.inf if price is None else jnp.where(price >= 0, price, jnp.nan)
+        within = -1 if within is None else jnp.where(within >= 0, within, jnp.nan)
+        lower, upper, price, within = (
             jnp.broadcast_to(jnp.asarray(part, value.dtype), value.shape).ravel()
-            for part in (lower, upper, price)
+            for part in (lower, upper, price, within)
         )
-        value, sizes = value.ravel(), jnp.abs(jnp.stack([value.ravel(), lower, upper]))
-        size = jnp.max(jax.lax.stop_gradient(sizes), where=sizes < INFINITE, initial=0)
+        value = value.ravel()
         return cls(
             value,
             jnp.where(lower <= -INFINITE, -jnp.inf, lower),
             jnp.where(upper >= INFINITE, jnp.inf, upper),
-            jnp.where(price >= INFINITE, jnp.inf, jnp.where(price >= 0, price, jnp.nan)),
-            jnp.full_like(value, size),
+            jnp.where(price >= INFINITE, jnp.inf, price),
+            within,
+            jnp.full_like(value, jnp.max(jnp.abs(jax.lax.stop_gradient(value)), initial=0)),
         )
 
     @classmethod
@@ -62,7 +72,7 @@ class Rows(NamedTuple):
     @property
     def is_defined(self) -> jax.Array:
         """For each row, whether its data holds no NaN and its value is finite."""
-        gaps = jnp.isnan(self.lower) | jnp.isnan(self.upper) | jnp.isnan(self.price)
+        gaps = jnp.isnan(self.lower) | jnp.isnan(self.upper) | jnp.isnan(self.price + self.within)
         return jnp.isfinite(self.value) & ~gaps
 
     @property
@@ -79,6 +89,15 @@ class Rows(NamedTuple):
     def charge(self) -> jax.Array:
         """What the soft rows add to F."""
         return jnp.sum(jnp.where(self.is_hard, 0, self.price) * self._soft_violation)
+
+    def admissible(self, y: jax.Array) -> jax.Array:
+        """The nearest multipliers that are within the prices, and 0 towards an infinite limit."""
+        least = jnp.where(self.lower > -jnp.inf, -self.price, 0)
+        return jnp.clip(y, least, jnp.where(self.upper < jnp.inf, self.price, 0))
+
+    def beyond(self, y: jax.Array) -> jax.Array:
+        """Each value less the limit that its multiplier presses on, or 0 without a multiplier."""
+        return jnp.where(y == 0, 0, self.value - jnp.where(y > 0, self.upper, self.lower))
 
     @property
     def _soft_violation(self) -> jax.Array:
@@ -105,8 +124,9 @@ class FlatConstraints:
             shapes, dependence = _dependence(f.limits, like)
             limits, self._structure = limits_in(shapes)
             for limit, depends in zip(limits, limits_in(dependence)[0], strict=True):
-                if depends.price:
-                    raise ValueError("the price of a limit must not depend on x")
+                if depends.price or depends.within:
+                    name = "price" if depends.price else "`within`"
+                    raise ValueError(f"the {name} of a limit must not depend on x")
                 two_sided = limit.lower is not None and limit.upper is not None
                 self._moving.append(bool(depends.lower or depends.upper))
                 self._split.append(self._moving[-1] and two_sided and not limit.is_equality)
@@ -143,10 +163,10 @@ class FlatConstraints:
 
     def _blocks(self, limit: Limit, moving: bool) -> list[Rows]:
         value = jnp.broadcast_to(jnp.asarray(limit.value, self._dtype), limit.shape)
-        price = np.inf if limit.price is None else limit.price
+        terms = limit.price, limit.within
         if not moving:
             lower = -np.inf if limit.lower is None else limit.lower
-            return [Rows.of(value, lower, np.inf if limit.upper is None else limit.upper, price)]
+            return [Rows.of(value, lower, np.inf if limit.upper is None else limit.upper, *terms)]
 
         def less(bound: Numeric) -> tuple[jax.Array, jax.Array]:
             """The value less a bound, and what is left of the bound: 0, an infinity or NaN."""
@@ -157,10 +177,10 @@ class FlatConstraints:
         blocks = []
         if limit.lower is not None:
             rest, bound = less(limit.lower)
-            blocks.append(Rows.of(rest, bound, bound if limit.is_equality else np.inf, price))
+            blocks.append(Rows.of(rest, bound, bound if limit.is_equality else np.inf, *terms))
         if limit.upper is not None and not limit.is_equality:
             rest, bound = less(limit.upper)
-            blocks.append(Rows.of(rest, -np.inf, bound, price))
+            blocks.append(Rows.of(rest, -np.inf, bound, *terms))
         return blocks
 
 

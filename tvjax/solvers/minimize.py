@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax.flatten_util import ravel_pytree
 
 from tvjax._core.module import Module, static
 from tvjax._core.parameters import Parametrized, parameter, require_count
@@ -16,6 +15,7 @@ from tvjax._core.points import (
     cast,
     epsilon,
     flatten,
+    inner,
     is_traced,
     nan_unless,
     norm,
@@ -28,19 +28,23 @@ from tvjax.constraints import Constraints
 from tvjax.convex._flat import trusted
 from tvjax.convex.base import Convex, require_convex
 from tvjax.objective import Objective, require_objective
-from tvjax.program.derivative import as_minimizer
-from tvjax.solvers.constrained import minimize_within_limits
-from tvjax.solvers.quasi_newton.descent import descend, evaluate
-from tvjax.solvers.quasi_newton.growth import edge_of_floats
+from tvjax.program.check import Verdict, balanced, tolerance_or_default
+from tvjax.program.composite import Composite
+from tvjax.program.formulation import Formulation, refusal
+from tvjax.program.saddle import as_solution
+from tvjax.solvers.augmented.memory import Augmentation
+from tvjax.solvers.checked import solve_checked
 from tvjax.solvers.quasi_newton.search import Model, Search
-from tvjax.solvers.quasi_newton.secant import RESOLUTION
-from tvjax.solvers.quasi_newton.stop_rule import default_tolerance
+from tvjax.solvers.quasi_newton.secant import ROUND_OFF
+from tvjax.solvers.recovery import Attempt
+from tvjax.solvers.sqp.memory import WarmStart
+from tvjax.solvers.sqp.solve import solve
+from tvjax.solvers.standing import Standing
+from tvjax.status import Info, Status
 
 MAX_STEPS = 20_000
-_PATIENCE = 100
-"""The steps that may pass with no new low in F or in the test, before the search gives up."""
-_POLISH = 10
-"""Steps taken beyond the default test, so that an x with a large offset gets its last digits."""
+_MOST_NEWTON_STEPS = 500
+"""Each may take a factorization, and a problem that needs more is not smooth."""
 
 
 class ConvergenceError(RuntimeError):
@@ -55,7 +59,7 @@ class Minimum(Module):
         value: `f(x) + g(x)`, with the prices of any soft limits.
         gap: `gap_bound` at x, a certified bound on `value - min F`. It may be infinite.
         mapping: The norm of the gradient mapping at x, with a step that fits the curvature there.
-        converged: Whether the test of optimality passed.
+        converged: Whether x is optimal and feasible within the tolerance.
         steps: The evaluations of value and gradient that were made.
         dual: The multipliers, in the tree that the constraints return. With constraints, `gap` and
             `mapping` are those of the Lagrangian at these multipliers.
@@ -81,28 +85,24 @@ def minimize(
     tolerance: float | None = None,
     max_steps: int = MAX_STEPS,
 ) -> Minimum:
-    """Minimize `f + g` with `Adaptive`'s steps, until a test of optimality passes.
+    """Minimize `f + g` until the check passes, as a tracker with a tolerance does in a round.
 
-    The default test is `Adaptive`'s, and is free of the units of f and of each entry of x: the
-    residual must be within 1e-5 in float32 and 1e-8 in float64, or else F must be as low as
-    round-off lets it show. With constraints, the method and the test are `Newton`'s where it takes
-    the problem.
+    The steps are `Adaptive`'s, or with constraints `Newton`'s where it takes the problem.
 
     Args:
         f: The smooth convex function, with any constraints.
         g: The set or penalty.
         x0: The start, which gives the shape and dtype.
         constraints: The same as `Objective`'s, for an `f` that has none.
-        tolerance: An absolute test instead. On a bounded domain it is `gap_bound <= tolerance`,
-            and on an unbounded one that the norm of the gradient mapping is at most `tolerance`.
-            It is also the violation that a hard constraint may keep.
+        tolerance: The residual to reach, which is free of all units. By default it is 1e-5 in
+            float32 and 1e-8 in float64.
         max_steps: The most gradients to take.
 
     Returns:
         The answer. It is differentiable in both modes, in all that f and g depend on.
 
     Raises:
-        ConvergenceError: If the test does not pass. Under `jit`, read `converged` instead.
+        ConvergenceError: If the check does not pass. Under `jit`, read `converged` instead.
 
     Example:
         >>> f = tv.Objective(lambda x, risks: risks @ x**2, jnp.array([1e-5, 4e-5]))
@@ -139,22 +139,13 @@ class Solution(NamedTuple):
 
     Attributes:
         found: The answer.
-        estimate: The gap that the quasi-Newton model expects. Unlike `found.gap` it is finite.
+        estimate: The gap that the check expects. Unlike `found.gap` it is finite.
         warm: The start for the next problem of a sequence.
     """
 
     found: Minimum
     estimate: jax.Array
     warm: tuple[Point, Model]
-
-
-class _Progress(NamedTuple):
-    """A search, its lowest error, the step of its last new low, and its steps since passing."""
-
-    search: Search
-    lowest: jax.Array
-    improved: jax.Array
-    passed: jax.Array
 
 
 class Solver(Parametrized):
@@ -174,103 +165,70 @@ class Solver(Parametrized):
         return jax.lax.stop_gradient((x, Model.for_one_objective(flatten(x))))
 
     def solve(self, f: Objective, warm: tuple[Point, Model]) -> Solution:
-        like, unflatten = warm[0], ravel_pytree(warm[0])[1]
-        g = trusted(cast(self.g, like))
-        if f.constraints is not None:
-            return self._solve_within_limits(f, g, warm)
-        search, converged, figures = without_derivative(lambda: self._search(f, g, warm))
-        x = unflatten(as_minimizer(search.best.x, f, g, like))
-        value, gap, mapping = nan_unless(search.defined, (cast(f(x) + g.penalty(x), x), *figures))
-        model = search.model.replace(stop_rule=search.model.stop_rule.after_round(search.best.x))
-        return Solution(
-            Minimum(x, value, gap, mapping, converged & search.defined, search.steps),
-            jnp.abs(search.proposal.decrease),
-            select(converged & search.defined, (unflatten(search.best.x), model), warm),
-        )
-
-    def _solve_within_limits(self, f: Objective, g: Convex, warm: tuple[Point, Model]) -> Solution:
-        found = minimize_within_limits(f, g, warm[0], self.max_steps)
-        converged = found.converged
-        if self.tolerance is not None:
-            error = jnp.where(g.diameter(found.x) < jnp.inf, found.gap, found.mapping)
-            feasible = converged | (found.violation <= self.tolerance)
-            converged = found.defined & feasible & (error <= self.tolerance)
-        figures = nan_unless(found.defined, (found.value, found.gap, found.mapping))
-        minimum = Minimum(
-            found.x, *figures, converged, found.steps, dual=found.dual, violation=found.violation
-        )
-        start = select(converged, jax.lax.stop_gradient(found.x), warm[0])
-        return Solution(minimum, minimum.gap, (start, warm[1]))
-
-    def _search(
-        self, f: Objective, g: Convex, warm: tuple[Point, Model]
-    ) -> tuple[Search, jax.Array, tuple[jax.Array, jax.Array]]:
-        """The finished search, whether it converged, and its gap bound and gradient mapping."""
         like, model = warm
-        x0, unflatten = ravel_pytree(like)
+        g = trusted(cast(self.g, like))
+        if f.constraints is None or refusal(g, f, like):
+            end = self._without_matrices(Composite(f, g, like), model)
+        else:
+            end = self._by_newton(Formulation(f, g, like), model)
+        x, info, dual = end.x, end.info, end.dual
+        certificates = without_derivative(lambda: _certificates(Composite(f, g, like), end))
+        defined = ~end.verdict.says(Status.NONFINITE)
+        figures = nan_unless(defined, (info.value, *certificates))
+        violation = None if f.constraints is None else info.violation
+        return Solution(
+            Minimum(x, *figures, info.converged, info.steps, dual=dual, violation=violation),
+            end.verdict.gap,
+            select(info.converged, (jax.lax.stop_gradient(x), end.model), warm),
+        )
 
-        def gap(search: Search) -> jax.Array:
-            best = search.best
-            return jnp.maximum(g.linear_gap(unflatten(best.x), unflatten(best.gradient)), 0)
+    def _without_matrices(self, problem: Composite, model: Model) -> "_End":
+        def run() -> tuple[Attempt, Standing]:
+            x, y = flatten(problem.like), problem.zeros()[1]
+            memory = None if problem.f.constraints is None else Augmentation.start(x, y)
+            start = Standing.start(Search.start(model, x, x), y, memory)
+            tolerance = tolerance_or_default(self.tolerance, x)
+            return solve_checked(problem, start, x, tolerance, self.max_steps)
 
-        def step(old: _Progress) -> _Progress:
-            relative = self.tolerance is None
-            search = descend(
-                old.search,
-                evaluate(old.search, f, g, like),
-                g,
-                like,
-                default_tolerance(x0),
-                self.max_steps,
-                relative,
-            )
-            if self.tolerance is None:
-                error, passes = search.residual, search.converged
-            else:
-                error = jnp.where(g.diameter(like) < jnp.inf, gap(search), _mapping(search))
-                passes = error <= self.tolerance
-            improved = (error < old.lowest) | (search.best.value < old.search.best.value)
-            return _Progress(
-                search,
-                jnp.fmin(error, old.lowest),
-                jnp.where(improved, search.steps, old.improved),
-                jnp.where(passes | (relative & (old.passed > 0)), old.passed + 1, 0),
-            )
+        (verdict, y, steps), (search, _, memory, *_) = without_derivative(run)
+        norms = y if memory is None else memory.penalties.norms
+        if memory is None:
+            model = search.model.replace(stop_rule=search.model.stop_rule.after_round(verdict.z))
+        found = as_solution(problem, verdict, y, norms, steps)
+        return _End(*found, verdict, search.proposal.step * search.scale**2, model)
 
-        def unfinished(progress: _Progress) -> jax.Array:
-            search = progress.search
-            done = progress.passed > (_POLISH if self.tolerance is None else 0)
-            done &= (self.tolerance is not None) | search.converged
-            hopeful = (search.steps == 0) | search.defined
-            hopeful &= search.steps - progress.improved < _PATIENCE
-            return ~done & hopeful & (search.steps < self.max_steps)
-
-        zero = jnp.int32(0)
-        first = _Progress(Search.start(model, x0, x0), jnp.full((), jnp.inf, x0.dtype), zero, zero)
-        search, _, improved, passed = jax.lax.while_loop(unfinished, step, first)
-        converged = passed > 0
-        if self.tolerance is None:
-            stuck = search.steps - improved >= _PATIENCE
-            converged = search.converged | (stuck & search.confirmed & _at_round_off(search))
-            # Where F falls without end, x stops at the edge of the floats.
-            converged &= norm(search.best.x) < edge_of_floats(x0)
-        return search, converged, (gap(search), _mapping(search))
+    def _by_newton(self, program: Formulation, model: Model) -> "_End":
+        x0, budget = program.like, min(self.max_steps, _MOST_NEWTON_STEPS)
+        cold = WarmStart.cold(program, flatten(x0))
+        end = solve(program, x0, program.constraints.zeros(), cold, self.tolerance, budget)
+        steps = end.estimate.step * end.estimate.scale**2
+        return _End(end.x, end.dual, end.info, end.verdict, steps, model)
 
 
-def _mapping(search: Search) -> jax.Array:
-    """The norm of the gradient mapping. A step too short to change x hides the gradient."""
-    best, proposal = search.best, search.proposal
-    resolution = epsilon(best.x) * jnp.abs(best.x) / (proposal.step * search.scale**2)
-    hidden = jnp.minimum(jnp.abs(best.gradient), resolution)
-    return norm(jnp.maximum(jnp.abs(proposal.mapping), hidden))
+class _End(NamedTuple):
+    """What either method finds. `steps` fit the curvature of each entry."""
+
+    x: Point
+    dual: PyTree
+    info: Info
+    verdict: Verdict
+    steps: jax.Array
+    model: Model
 
 
-def _at_round_off(search: Search) -> jax.Array:
-    """Whether the fall in F that is left is below the round-off of F, or that of rounding x."""
-    at, precision = search.best.scaled(search.scale), RESOLUTION * epsilon(search.best.x)
-    of_value = precision * (jnp.abs(at.value) + jnp.sum(jnp.abs(at.gradient * at.x)))
-    of_x = (precision * norm(at.x)) ** 2 / search.proposal.step
-    return search.proposal.decrease < jnp.where(of_x < jnp.inf, of_value + of_x, 0)
+def _certificates(problem: Composite, end: _End) -> tuple[jax.Array, jax.Array]:
+    """The gap bound and the gradient mapping, which are those of the Lagrangian.
+
+    Its minimum over g is below that of F, for any multipliers that are within the prices.
+    """
+    x, y = flatten(end.x), problem.constraints.flatten(end.dual)
+    gradient = jax.grad(lambda x: problem.loss(x) + inner(y, problem.rows(x).value))(x)
+    rows = problem.rows(x)
+    terms = inner(jnp.abs(y), jnp.abs(rows.value) + jnp.abs(rows.value - rows.beyond(y)))
+    slackness = rows.charge - inner(y, rows.beyond(y)) + ROUND_OFF * epsilon(x) * terms
+    gap = problem.g.linear_gap(end.x, problem.unflatten(gradient)) + slackness
+    _, mapping = balanced(problem, x, gradient, problem.admissible(end.steps))
+    return jnp.maximum(gap, 0), norm(mapping)
 
 
 @compiled

@@ -12,13 +12,13 @@ from tvjax._core.types import PyTree
 from tvjax.objective import Objective
 from tvjax.problems.optima import solve_round
 from tvjax.problems.problem import Problem
+from tvjax.program.check import default_tolerance
 from tvjax.program.rows import FlatConstraints, charge_of
 from tvjax.solvers.minimize import Minimum, Solver
 from tvjax.solvers.quasi_newton.secant import RESOLUTION, ROUND_OFF
-from tvjax.solvers.quasi_newton.stop_rule import default_tolerance
 
 _CAUTION = 1000
-"""The solver's model may not know the flattest directions, so its estimate is raised this much."""
+"""The check's estimate of the gap is no proof, so it is raised this much."""
 
 
 class Rounds(NamedTuple):

@@ -12,11 +12,12 @@ from tvjax._core.types import Boolean
 from tvjax.convex.base import Convex
 from tvjax.prediction.look_ahead import LookAhead
 from tvjax.prediction.predictor import Estimate, Predictor
+from tvjax.program.check import default_tolerance
+from tvjax.program.glance import Secant
 from tvjax.solvers.quasi_newton.degree import Degree
 from tvjax.solvers.quasi_newton.growth import Growth
 from tvjax.solvers.quasi_newton.search import STEP, Search
 from tvjax.solvers.quasi_newton.step_control import EXPANSION, StepControl
-from tvjax.solvers.quasi_newton.stop_rule import default_tolerance
 
 _EXACT = 0.05
 """The highest order is stable if a search leaves up to 1 / 11 of the error, and this is less.
@@ -47,6 +48,7 @@ class Played(NamedTuple):
     Attributes:
         search: That of the round's own objective.
         x: The prediction of the next one's minimizer.
+        probe: The search's last probe.
     """
 
     search: Search
@@ -55,6 +57,7 @@ class Played(NamedTuple):
     look_ahead: LookAhead
     degree: Degree
     x: jax.Array
+    probe: Secant
 
     def followed_by(
         self,

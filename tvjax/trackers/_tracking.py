@@ -1,4 +1,4 @@
-"""A round of `Adaptive` without constraints: solve it, predict the next, and look ahead."""
+"""A round of `Adaptive` at a fixed cost: solve it, predict the next, and look ahead."""
 
 import dataclasses
 from typing import NamedTuple, Self
@@ -8,16 +8,17 @@ import jax.numpy as jnp
 import numpy as np
 from jax.flatten_util import ravel_pytree
 
-from tvjax._core.points import Point, Scalar, all_finite, flatten, select
+from tvjax._core.points import Point, Scalar, all_finite, epsilon, flatten, select
 from tvjax._core.reductions import norms, sums
 from tvjax._core.tracing.kernels import fused
 from tvjax._core.types import Boolean, Integer
 from tvjax.convex.base import Convex
 from tvjax.objective import Objective
 from tvjax.prediction.look_ahead import LEAST_BUDGET, Tilt
+from tvjax.program.glance import Secant
 from tvjax.solvers.quasi_newton.descent import descend, evaluate
 from tvjax.solvers.quasi_newton.growth import Growth
-from tvjax.solvers.quasi_newton.search import JUMP, STEP, Search
+from tvjax.solvers.quasi_newton.search import JUMP, PROBE, STEP, Search
 from tvjax.solvers.quasi_newton.secant import Evaluation
 from tvjax.trackers._played import Played
 
@@ -32,6 +33,7 @@ class _Descent(NamedTuple):
         first: Its first point.
         lowest: The lowest of its points on the round's own objective.
         sloped: The entries in which any gradient was not 0.
+        probe: Its last probe.
     """
 
     search: Search
@@ -39,10 +41,12 @@ class _Descent(NamedTuple):
     first: Evaluation
     lowest: Evaluation
     sloped: jax.Array
+    probe: Secant
 
     @classmethod
     def start(cls, search: Search, growth: Growth) -> Self:
-        return cls(search, growth, search.best, search.best, jnp.zeros(search.best.x.shape, bool))
+        best, zeros = search.best, jnp.zeros_like(search.best.x)
+        return cls(search, growth, best, best, zeros != 0, Secant(zeros, zeros))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -51,7 +55,7 @@ class Tracking:
 
     Attributes:
         like: A point that gives the pytree.
-        budget: The gradients, or the most of them if the search `stops_early`.
+        budget: The gradients.
         before: What the last round left. Its search is the start of this round's.
     """
 
@@ -60,16 +64,16 @@ class Tracking:
     like: Point
     tolerance: Scalar
     budget: int
-    stops_early: bool
     before: Played
 
     def play(self) -> Played:
+        """The round. On a set, its values and gradients are those of the root of f."""
         start = _Descent.start(self.before.search, self.before.growth)
-        if self.stops_early or self.budget < LEAST_BUDGET:
+        if self.budget < LEAST_BUDGET:
             played = self._concluded(self._descend(start, self.budget, None), np.False_)
         else:
             played = self._play_and_look_ahead(start)
-        return played.unrooted(self.before.degree) if self.g.is_set else played
+        return played
 
     def _play_and_look_ahead(self, start: _Descent) -> Played:
         """Search f, and then f plus its drift. Both are passes of one loop, to be compiled once."""
@@ -94,7 +98,7 @@ class Tracking:
             return select(is_own, _Descent.start(ahead, played.growth), descent), played, tilt
 
         carry = start, _without_pairs(self.before), Tilt.none(start.first.x)
-        (ahead, _, _, lowest, _), played, tilt = jax.lax.fori_loop(0, 2, search, carry)
+        (ahead, _, _, lowest, *_), played, tilt = jax.lax.fori_loop(0, 2, search, carry)
         own, scale = played.search, ahead.scale
         # With its drift, f may have no minimizer nearby.
         (apart,) = norms((ahead.best.x - played.x) / scale)
@@ -114,6 +118,8 @@ class Tracking:
         """Search f, or on a set its root, plus any `tilt`."""
         g, like, last = self.g, self.like, start.search.best.x
         origin = flatten(g.restore(ravel_pytree(like)[1](start.growth.origin)))
+        # With two steps the origin gets no turn, but a little of it leads off a barrier at 0.
+        inside = jnp.where(last == 0, epsilon(last) ** 0.5 * origin, last)
 
         def step(old: _Descent) -> _Descent:
             search, is_first = old.search, old.search.steps == 0
@@ -122,19 +128,21 @@ class Tracking:
             new = own if tilt is None else tilt.added_to(own)
             lowest = select(own.value < old.lowest.value, own, old.lowest)
             growth = old.growth.after_evaluation(new, is_first, search.proposal.kind == JUMP)
-            search = descend(search, new, g, like, self.tolerance, budget, self.stops_early)
+            probe = Secant(new.x - search.best.x, new.gradient - search.best.gradient)
+            probe = select(search.proposal.kind == PROBE, probe, old.probe)
+            search = descend(search, new, g, like, self.tolerance, budget, False)
             # If the prediction was bad, an earlier point is the next trial.
             search = search.redirected(is_first & self._misled(search, last), last, STEP)
             search = search.redirected(is_first & growth.is_lost(search), origin, JUMP)
-            first = select(is_first, new, old.first)
-            return _Descent(search, growth, first, lowest, old.sloped | (new.gradient != 0))
+            # A start outside the domain of f is only a hint too.
+            if self.budget == 2:
+                search = search.redirected(is_first & ~search.defined, inside, STEP)
+            search = search.redirected((search.steps == 2) & ~search.defined, origin, JUMP)
+            first, sloped = select(is_first, new, old.first), old.sloped | (new.gradient != 0)
+            return _Descent(search, growth, first, lowest, sloped, probe)
 
         def unfinished(descent: _Descent) -> jax.Array:
-            search = descent.search
-            left = search.steps < budget
-            # Two points are tried before a round is given up as not finite.
-            hopeless = (search.steps >= 2) & ~search.defined
-            return left & ~search.converged & ~hopeless if self.stops_early else left
+            return descent.search.steps < budget
 
         return fused(lambda: jax.lax.while_loop(unfinished, step, start))
 
@@ -150,6 +158,7 @@ class Tracking:
         before, search = self.before, descent.search
         flat = (search.model.scaling.probes != before.search.model.scaling.probes) & ~descent.sloped
         played = before.followed_by(search, descent.growth, flat, self.g, self.like, looks_ahead)
+        played = played._replace(probe=descent.probe)
         if not self.g.is_set:
             return played
         return played._replace(degree=before.degree.after(descent.first, search.best))

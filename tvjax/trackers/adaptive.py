@@ -16,13 +16,17 @@ from tvjax.convex.base import Convex
 from tvjax.convex.boxes import Reals
 from tvjax.objective import Objective
 from tvjax.prediction.predictor import Predictor
+from tvjax.program.check import default_tolerance, tolerance_or_default
+from tvjax.program.composite import Composite
 from tvjax.program.derivative import as_minimizer
-from tvjax.program.rows import FlatConstraints, charge_of
+from tvjax.program.glance import Secant, glance, is_unbounded
+from tvjax.program.rows import FlatConstraints
+from tvjax.program.saddle import as_solution
 from tvjax.solvers.augmented.memory import Augmentation
-from tvjax.solvers.augmented.method import MethodOfMultipliers, Outcome
-from tvjax.solvers.quasi_newton.descent import evaluate
+from tvjax.solvers.checked import solve_checked
 from tvjax.solvers.quasi_newton.search import Search
-from tvjax.solvers.quasi_newton.stop_rule import tolerance_or_default
+from tvjax.solvers.recovery import Attempt
+from tvjax.solvers.standing import Standing
 from tvjax.status import Status
 from tvjax.trackers._learned import Learned
 from tvjax.trackers._played import Played
@@ -73,15 +77,17 @@ class Adaptive(Tracker[AdaptiveState]):
     control", restricted to the face of g on which the step lands.
 
     With constraints, the steps are taken on an augmented Lagrangian, whose multipliers are
-    `state.dual`. No matrix is formed. A round that ends with a hard limit violated by more than the
-    tolerance is `NOT_CONVERGED`, so allow more `steps` than without constraints.
+    `state.dual`. No matrix is formed. Allow more `steps` than without constraints.
+
+    With constraints or a `tolerance`, a round stops once it is checked to be solved, and is `OK`
+    only then. The check runs in float64, after Newton steps that take products with the Hessian.
 
     Args:
         g: The set or penalty.
-        steps: The gradients a round, or with a `tolerance` the most. At least 2.
-        tolerance: A round stops as soon as `info.residual` is confirmed to be within this, and
-            has the status `NOT_CONVERGED` if the steps run out first. Without it, `info.converged`
-            is judged at 1e-5 in float32 and 1e-8 in float64.
+        steps: The search's gradients in a round. With a `tolerance` or constraints it is the most.
+            At least 2.
+        tolerance: The `info.residual` at which a round is solved. By default `info.converged` is
+            judged at 1e-5 in float32 and 1e-8 in float64.
         memory: The most secant pairs to keep. Each takes the space of two points.
 
     Example:
@@ -111,14 +117,10 @@ class Adaptive(Tracker[AdaptiveState]):
         return AdaptiveState(x, predictor, x, Learned.start(self.memory, flat))
 
     def advance(self, state: AdaptiveState, f: Objective) -> AdaptiveState:
-        if state.augmentation is not None:
-            return self._advance_within_limits(state, state.augmentation, f)
-        played, status = without_derivative(lambda: self._play(state, f))
-        search = played.search
-        after = self._answered(state, played, as_minimizer(search.best.x, f, self.g, state.x))
-        value = with_derivative_of(lambda: self._value(f, after.solution), search.best.value)
-        info = after.info.replace(residual=search.residual, value=value, converged=search.converged)
-        return after.replace(status=status, info=info)
+        problem = Composite(f, self.g, state.x)
+        if self.tolerance is None and f.constraints is None:
+            return self._advance_at_fixed_cost(state, problem)
+        return self._advance_until_checked(state, problem)
 
     def _fitted(self, state: AdaptiveState, f: Objective) -> AdaptiveState:
         constraints = FlatConstraints(f, state.x)
@@ -149,70 +151,65 @@ class Adaptive(Tracker[AdaptiveState]):
             info=state.info.replace(steps=search.steps),
         )
 
-    def _play(self, state: AdaptiveState, f: Objective) -> tuple[Played, jax.Array]:
-        """The round's evaluations, and its status."""
-        before, stops_early = _last_round(state), self.tolerance is not None
-        tolerance = tolerance_or_default(self.tolerance, before.x)
-        played = Tracking(f, self.g, state.x, tolerance, self.steps, stops_early, before).play()
-        short = stops_early & ~played.search.converged
-        return played, self._status(played, short, state.x)
+    def _advance_at_fixed_cost(self, state: AdaptiveState, problem: Composite) -> AdaptiveState:
+        f, g = problem.f, self.g
 
-    def _advance_within_limits(
-        self, state: AdaptiveState, memory: Augmentation, f: Objective
-    ) -> AdaptiveState:
-        constraints, stops_early = FlatConstraints(f, state.x), self.tolerance is not None
-        tolerance = tolerance_or_default(self.tolerance, flatten(state.x))
-        method = MethodOfMultipliers(
-            f, self.g, constraints, state.x, tolerance, self.steps, stops_early
+        def run() -> tuple[Played, jax.Array, jax.Array, jax.Array]:
+            before = _last_round(state)
+            tolerance = default_tolerance(before.x)
+            played = Tracking(f, g, state.x, tolerance, self.steps, before).play()
+            search, best = played.search, played.search.best
+            steps = search.proposal.step * search.scale * search.scale
+            seen = glance(
+                problem, best.x, best.value, best.gradient, steps, played.probe, tolerance
+            )
+            status = jnp.select(
+                [~search.defined, is_unbounded(problem, best.x, played.growth.ray(search))],
+                [jnp.int32(Status.NONFINITE), jnp.int32(Status.UNBOUNDED)],
+            )
+            return played.unrooted(before.degree) if g.is_set else played, status, *seen
+
+        played, status, residual, converged = without_derivative(run)
+        best = played.search.best
+        after = self._answered(state, played, as_minimizer(best.x, f, g, state.x))
+        value = with_derivative_of(
+            lambda: f(after.solution) + g.penalty(after.solution), best.value
         )
+        info = after.info.replace(residual=residual, value=value, converged=converged)
+        return after.replace(status=status, info=info)
 
-        def run() -> tuple[Outcome, Played, jax.Array]:
-            before, yes = _last_round(state), jnp.asarray(True)
-            first = evaluate(before.search, f, self.g, state.x)
-            growth = before.growth.after_evaluation(first, is_first=yes, is_origin=~yes)
-            end = method.run(before.search, first, constraints.flatten(state.dual), memory)
-            flat = jnp.all((first.gradient == 0) & (end.search.best.x == first.x))
-            played = before.followed_by(end.search, growth, flat, self.g, state.x)
-            good = end.converged if stops_early else end.memory.feasible
-            return end, played, self._status(played, ~good, state.x)
+    def _advance_until_checked(self, state: AdaptiveState, problem: Composite) -> AdaptiveState:
+        def run() -> tuple[Attempt, Standing, Played]:
+            before, y = _last_round(state), problem.constraints.flatten(state.dual)
+            end, last = solve_checked(
+                problem,
+                Standing.start(before.search, y, state.augmentation),
+                problem.restore(before.growth.origin),
+                tolerance_or_default(self.tolerance, y),
+                self.steps,
+            )
+            search = last.search.ended_at(end.verdict.z, end.verdict.says(Status.OK))
+            return end, last, before.followed_by(search, before.growth, last.flat, self.g, state.x)
 
-        end, played, status = without_derivative(run)
-        flat, multipliers = method.solution(end)
-        after = self._answered(state, played, flat)
-        value = with_derivative_of(lambda: self._value(f, after.solution), end.value)
-        after = after.replace(dual=constraints.unflatten(multipliers), augmentation=end.memory)
-
-        def go_back() -> AdaptiveState:
-            """In an impossible round the multipliers and penalties only grow, so none is kept.
-
-            If the round before ended infeasible too, they may have begun to grow there.
-            """
-            fresh = self._fitted(self.first_state(after.solution), f).replace(round=state.round)
-            return select(memory.feasible, state, fresh).replace(solution=after.solution)
-
-        info = after.info.replace(
-            residual=end.residual,
-            value=value,
-            violation=end.measures.rows.worst_violation,
-            converged=end.converged,
-        )
-        return jax.lax.cond(end.impossible, go_back, lambda: after).replace(
-            status=status, info=info
-        )
-
-    def _value(self, f: Objective, x: Point) -> jax.Array:
-        return f(x) + self.g.penalty(x) + charge_of(f, x)
-
-    def _status(self, played: Played, short: jax.Array, like: Point) -> jax.Array:
-        search, growth = played.search, played.growth
-        return jnp.select(
-            [~search.defined, growth.is_unbounded(search, self.g, like), short],
-            [jnp.int32(s) for s in (Status.NONFINITE, Status.UNBOUNDED, Status.NOT_CONVERGED)],
-        )
+        (verdict, y, steps), last, played = without_derivative(run)
+        memory = last.augmentation
+        norms = y if memory is None else memory.penalties.norms
+        x, dual, info = as_solution(problem, verdict, y, norms, steps)
+        after = self._answered(state, played, flatten(x)).replace(dual=dual, augmentation=memory)
+        if state.augmentation is not None:
+            # In an impossible round the multipliers and penalties only grow, so none is kept. If
+            # the round before ended infeasible too, they may have begun to grow there.
+            fresh = self._fitted(self.first_state(x), problem.f).replace(round=state.round)
+            fresh = fresh.replace(learned=fresh.learned.replace(growth=state.learned.growth))
+            back = select(state.augmentation.feasible, state, fresh).replace(solution=x)
+            is_impossible = last.seems_impossible | verdict.says(Status.INFEASIBLE)
+            after = select(is_impossible & ~info.converged, back, after)
+        return after.replace(status=verdict.status, info=info)
 
 
 def _last_round(state: AdaptiveState) -> Played:
     """The state in flat vectors, with a search that is ready to start from the prediction."""
     x, learned = flatten(state.x), state.learned
-    search = Search.start(learned.model, x, flatten(state.solution))
-    return Played(search, learned.growth, state.predictor, learned.look_ahead, learned.degree, x)
+    search, probe = Search.start(learned.model, x, flatten(state.solution)), Secant(0 * x, 0 * x)
+    parts = learned.growth, state.predictor, learned.look_ahead, learned.degree
+    return Played(search, *parts, x, probe)

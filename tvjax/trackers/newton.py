@@ -13,7 +13,8 @@ from tvjax.convex.boxes import Reals
 from tvjax.objective import Objective
 from tvjax.prediction.predictor import Predictor
 from tvjax.program.formulation import Formulation, refusal
-from tvjax.solvers.sqp.solve import WarmStart, solve
+from tvjax.solvers.sqp.memory import WarmStart
+from tvjax.solvers.sqp.solve import solve
 from tvjax.trackers.base import Tracker
 from tvjax.trackers.constrained import with_dual
 from tvjax.trackers.predicting import PredictorState
@@ -37,9 +38,10 @@ class Newton(Tracker[NewtonState]):
         minimize  grad f(x)' d + d' H d / 2,
 
     where H is the Hessian of the Lagrangian. A dual active-set method solves that, starting from
-    the rows that were active last time. The matrices come from autodiff, and are kept for as long
-    as they serve, so a quadratic program with fixed matrices takes two gradients a round and no
-    factorization. Under `grad`, `solution` and `dual` have the derivatives of the exact ones.
+    the rows that were active last time. The matrices come from autodiff, in float64. Those of a
+    quadratic program are kept until the data that they depend on change, so with fixed matrices a
+    round takes two gradients and no factorization. Under `grad`, `solution` and `dual` have the
+    derivatives of the exact ones.
 
     The next `x` is extrapolated from the solutions, as `Adaptive`'s is. It lies in g, but nothing
     has checked it against the constraints.
@@ -74,7 +76,7 @@ class Newton(Tracker[NewtonState]):
     predicts: ClassVar[bool] = True
 
     def start(self, x: Point) -> NewtonState:
-        warm = WarmStart.cold(self._program(_NO_LOSS, x))
+        warm = WarmStart.cold(self._program(_NO_LOSS, x), flatten(x))
         return NewtonState(x, Predictor.start(flatten(x), feeds_back=False), warm)
 
     def advance(self, state: NewtonState, f: Objective) -> NewtonState:
@@ -88,7 +90,7 @@ class Newton(Tracker[NewtonState]):
             lambda: state.predictor.after(found.estimate, self.g, start)
         )
         return state.answered(flatten(found.x), predictor, x, self.g).replace(
-            dual=found.dual, learned=found.warm, status=found.status, info=found.info
+            dual=found.dual, learned=found.warm, status=found.verdict.status, info=found.info
         )
 
     def _attempt(self, state: NewtonState, f: Objective) -> NewtonState:
@@ -101,11 +103,11 @@ class Newton(Tracker[NewtonState]):
         return (
             state
             if state.learned.suits(program)
-            else state.replace(learned=WarmStart.cold(program))
+            else state.replace(learned=WarmStart.cold(program, state.learned.origin))
         )
 
     def _skipped(self, before: NewtonState, after: NewtonState) -> NewtonState:
-        """Every round tests the model before it uses it, so no copy is kept to go back to."""
+        """A model carries the fingerprint of its problem, so no copy is kept to go back to."""
         return before.replace(learned=before.learned.replace(factored=after.learned.factored))
 
     def _program(self, f: Objective, like: Point) -> Formulation:

@@ -1,17 +1,20 @@
 """The online projected primal-dual gradient method."""
 
+from typing import NamedTuple
+
 import jax
 import jax.numpy as jnp
 from jax.flatten_util import ravel_pytree
 
 from tvjax._core.parameters import parameter
-from tvjax._core.points import Point, Scalar, flatten
+from tvjax._core.points import Point, Scalar, divide, epsilon, flatten, inner
 from tvjax._core.tracing.derivatives import without_derivative
 from tvjax.objective import Objective
+from tvjax.program.check import row_errors, tolerance_or_default
+from tvjax.program.composite import Composite
+from tvjax.program.round_off import rounding
 from tvjax.program.rows import FlatConstraints, Rows
 from tvjax.solvers.augmented.jacobian import Jacobian
-from tvjax.solvers.augmented.measures import Measures
-from tvjax.solvers.quasi_newton.stop_rule import tolerance_or_default
 from tvjax.status import Status
 from tvjax.trackers.base import Tracker
 from tvjax.trackers.constrained import ConstrainedState, with_dual
@@ -42,7 +45,8 @@ class PrimalDual(Tracker[ConstrainedState]):
         regularization: r.
         dual_regularization: d.
         tolerance: A round is `NOT_CONVERGED` if a hard row is violated at its answer by more than
-            this share of its size. The default is 1e-5 in float32 and 1e-8 in float64.
+            this share of its size, or if its last step was too long to lower the Lagrangian. The
+            default is 1e-5 in float32 and 1e-8 in float64.
 
     Example:
         >>> f = tv.Objective(lambda x, _: (x - 3) ** 2, 1.0, constraints=tv.at_most)
@@ -66,38 +70,69 @@ class PrimalDual(Tracker[ConstrainedState]):
         a, r, d = self.step_size, self.regularization, self.dual_regularization
         b = a if self.dual_step_size is None else self.dual_step_size
 
-        def step(_: jax.Array, carry: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
-            x, y = carry
-            jacobian = Jacobian.at(constraints, x)
-            slope = flatten(f.grad(unflatten(x))) + jacobian.transposed_times(y) + r * x
-            x = flatten(prox_step(self.g, unflatten(x), unflatten(slope), a))
-            return x, _ascend(jacobian.rows, y - b * d * y, b)
+        def step(_: jax.Array, last: _Step) -> _Step:
+            x, y = last.end, last.dual
+            jacobian, (value, gradient) = (
+                Jacobian.at(constraints, x),
+                f.value_and_grad(unflatten(x)),
+            )
+            slope = flatten(gradient) + jacobian.transposed_times(y) + r * x
+            end = flatten(prox_step(self.g, unflatten(x), unflatten(slope), a))
+            return _Step(
+                x, y, value, flatten(gradient), end, _ascend(jacobian.rows, y - b * d * y, b)
+            )
 
-        x, y = jax.lax.fori_loop(0, self.steps, step, (x, constraints.flatten(state.dual)))
-        state = state.replace(x=unflatten(x), dual=constraints.unflatten(y))
-        return self._judged(state, constraints) if constraints.count else state
+        y = constraints.flatten(state.dual)
+        last = jax.lax.fori_loop(0, self.steps, step, _Step(x, y, jnp.zeros_like(x[0]), x, x, y))
+        problem = Composite(f, self.g, state.x)
+        status, violation = without_derivative(lambda: self._judged(problem, last))
+        return state.replace(
+            x=unflatten(last.end),
+            dual=constraints.unflatten(last.dual),
+            status=status,
+            info=state.info.replace(violation=violation),
+        )
 
     def _fitted(self, state: ConstrainedState, f: Objective) -> ConstrainedState:
         return with_dual(state, FlatConstraints(f, state.x).zeros())
 
-    def _judged(self, state: ConstrainedState, constraints: FlatConstraints) -> ConstrainedState:
-        """The state with the violation at its answer, and the status that follows."""
-        x = flatten(state.x)
-        tolerance = tolerance_or_default(self.tolerance, x)
+    def _judged(self, problem: Composite, last: "_Step") -> tuple[jax.Array, jax.Array]:
+        """The status after the last step, and the violation at its end."""
+        x, jacobian = last.end, Jacobian.at(problem.constraints, last.end)
+        rows, own, rounds = jacobian.rows, jnp.abs(x), rounding(epsilon(x))
+        # The step size stands in for the curvature, which would take further gradients.
+        linear, quadratic = inner(jnp.abs(last.gradient), own), inner(own, own) / self.step_size
+        terms = jnp.abs(rows.value) + jacobian.row_norms(own)
+        # A row is also rounded as the steps are, which all but cancel in it.
+        round_off = rounds * (terms + jacobian.row_norms(last.gradient * self.step_size))
+        sizes = jnp.minimum(divide(linear, quadratic), 1) * terms
+        missed = row_errors(rows, rows, last.dual, sizes, round_off)
 
-        def measure() -> Measures:
-            jacobian = Jacobian.at(constraints, x)
-            # At a solution, the rows' force balances that of f.
-            force = jacobian.transposed_times(constraints.flatten(state.dual))
-            return Measures.of(jacobian, x, force, jnp.full_like(x, self.step_size**0.5))
+        def lagrangian(x: jax.Array, value: jax.Array) -> jax.Array:
+            ridge = self.regularization * inner(x, x) / 2
+            return value + problem.penalty(x) + ridge + inner(last.y, problem.rows(x).value)
 
-        measures = without_derivative(measure)
+        # A step that is short enough lowers the Lagrangian, at the multipliers that it went by.
+        before, after = lagrangian(last.x, last.value), lagrangian(x, problem.loss(x))
+        noise = jnp.abs(before) + linear + quadratic + inner(jnp.abs(last.y), terms)
+        diverges = after - before > 4 * rounds * noise
+        is_short = ~(missed <= tolerance_or_default(self.tolerance, x)) | diverges
         status = jnp.select(
-            [~measures.rows.is_defined.all(), ~(measures.violation <= tolerance)],
+            [~rows.is_defined.all(), is_short],
             [jnp.int32(Status.NONFINITE), jnp.int32(Status.NOT_CONVERGED)],
         )
-        info = state.info.replace(violation=measures.rows.worst_violation)
-        return state.replace(status=status, info=info)
+        return status, rows.worst_violation
+
+
+class _Step(NamedTuple):
+    """A step from x and y, where f has this value and gradient, to `end` and `dual`."""
+
+    x: jax.Array
+    y: jax.Array
+    value: jax.Array
+    gradient: jax.Array
+    end: jax.Array
+    dual: jax.Array
 
 
 def _ascend(rows: Rows, y: jax.Array, step: Scalar) -> jax.Array:

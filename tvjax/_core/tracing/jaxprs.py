@@ -10,8 +10,9 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.extend.core
+import numpy as np
 from jax.core import eval_jaxpr
-from jax.extend.core import Jaxpr, JaxprEqn
+from jax.extend.core import Jaxpr, JaxprEqn, Literal
 
 _HOLDS_CONSTANTS = hasattr(Jaxpr, "consts")
 _Closed: Any = Jaxpr if _HOLDS_CONSTANTS else jax.extend.core.ClosedJaxpr
@@ -60,6 +61,29 @@ def apply(equation: JaxprEqn, *inputs: Any) -> list[Any]:
     with equation.ctx.manager:
         outputs = primitive.bind(*inputs, **primitive.get_bind_params(equation.params))
     return list(outputs) if primitive.multiple_results else [outputs]
+
+
+def read(values: dict[Any, Any], atom: Any) -> Any:
+    """The value of a variable or a literal."""
+    kind: Any = atom.aval
+    return np.asarray(atom.val, kind.dtype) if isinstance(atom, Literal) else values[atom]
+
+
+def hoisted(jaxpr: Jaxpr, constants: Sequence[Any]) -> tuple[dict[Any, Any], list[JaxprEqn]]:
+    """Evaluate all that depends on an open jaxpr's constants alone.
+
+    Returns:
+        The values of that kind which the rest reads, by variable, and the rest's equations.
+    """
+    known, rest = dict(zip(jaxpr.invars, constants, strict=False)), []
+    for equation in jaxpr.eqns:
+        if all(isinstance(v, Literal) or v in known for v in equation.invars):
+            outputs = apply(equation, *(read(known, v) for v in equation.invars))
+            known.update(zip(equation.outvars, outputs, strict=True))
+        else:
+            rest.append(equation)
+    atoms = [*(v for equation in rest for v in equation.invars), *jaxpr.outvars]
+    return {v: known[v] for v in atoms if not isinstance(v, Literal) and v in known}, rest
 
 
 def batched(

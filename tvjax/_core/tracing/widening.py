@@ -7,9 +7,9 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.extend.core import Literal, jaxprs_in_params
+from jax.extend.core import jaxprs_in_params
 
-from tvjax._core.tracing.jaxprs import apply, is_program, opened, rebuilt, trace_open
+from tvjax._core.tracing.jaxprs import apply, hoisted, is_program, opened, read, rebuilt, trace_open
 
 _CALLS = {
     **dict.fromkeys(["custom_jvp_call", "custom_vjp_call", "closed_call"], "call_jaxpr"),
@@ -34,16 +34,9 @@ def widened(function: Callable[..., Any], *examples: Any, x64: bool) -> Callable
     """
     with jax.enable_x64(x64):
         traced = trace_open(function, *examples)
-        program, count = traced.jaxpr, len(traced.constants)
-        known, equations = dict(zip(program.invars, traced.constants, strict=False)), []
-        for equation in program.eqns:
-            if all(isinstance(v, Literal) or v in known for v in equation.invars):
-                outputs = apply(equation, *(_read(known, v) for v in equation.invars))
-                known.update(zip(equation.outvars, outputs, strict=True))
-            else:
-                equations.append(equation)
-    read = [*(v for equation in equations for v in equation.invars), *program.outvars]
-    data = {v: _wide(known[v]) for v in read if not isinstance(v, Literal) and v in known}
+        data, equations = hoisted(traced.jaxpr, traced.constants)
+    program, count = traced.jaxpr, len(traced.constants)
+    data = {variable: _wide(value) for variable, value in data.items()}
 
     @jax.jit  # So that it is traced once, however often it is used.
     def run(values: list[Any], arguments: list[Any]) -> list[Any]:
@@ -55,9 +48,9 @@ def widened(function: Callable[..., Any], *examples: Any, x64: bool) -> Callable
 
 def _run(equations: Sequence[Any], values: dict[Any, Any], outputs: Sequence[Any]) -> list[Any]:
     for equation in equations:
-        results = _widely(equation, [_wide(_read(values, v)) for v in equation.invars])
+        results = _widely(equation, [_wide(read(values, v)) for v in equation.invars])
         values.update(zip(equation.outvars, results, strict=True))
-    return [_wide(_read(values, v)) for v in outputs]
+    return [_wide(read(values, v)) for v in outputs]
 
 
 def _call(program: Any, *inputs: Any) -> list[Any]:
@@ -76,6 +69,8 @@ def _widely(equation: Any, inputs: list[Any]) -> list[Any]:
         constants = inputs[lengths.matvec + lengths.vecmat :][: lengths.solve]
         return _call(equation.params["jaxprs"].solve, *constants, *inputs[sum(lengths) :])
     if name in _NARROW or any(word in name for word in _FOREIGN):
+        if equation.params.get("vmap_method", "") is None:  # The callback takes no batch.
+            equation = equation.replace(params=equation.params | {"vmap_method": "sequential"})
         types = (v.aval.dtype for v in equation.invars)
         return apply(equation, *map(_as_type, inputs, types))
     params = {key: _wide_parameter(value) for key, value in equation.params.items()}
@@ -94,11 +89,6 @@ def _wide_parameter(value: Any) -> Any:
     types = [jax.ShapeDtypeStruct(kind.shape, _wide_type(kind.dtype)) for kind in kinds]
     traced = trace_open(functools.partial(_call, value), *types)
     return rebuilt(value, traced.jaxpr, traced.constants)
-
-
-def _read(values: dict[Any, Any], atom: Any) -> Any:
-    kind = atom.aval
-    return np.asarray(atom.val, kind.dtype) if isinstance(atom, Literal) else values[atom]
 
 
 def _wide(value: Any) -> Any:

@@ -4,9 +4,8 @@ from collections.abc import Callable
 from typing import NamedTuple, Self
 
 import jax
-import jax.numpy as jnp
-import numpy as np
 
+from tvjax.linalg.probes import row_sizes
 from tvjax.program.rows import FlatConstraints, Rows
 
 _SAMPLES = 8
@@ -36,11 +35,4 @@ class Jacobian(NamedTuple):
 
 
 def _norms(product: Callable[[jax.Array], jax.Array], weights: jax.Array) -> jax.Array:
-    """From products with random vectors, which are fixed so that a norm changes only with J."""
-    return jnp.abs(jax.vmap(product)(_noise(weights) * weights)).mean(axis=0)
-
-
-def _noise(like: jax.Array) -> np.ndarray:
-    """Random signs, times sizes around 1 so that equal terms do not cancel."""
-    uniform = np.random.default_rng(0).uniform(-1, 1, (_SAMPLES, like.size))
-    return (uniform + np.sign(uniform) / 2).astype(like.dtype)
+    return row_sizes(lambda w: product(w * weights), weights, _SAMPLES)

@@ -1,4 +1,4 @@
-"""How large each row is, so that its penalty and its error can be free of units."""
+"""How large each row is, so that its penalty and the updates can be free of units."""
 
 from typing import NamedTuple, Self
 
@@ -19,7 +19,7 @@ class Measures(NamedTuple):
     Attributes:
         norms: Those of the rows' gradients, in the units of the entries. All are positive.
         sizes: What an error is compared with: the larger of the row's limit and the norm of its
-            terms. A row that does not depend on x has the size of its leaf.
+            terms. A row that does not depend on x has the size of the largest.
     """
 
     rows: Rows
@@ -35,7 +35,8 @@ class Measures(NamedTuple):
         entries = jnp.where(vanishes, epsilon(x) ** (1 / 3) * units * pull, 0) + own + borrowed
         norms, terms = jax.vmap(jacobian.row_norms)(jnp.stack([units, entries]))
         limits = jnp.abs(jnp.clip(rows.value, rows.lower, rows.upper))
-        sizes = jnp.where(norms > 0, jnp.maximum(terms, limits), rows.leaf_size)
+        sizes = jnp.maximum(terms, limits)
+        sizes = jnp.where(norms > 0, sizes, jnp.maximum(sizes, jnp.max(terms + norms, initial=0)))
 
         # A curved row may be flat here, and steep where it meets its limit.
         slack = jnp.minimum(rows.upper - rows.value, rows.value - rows.lower)

@@ -4,14 +4,13 @@ from typing import Self
 
 import jax
 import jax.numpy as jnp
-from jax.flatten_util import ravel_pytree
 
 from tvjax._core.module import Module
-from tvjax._core.points import Point, divide
+from tvjax._core.points import divide
 from tvjax._core.reductions import sums
-from tvjax.convex.base import Convex
 from tvjax.solvers.quasi_newton.search import Search
 from tvjax.solvers.quasi_newton.secant import Evaluation
+from tvjax.solvers.vanishing import without_strays
 
 _LINEAR = 1e6
 """How many times its size an entry may grow while F falls in a straight line.
@@ -64,21 +63,14 @@ class Growth(Module):
             value=jnp.where((self.value == -jnp.inf) & (at.value < jnp.inf), at.value, value),
         )
 
-    def is_unbounded(self, search: Search, g: Convex, like: Point) -> jax.Array:
-        """Whether entries are past their limit with F still falling, and g will not stop them."""
-        best, unflatten = search.best, ravel_pytree(like)[1]
-        overflowing = jnp.abs(best.x) > edge_of_floats(best.x)
+    def ray(self, search: Search) -> jax.Array:
+        """The way from the origin, if an entry is past its limit with F still falling. Else 0."""
+        best = search.best
+        overflowing = jnp.abs(best.x) > _edge_of_floats(best.x)
         limit = jnp.where(_is_linear(best) | overflowing, _LINEAR, _CURVED)
         beyond = jnp.abs(best.x) / self.size > limit
         beyond &= (search.residual > _SETTLED) | overflowing
-
-        def unstopped() -> jax.Array:
-            gradient = unflatten(jnp.where(beyond, best.gradient, 0))
-            return ~(
-                jnp.fmin(g.linear_gap(unflatten(best.x), gradient), g.diameter(like)) < jnp.inf
-            )
-
-        return jax.lax.cond(jnp.any(beyond), unstopped, lambda: False)
+        return jnp.where(beyond.any(), without_strays(best.x - self.origin, self.size), 0)
 
     def is_lost(self, search: Search) -> jax.Array:
         """Whether the origin has always been lower than the best point, and may be so now."""
@@ -94,7 +86,7 @@ class Growth(Module):
         return self.replace(size=jnp.where(sure, jnp.inf, forgiven * self.size))
 
 
-def edge_of_floats(like: jax.Array) -> float:
+def _edge_of_floats(like: jax.Array) -> float:
     """The size at which squares of x, and so steps, are about to overflow."""
     return float(jnp.finfo(like.dtype).max) ** 0.5 / _HEADROOM
 

@@ -17,6 +17,7 @@ import numpy as np
 from tvjax._core.module import Module
 from tvjax._core.points import divide, epsilon
 from tvjax._core.reductions import reduce_together
+from tvjax.linalg.probes import noise
 
 _SOONEST, _LATEST = 3, 192
 """Steps between probes. They double while probes find nothing, until those cost half a percent."""
@@ -259,12 +260,9 @@ def _power_of_two(octaves: jax.Array) -> jax.Array:
 
 
 def _noise(like: jax.Array, seed: jax.Array) -> jax.Array:
-    """Numbers of random sign, with sizes from a half to 1 so that equal terms do not cancel.
-
-    They come from a multiplicative hash, which compiles far faster than `jax.random`.
-    """
-    bits = jnp.arange(like.size, dtype=jnp.uint32) + seed.astype(jnp.uint32) * np.uint32(0x9E3779B9)
-    for multiplier in (0x85EBCA6B, 0xC2B2AE35):
-        bits = (bits ^ (bits >> 15)) * np.uint32(multiplier)
-    uniform = ((bits >> 8).astype(jnp.float32) / 2**24 - 0.5).astype(like.dtype)
+    """Numbers of random sign, with sizes from a half to 1 so that equal terms do not cancel."""
+    seeds = jnp.arange(like.size, dtype=jnp.uint32) + seed.astype(jnp.uint32) * np.uint32(
+        0x9E3779B9
+    )
+    uniform = noise(seeds).astype(like.dtype)
     return uniform + jnp.where(uniform < 0, -0.5, 0.5)

@@ -38,6 +38,11 @@ class Model(Module):
         """With more secant pairs than a tracker keeps, since they never go out of date."""
         return cls.start(100, x)
 
+    def forgotten(self) -> Self:
+        """A model of the same shapes that has learned nothing."""
+        curvature = self.curvature.forget(jnp.asarray(True))
+        return self.start(1, jnp.zeros_like(self.scaling.scale)).replace(curvature=curvature)
+
 
 class Proposal(Module):
     """The next point to evaluate, and how it was found from the best one.
@@ -104,6 +109,7 @@ class Search(Module):
 
     @property
     def converged(self) -> jax.Array:
+        """Whether the search believes so. Only the check can say that it is."""
         return self.confirmed & self.model.stop_rule.holds
 
     @property
@@ -113,6 +119,14 @@ class Search(Module):
     def proximal(self, g: Convex, like: Point, center: jax.Array) -> Proximal:
         """The operators of g near `center`, in this search's scale."""
         return Proximal(g, like, self.scale, center, self.model.control.to_boundary)
+
+    def ended_at(self, x: jax.Array, is_solved: jax.Array) -> Self:
+        """The search with x as its best point, and no move left to make if that `is_solved`."""
+        old, zero = self.proposal, jnp.zeros_like(self.residual)
+        is_new = is_solved | jnp.any(x != self.best.x)
+        proposal = select(is_new, old.replace(trial=x, plain=x, length=zero), old)
+        residual = jnp.where(is_solved, zero, self.residual)
+        return self.replace(best=self.best.replace(x=x), proposal=proposal, residual=residual)
 
     def redirected(self, condition: jax.Array, trial: jax.Array, kind: int) -> Self:
         """The search with another point to evaluate next, if `condition` holds."""

@@ -1,13 +1,12 @@
-"""The residual, and when it shows that a search has converged."""
+"""A search's own estimate of its error, which tells it when to probe and when to be checked."""
 
 from typing import Self
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
 from tvjax._core.module import Module
-from tvjax._core.points import Scalar, divide, epsilon
+from tvjax._core.points import divide, epsilon
 from tvjax._core.reductions import sums
 from tvjax.solvers.quasi_newton.scaling import Scaling
 from tvjax.solvers.quasi_newton.secant import RESOLUTION, ROUND_OFF, Evaluation, Secant
@@ -18,15 +17,6 @@ _PASSES = 2
 """The step from a point within the tolerance tests its curvature, and must stay within it too."""
 _VANISHED = 2
 """An x that has shrunk by this power of the precision is 0, even to a tolerance of a last place."""
-
-
-def default_tolerance(like: jax.Array) -> float:
-    """Half the digits of float64, and in float32 as many as a fair condition number leaves."""
-    return 1e-8 if like.dtype == np.float64 else 1e-5
-
-
-def tolerance_or_default(tolerance: Scalar | None, like: jax.Array) -> Scalar:
-    return default_tolerance(like) if tolerance is None else tolerance
 
 
 class StopRule(Module):

@@ -11,39 +11,53 @@ from tvjax.solvers.sqp.model import Model
 
 _DOMINANCE = 1e9
 """How many times the pull of the loss a multiplier must be before its row is given up."""
+_FIRMER = 1e6
+"""How many times more an equality's must be, so that equalities give way last."""
+_EASED = 1e-5
+"""If one does, all caps fall by this factor, or its multiplier would drown the loss."""
 
 
 class Caps(NamedTuple):
-    """Each hard row has the same huge price for a unit of distance from its limit.
+    """Each inequality has the same huge price for a unit of distance, and each equality a higher.
 
-    So where the rows conflict, the answer has the least sum of those distances, and among such
-    points the least loss.
+    So where the rows conflict, the answer has the least sum of distances from the equalities, then
+    the least from the inequalities, and among such points the least loss.
 
     Attributes:
         norms: The Euclidean norm of each row's gradient at the round's first point.
-        price: The price. It never falls within a round.
+        lengths: The model's there. Later ones shrink as the caps themselves curve the rows.
+        price: That of an inequality. It never falls within a round.
+        is_eased: Whether an equality has given way.
     """
 
     norms: jax.Array
+    lengths: jax.Array
     price: jax.Array
+    is_eased: jax.Array
 
-    @property
-    def values(self) -> jax.Array:
-        return self.price / self.norms
+    def values(self, rows: Rows) -> jax.Array:
+        firmness = jnp.where(rows.lower == rows.upper, _FIRMER, 1)
+        return self.price * jnp.where(self.is_eased, _EASED, 1) * firmness / self.norms
+
+    def after(self, yielded: jax.Array, rows: Rows) -> Self:
+        """The caps after a step in which these rows gave way."""
+        return self._replace(is_eased=self.is_eased | jnp.any(yielded & (rows.lower == rows.upper)))
 
     def revised(self, first: jax.Array, model: Model, gradient: jax.Array, rows: Rows) -> Self:
         """The caps at a new point, which may be the round's `first`."""
-        shortest = jnp.min(model.lengths)
-        way = divide(jnp.where(rows.violation < INFINITE, rows.violation, 0), model.row_lengths)
-        prices = jnp.max(jnp.where(rows.is_hard, 0, rows.price) * model.row_lengths)
-        pull = jnp.maximum(jnp.max(jnp.abs(gradient) * model.lengths), prices)
-        # Later models hold the curvature of the rows, which grows with the caps themselves.
+        lengths = jnp.where(first, model.lengths, self.lengths)
+        shortest, swing = jnp.min(lengths), model.matrix_sizes @ lengths
+        way = divide(jnp.where(rows.violation < INFINITE, rows.violation, 0), swing)
+        prices = jnp.max(jnp.where(rows.is_hard, 0, rows.price) * swing)
+        pull = jnp.maximum(jnp.max(jnp.abs(gradient) * lengths), prices)
         pull += jnp.where(first, model.energy * (1 + jnp.max(way)), 0)
         flat = jnp.where(rows.leaf_size > 0, rows.leaf_size, 1) / shortest
         norms = jnp.where(model.euclidean_norms > 0, model.euclidean_norms, flat)
         price = _DOMINANCE * pull / shortest
         # A price that crept up would keep a conflict from ever being settled.
         outgrown = first | (price > _DOMINANCE**0.5 * self.price)
-        return type(self)(
-            jnp.where(first, norms, self.norms), jnp.where(outgrown, price, self.price)
+        return self._replace(
+            norms=jnp.where(first, norms, self.norms),
+            lengths=lengths,
+            price=jnp.where(outgrown, price, self.price),
         )

@@ -6,10 +6,9 @@ import jax
 import jax.numpy as jnp
 
 from tvjax._core.points import divide
-from tvjax.solvers.quasi_newton.secant import RESOLUTION
-from tvjax.solvers.sqp.evaluation import Evaluation
+from tvjax.program.evaluation import Evaluation
+from tvjax.program.round_off import LEAK
 from tvjax.solvers.sqp.model import Model
-from tvjax.solvers.sqp.optimality import Optimality
 from tvjax.solvers.sqp.qp import Limits
 
 _SUFFICIENT = 0.1
@@ -18,7 +17,7 @@ _MARGIN = 1.5
 """In the merit, a violation costs this many times the row's multiplier."""
 _NEARLY_LINEAR = 0.1
 """A row is nearly linear over a move if it bends by less than this share of its terms."""
-_TO_BOUNDARY = 0.9
+TO_BOUNDARY = 0.9
 """A first trial that is not finite may lie on a barrier, and the next stops just short of it."""
 _SHORT = 0.2
 """A step that is cut to less than this share shows the Hessian to be of little use."""
@@ -30,7 +29,6 @@ class Line(NamedTuple):
     Attributes:
         d: The full step.
         pull: `M d`, which is minus the gradient of the Lagrangian at the step's multipliers.
-        change: `H d`, the change in the gradient that the model expects.
         held: Whether the curvature that was added to the Hessian limits the step more than it does.
         share: How much of the step the present trial takes.
         failures: The trials that were rejected.
@@ -38,25 +36,17 @@ class Line(NamedTuple):
 
     d: jax.Array
     pull: jax.Array
-    change: jax.Array
     held: jax.Array
     share: jax.Array
     failures: jax.Array
 
     @classmethod
     def along(cls, d: jax.Array, model: Model) -> Self:
-        pull, change = model.metric @ d, model.hessian @ d
-        return cls(d, pull, change, d @ pull > 2 * (d @ change), jnp.ones(()), jnp.int32(0))
+        pull = model.metric @ d
+        return cls(d, pull, d @ pull > 2 * (d @ (model.hessian @ d)), jnp.ones(()), jnp.int32(0))
 
     def judge(
-        self,
-        old: Evaluation,
-        new: Evaluation,
-        y: jax.Array,
-        model: Model,
-        limits: Limits,
-        scales: Optimality,
-        eps: float,
+        self, old: Evaluation, new: Evaluation, y: jax.Array, model: Model, limits: Limits
     ) -> tuple[jax.Array, Self]:
         """Whether to accept the trial `new`, and the line with the next share to try if not.
 
@@ -64,11 +54,10 @@ class Line(NamedTuple):
         along a curved row, which is known as the Maratos effect. So where the rows are nearly
         linear it is enough that the Lagrangian falls, at the step's own multipliers y.
         """
-        move, round_off = new.z - old.z, RESOLUTION * eps
-        rise = _rise(old, new, scales, eps)
+        move, rise = new.z - old.z, _rise(old, new, model)
         expected, swing = old.value + model.matrix @ move, model.matrix_sizes @ jnp.abs(move)
-        sizes = scales.row_sizes + jnp.abs(old.value) + swing
-        bend = jnp.where(jnp.abs(new.value - expected) > round_off * sizes, new.value - expected, 0)
+        sizes = model.matrix_sizes @ jnp.abs(old.z) + jnp.abs(old.value) + swing
+        bend = jnp.where(jnp.abs(new.value - expected) > LEAK * sizes, new.value - expected, 0)
         before, planned, after = map(limits.violation, (old.value, expected, expected + bend))
 
         promised = jnp.maximum(self.pull @ move, 0)
@@ -79,12 +68,8 @@ class Line(NamedTuple):
         excess = rise + prices @ (after - planned)
         falls |= excess < (1 - _SUFFICIENT) * slope
         # A row without a multiplier is not in the merit, and may not be left far behind.
-        reach = jnp.maximum(sizes - swing, jnp.abs(limits.target(expected + bend, 0 * y)))
-        stray = jnp.max(
-            jnp.where(
-                limits.cap > 0, divide(after - planned, jnp.where(reach > 0, reach, swing)), 0
-            )
-        )
+        reach = model.row_lengths + sizes + jnp.abs(limits.target(expected + bend, 0 * y))
+        stray = jnp.max(jnp.where(limits.cap > 0, divide(after - planned, reach), 0))
 
         best = jnp.where(falls, 1, divide(slope, 2 * excess))
         best = jnp.minimum(best, jnp.maximum(stray, 1) ** -0.5)
@@ -92,7 +77,7 @@ class Line(NamedTuple):
         failures = self.failures + 1
         cut = jnp.clip(best, 0.1**failures, 0.5**failures)
         cut = jnp.where(
-            new.is_finite, cut, jnp.where(failures == 1, _TO_BOUNDARY, 0.25**self.failures)
+            new.is_finite, cut, jnp.where(failures == 1, TO_BOUNDARY, 0.25**self.failures)
         )
         accepted = new.is_finite & falls & (stray <= 1)
         return accepted, self._replace(share=self.share * cut, failures=failures)
@@ -108,12 +93,13 @@ class Line(NamedTuple):
         return jnp.where(self.share < _SHORT, raised, jnp.where(self.share < 1, damping, lowered))
 
 
-def _rise(old: Evaluation, new: Evaluation, scales: Optimality, eps: float) -> jax.Array:
+def _rise(old: Evaluation, new: Evaluation, model: Model) -> jax.Array:
     """How far the loss at `new` is above its tangent at `old`, less round-off."""
     move = new.z - old.z
     by_values = new.loss - old.loss - old.gradient @ move
     by_slopes = (new.gradient - old.gradient) @ move / 2
     # Where the values are too close to tell, the gradients still can.
-    blind = eps**0.5 * (jnp.abs(old.loss) + scales.terms @ jnp.abs(old.z))
+    terms = jnp.abs(old.gradient) + model.hessian_sizes @ jnp.abs(old.z)
+    blind = LEAK**0.5 * (jnp.abs(old.loss) + terms @ jnp.abs(old.z))
     rise = jnp.where(jnp.abs(by_values) > blind, by_values, by_slopes)
-    return rise - RESOLUTION * eps * (scales.terms + jnp.abs(new.gradient)) @ jnp.abs(move)
+    return rise - LEAK * (terms + jnp.abs(new.gradient)) @ jnp.abs(move)

@@ -1,63 +1,42 @@
-"""What the solver keeps from one round to the next, and the test of whether that still serves."""
+"""What the solver keeps from one round to the next."""
 
-from typing import Self
+from collections.abc import Mapping
+from typing import ClassVar, Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
+from tvjax._core.memory import WorkingMemory
 from tvjax._core.module import Module
+from tvjax._core.points import Tree
+from tvjax._core.tracing.precision import in_float64, packed
+from tvjax.program.evaluation import Evaluation, Evaluator
+from tvjax.program.formulation import Formulation
 from tvjax.program.rows import INFINITE, Rows
-from tvjax.solvers.quasi_newton.secant import RESOLUTION
-from tvjax.solvers.sqp.evaluation import Evaluation, Evaluator
 from tvjax.solvers.sqp.model import Derivatives, Model
 from tvjax.solvers.sqp.working_set import WorkingSet
 
-_DRIFT = 1e-3
-"""A Hessian that is off by this share still gains about three digits a step."""
 
-
-class Probe(Module):
-    """A direction, and the model's products with it. The same true products show any change.
-
-    Attributes:
-        of_hessian: The Hessian's product.
-        of_rows: That of the rows' gradients.
-        hessian_terms: The size of the terms in the first.
-    """
-
-    direction: jax.Array
-    of_hessian: jax.Array
-    of_rows: jax.Array
-    hessian_terms: jax.Array
-
-    @classmethod
-    def of(cls, model: Model) -> Self:
-        # Unequal entries of both signs, so that no simple change in a row cancels.
-        wave = jnp.sin(jnp.arange(1.0, len(model.lengths) + 1) ** 2)
-        v = model.lengths * (wave + jnp.sign(wave)) / 2
-        return cls(v, model.hessian @ v, model.matrix @ v, model.hessian_sizes @ jnp.abs(v))
-
-
-class Factored(Module):
+class Factorization(Module):
     """A model with its working set.
 
     Attributes:
-        is_built: Whether there is a model yet.
+        fingerprint: That of the derivatives in the model if they are the same at every point, and
+            otherwise 0. A round with the same fingerprint has the same model.
     """
 
     model: Model
     rows: WorkingSet
-    probe: Probe
-    is_built: jax.Array
+    fingerprint: jax.Array
 
     @classmethod
     def blank(cls, size: int, rows: int) -> Self:
         model = Model.blank(size, rows)
-        return cls(model, WorkingSet.empty(model.metric, rows), Probe.of(model), jnp.asarray(False))
+        return cls(model, WorkingSet.empty(model.metric, rows), jnp.zeros(2, jnp.int32))
 
-    @classmethod
-    def build(
-        cls,
+    def rebuilt(
+        self,
         evaluator: Evaluator,
         at: Evaluation,
         rows: Rows,
@@ -65,28 +44,53 @@ class Factored(Module):
         relief: jax.Array,
         damping: jax.Array,
     ) -> Self:
-        """The model at a point, where the rows are `rows`. See `Model.build` for the rest."""
+        """With the model at a point, where the rows are `rows`. See `Model.build` for the rest."""
         below, above = jnp.abs(rows.value - rows.lower), jnp.abs(rows.upper - rows.value)
         room = jnp.where((below > 0) & ((below < above) | (above == 0)), below, above)
+        columns = jax.vmap(lambda v: evaluator.products(at, y, v), out_axes=(0, 1))
         derivatives = Derivatives(
             at.z,
-            *evaluator.matrices(at.z, y),
+            *columns(jnp.eye(len(at.z))),
             at.gradient,
             violation=jnp.where(rows.is_hard & (rows.violation < INFINITE), rows.violation, 0),
             room=jnp.where(room < INFINITE, room, 0),
             active=(y != 0) | (rows.is_hard & (rows.lower == rows.upper)),
         )
         model, basis = Model.build(derivatives, evaluator.eps, relief, damping)
-        return cls(model, WorkingSet.empty(basis, len(y)), Probe.of(model), jnp.asarray(True))
+        return self.replace(model=model, rows=WorkingSet.empty(basis, len(y)))
 
-    def serves(self, evaluator: Evaluator, z: jax.Array, y: jax.Array) -> jax.Array:
-        """Whether the Hessian at z is near the model's, and the rows' gradients are the same."""
-        probe = self.probe
-        of_hessian, of_rows = evaluator.products(z, y, probe.direction)
-        # With its exact Hessian, a quadratic program takes one step.
-        drift = RESOLUTION * evaluator.eps if evaluator.is_quadratic else _DRIFT
-        near = jnp.abs(of_hessian - probe.of_hessian) <= drift * probe.hessian_terms
-        round_off = RESOLUTION * evaluator.eps * self.model.row_lengths
-        return (
-            self.is_built & jnp.all(near) & jnp.all(jnp.abs(of_rows - probe.of_rows) <= round_off)
-        )
+
+class WarmStart(WorkingMemory):
+    """What a round passes to the next, besides x and the user's multipliers.
+
+    Attributes:
+        factored: The model and its working set, as `stored` gives them.
+        multipliers: Those of the rows that describe g.
+        origin: The flat x from which the tracker began, and from which a cold start does.
+    """
+
+    factored: Factorization
+    multipliers: jax.Array
+    origin: jax.Array
+
+    version: ClassVar[int] = 2
+
+    @classmethod
+    def cold(cls, program: Formulation, origin: jax.Array) -> Self:
+        sizes = program.size, program.row_count
+        factored = in_float64(lambda: stored(Factorization.blank(*sizes), program))
+        return cls(factored, jnp.zeros(program.own_rows, program.dtype), origin)
+
+    def suits(self, program: Formulation) -> bool:
+        rows = self.factored.rows
+        sizes = len(rows.row_in), len(rows.slot_of), len(self.multipliers)
+        return sizes == (program.size, program.row_count, program.own_rows)
+
+    def migrated(self, version: int, solution: jax.Array, old: Mapping[str, jax.Array]) -> Self:
+        """That of 0.2.0 had no origin, and a model that may be out of date."""
+        return self.replace(multipliers=old[".learned.multipliers"], origin=solution)
+
+
+def stored(tree: Tree, program: Formulation) -> Tree:
+    """A tree of float64 arrays as a state carries it: `packed`, unless x is in float64."""
+    return tree if program.dtype == np.float64 else packed(tree)

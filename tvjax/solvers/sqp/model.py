@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from tvjax._core.loops import by_rows
 from tvjax._core.module import Module
 from tvjax._core.points import divide
+from tvjax.program.round_off import LEAK
 
 _LINEAR = 1e-8
 """The curvature given to an unknown that has none, so that a step is at most 1e8 of its lengths.
@@ -16,11 +17,15 @@ A step then solves a linear program all but exactly, and keeps half of float64's
 """
 _PASSES = 10
 """Of equilibration. The solver needs lengths only to within some orders of magnitude."""
+_LEAST_SHIFT = 1e-7
+"""The least share of its size that is added to an indefinite Hessian."""
 _ACROSS_ROWS = 1e4
 """An indefinite Hessian first gets up to this many times its size across the active rows.
 
 That does not change a step which keeps them active, so convergence stays fast.
 """
+_SINGULAR = 1e-12
+"""A smaller share of the diagonal may be left by round-off as the pivot of a flat direction."""
 _MOST_SHIFTS = 60
 """Each is ten times the last, so only a Hessian that overflows needs more."""
 
@@ -61,7 +66,7 @@ class Model(Module):
         row_lengths: The change in each row over such a length.
         row_norms: The norm of each row's gradient, in the inverse of M.
         euclidean_norms: The same in the units of x.
-        is_whole: Whether every row has a finite gradient.
+        penalties: For each row, the multiple of its gradient's square that M holds.
     """
 
     hessian: jax.Array
@@ -75,22 +80,13 @@ class Model(Module):
     row_lengths: jax.Array
     row_norms: jax.Array
     euclidean_norms: jax.Array
-    is_whole: jax.Array
+    penalties: jax.Array
 
     @classmethod
     def blank(cls, size: int, rows: int) -> Self:
         square, matrix, ones = jnp.zeros((size, size)), jnp.zeros((rows, size)), jnp.ones(rows)
         matrices = square, square, matrix, square, matrix
-        return cls(
-            *matrices,
-            jnp.zeros(size),
-            jnp.ones(size),
-            jnp.ones(()),
-            ones,
-            ones,
-            ones,
-            jnp.asarray(True),
-        )
+        return cls(*matrices, jnp.zeros(size), jnp.ones(size), jnp.ones(()), *[ones] * 4)
 
     @classmethod
     def build(
@@ -99,27 +95,30 @@ class Model(Module):
         """The model, and a basis that is orthonormal in its metric.
 
         Args:
-            eps: The precision in which the derivatives were taken.
+            eps: The precision of the data.
             relief: A factor up to 1 on the curvature that a singular Hessian is given.
             damping: Further curvature, for each unknown.
         """
-        # Where a derivative does not exist, as a norm's does not at 0, the step goes without it.
-        is_whole = jnp.all(jnp.isfinite(at.matrix))
-        hessian, matrix = (jnp.where(jnp.isfinite(a), a, 0) for a in (at.hessian, at.matrix))
-        hessian, at = (hessian + hessian.T) / 2, at._replace(matrix=matrix)
+        hessian, matrix = (
+            (at.hessian + at.hessian.T) / 2,
+            jnp.nan_to_num(at.matrix, posinf=0, neginf=0),
+        )
+        at = at._replace(matrix=matrix)
         curvature = jnp.abs(jnp.diag(hessian))
         lengths, curved = _lengths(at, curvature)
         energy = jnp.max((jnp.abs(at.gradient) + curvature * lengths) * lengths)
         energy = jnp.where(energy > 0, energy, 1)
         row_lengths = jnp.abs(at.matrix) @ lengths
-        floor = jnp.where(curved, 0, relief * _LINEAR * energy / lengths / lengths)
+        floor = jnp.where(
+            curved, 0, jnp.maximum(relief, _LINEAR) * _LINEAR * energy / lengths / lengths
+        )
         shifted = hessian + jnp.diag(jnp.maximum(floor - curvature, 0) + damping)
-        metric, factor = _convexified(shifted, at, lengths, eps, relief)
+        metric, penalties, factor = _convexified(shifted, at, lengths, eps, relief)
         basis = jax.scipy.linalg.solve_triangular(factor, jnp.eye(len(factor)), lower=True)
         norms = jnp.linalg.norm(matrix @ basis.T, axis=1), jnp.linalg.norm(matrix, axis=1)
         hessian, metric, matrix, basis = map(by_rows, (hessian, metric, matrix, basis))
         matrices = hessian, metric, matrix, jnp.abs(hessian), jnp.abs(matrix)
-        return cls(*matrices, curvature, lengths, energy, row_lengths, *norms, is_whole), basis
+        return cls(*matrices, curvature, lengths, energy, row_lengths, *norms, penalties), basis
 
 
 def _lengths(at: Derivatives, curvature: jax.Array) -> tuple[jax.Array, jax.Array]:
@@ -171,30 +170,33 @@ def _equilibrated(at: Derivatives, curvature: jax.Array) -> jax.Array:
 
 def _convexified(
     hessian: jax.Array, at: Derivatives, lengths: jax.Array, eps: float, relief: jax.Array
-) -> tuple[jax.Array, jax.Array]:
-    """The Hessian with the least shift that makes it safely definite, and its Cholesky factor.
+) -> tuple[jax.Array, jax.Array, jax.Array]:
+    """The Hessian with the least shift that makes it safely definite, its penalties and its factor.
 
-    The first shift is for a singular Hessian, and is large enough that round-off in a gradient
+    The first shift is for a singular Hessian, and is large enough that round-off in the data
     moves x little along the flat directions.
     """
-    diagonal = jnp.abs(jnp.diag(hessian))
+    diagonal, none = jnp.abs(jnp.diag(hessian)), jnp.zeros(len(at.matrix))
 
-    def if_indefinite(shift: jax.Array) -> jax.Array:
-        rows, weights = at.matrix * at.active[:, None], jnp.abs(hessian) @ lengths / lengths
-        rows = divide(rows, jnp.sqrt(rows**2 @ (1 / weights))[:, None])
-        across = jnp.minimum(shift / eps**0.5 / 10, _ACROSS_ROWS)
-        return shift * jnp.diag(weights) + across * rows.T @ rows
+    def if_singular(shift: jax.Array) -> tuple[jax.Array, jax.Array]:
+        return shift * jnp.diag(diagonal), none
+
+    def if_indefinite(shift: jax.Array) -> tuple[jax.Array, jax.Array]:
+        weights = jnp.abs(hessian) @ lengths / lengths
+        across = jnp.minimum(shift / _LEAST_SHIFT, _ACROSS_ROWS) * at.active
+        penalties = divide(across, at.matrix**2 @ (1 / weights))
+        return shift * jnp.diag(weights) + (at.matrix.T * penalties) @ at.matrix, penalties
 
     def attempt(carry: tuple) -> tuple:
         *_, tries = carry
-        shift = jnp.where(tries == 0, 0, relief * eps**0.5 * 10.0 ** (tries - 1))
-        extra = jax.lax.cond(
-            shift > 10 * eps**0.5, if_indefinite, lambda shift: shift * jnp.diag(diagonal), shift
-        )
+        first = tries * jnp.maximum(relief * eps**0.5, LEAK)
+        shift = jnp.where(tries < 2, first, _LEAST_SHIFT * 10.0 ** (tries - 2))
+        extra, penalties = jax.lax.cond(tries < 2, if_singular, if_indefinite, shift)
         metric = hessian + extra
         factor = jax.lax.linalg.cholesky(metric, symmetrize_input=False)
-        least = jnp.where(tries == 0, eps**0.75, shift / 2)
-        return metric, factor, jnp.all(jnp.diag(factor) ** 2 >= least * diagonal), tries + 1
+        least = jnp.where(tries == 0, jnp.maximum(relief * _SINGULAR, LEAK / 4), shift / 2)
+        is_definite = jnp.all(jnp.diag(factor) ** 2 >= least * diagonal)
+        return metric, penalties, factor, is_definite, tries + 1
 
-    start = hessian, hessian, jnp.asarray(False), jnp.int32(0)
-    return jax.lax.while_loop(lambda c: ~c[2] & (c[3] < _MOST_SHIFTS), attempt, start)[:2]
+    start = hessian, none, hessian, jnp.asarray(False), jnp.int32(0)
+    return jax.lax.while_loop(lambda c: ~c[3] & (c[4] < _MOST_SHIFTS), attempt, start)[:3]

@@ -18,7 +18,7 @@ import numpy as np
 
 from tvjax._core.loops import when
 from tvjax._core.reductions import largest
-from tvjax.solvers.quasi_newton.secant import ROUND_OFF
+from tvjax.program.round_off import rounding
 from tvjax.solvers.sqp.model import Model
 from tvjax.solvers.sqp.working_set import WorkingSet
 
@@ -45,6 +45,19 @@ class Limits(NamedTuple):
         """The nearest multipliers that are within the caps, and 0 towards an infinite limit."""
         least = jnp.where(self.lower > -jnp.inf, -self.cap, 0)
         return jnp.clip(y, least, jnp.where(self.upper < jnp.inf, self.cap, 0))
+
+    def eased(self, rows: jax.Array, value: jax.Array) -> "Limits":
+        """The limits with room for the present value, in these rows."""
+        held = jnp.where(rows, value, jnp.nan)
+        return self._replace(lower=jnp.fmin(self.lower, held), upper=jnp.fmax(self.upper, held))
+
+    def short_of(self, rows: jax.Array, value: jax.Array, share: float) -> "Limits":
+        """The limits with only this share of the room left, in these rows."""
+        lower, upper = (
+            jnp.where(rows & (sign * (limit - value) > 0), value + share * (limit - value), limit)
+            for sign, limit in ((-1, self.lower), (1, self.upper))
+        )
+        return self._replace(lower=lower, upper=upper)
 
     def target(self, value: jax.Array, y: jax.Array) -> jax.Array:
         """The limit that each multiplier presses on, or without one the nearest allowed value."""
@@ -77,13 +90,11 @@ class Precision(NamedTuple):
     Attributes:
         sizes: The size of each row.
         allowed: The violation that each may keep.
-        excusable: That which it may keep if other rows fix its value.
         eps: The precision of the values and the matrix.
     """
 
     sizes: jax.Array
     allowed: jax.Array
-    excusable: jax.Array
     eps: float
 
 
@@ -195,7 +206,7 @@ def _enter_rows(
 
 def _pivot(model: Model, limits: Limits, step: Step, row: jax.Array, precision: Precision) -> Step:
     """Move one row's multiplier until the row is met, or some multiplier ends its span."""
-    rows, y, (sizes, _, excusable, eps) = step.rows, step.y, precision
+    rows, y, (sizes, _, eps) = step.rows, step.y, precision
     chosen = jnp.arange(len(y), dtype=jnp.int32) == row
     excess = limits.excess(step.value, y)[row]
     sign = jnp.sign(excess)
@@ -208,13 +219,15 @@ def _pivot(model: Model, limits: Limits, step: Step, row: jax.Array, precision: 
     independent = square > (_DEPENDENT * model.row_norms[row]) ** 2
     if eps > _DEPENDENT:  # Then rounding the matrix is enough to tilt a row out of the span.
         terms = jnp.abs(change) @ (model.matrix_sizes @ jnp.abs(direction))
-        independent &= square > ROUND_OFF * eps * terms
+        independent &= square > rounding(eps) * terms
     span = limits.span(y, jnp.where(chosen & (y == 0), sign, y))
     to_block, blocker = _ratio_test(y, change, *span)
     to_meet = jnp.where(independent, jnp.abs(excess) / square, jnp.inf)
     # A row that the others fix, and that is unmet only by their round-off, is no conflict.
-    noise = ROUND_OFF * eps * (jnp.abs(change) @ sizes)
-    excused = ~independent & (jnp.abs(excess) <= excusable[row] + noise)
+    weights = jnp.abs(change) * model.row_lengths
+    gives_way = (weights > rounding(eps) * jnp.sum(weights)) & (change * y < 0) & ~chosen
+    is_fixed = ~independent & ~jnp.any(gives_way & (limits.lower < limits.upper))
+    excused = is_fixed & (jnp.abs(excess) <= rounding(eps) * (jnp.abs(change) @ sizes))
     excused |= jnp.minimum(to_meet, to_block) == jnp.inf
     length = jnp.where(excused, 0, jnp.minimum(to_meet, to_block))
     move = jnp.where(independent, -sign * length, 0) * direction

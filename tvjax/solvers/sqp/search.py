@@ -1,33 +1,34 @@
-"""The state of a round's search, and what each evaluated trial does to it."""
+"""The state of a search from one start, and how it goes on from an accepted point."""
 
 from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 
-from tvjax._core.points import divide, select
-from tvjax.solvers.quasi_newton.secant import RESOLUTION
+from tvjax._core.loops import when
+from tvjax._core.points import select
+from tvjax.program.check import Candidate, Verdict, check
+from tvjax.program.evaluation import Evaluation
+from tvjax.program.round_off import LEAK, rounding
+from tvjax.solvers.sqp import qp
 from tvjax.solvers.sqp.caps import Caps
-from tvjax.solvers.sqp.evaluation import Evaluation
-from tvjax.solvers.sqp.line_search import Line
+from tvjax.solvers.sqp.line_search import TO_BOUNDARY, Line
 from tvjax.solvers.sqp.model import Model
-from tvjax.solvers.sqp.optimality import Optimality
-from tvjax.solvers.sqp.runaway import Origin
 from tvjax.solvers.sqp.task import Task
+from tvjax.solvers.sqp.working_set import WorkingSet
+from tvjax.solvers.vanishing import flushed, without_strays
 from tvjax.status import Status
 
-GOING = -1
-"""The status of a search that is not over."""
 _SLOW = 1e-2
-"""A step that leaves more than this share of the residual calls for a new model."""
-_RELIEF, _LEAST_RELIEF = 1e-2, 1e-4
-"""If added curvature is what slows the steps, it is cut by the first, down to the second in all."""
-_RIVAL = 0.1
-"""A step gains less than a digit if round-off is this share of the gradient that it removes."""
-_STALLED = 0.9
-"""A step that leaves more than this share of the residual has gained nothing."""
-_NEGLIGIBLE = 0.4
-"""A relative step of the precision to this power is above round-off, but its square is not far."""
+"""A step that is more than this share of the last one is slow for Newton's method."""
+_RELIEF = 1e-2
+"""If added curvature is what slows the steps, it is cut by this factor."""
+_NEGLIGIBLE = 1e-7
+"""A step of this share of x is above round-off, but its square is not far."""
+_PATIENCE = 6
+"""The negligible steps without gain after which round-off is taken to be all that is left."""
+_RUNAWAY = 1e3
+"""A step of this many times the first point's lengths may be a ray along which F falls."""
 
 
 class Search(NamedTuple):
@@ -35,138 +36,167 @@ class Search(NamedTuple):
 
     Attributes:
         at: The last accepted point.
-        y: The multipliers of the last step.
-        optimality: That of `at`.
-        line: The last step.
-        excused: The violations that this step left as round-off; see `qp.Step`.
+        verdict: The check's, of the last point that it saw.
+        line: The step from `at`.
+        y: The multipliers at its end.
         trial: The point to evaluate next.
-        outdated: Whether the next accepted point gets a new model, whatever the probe says.
+        lengths: A typical size for each unknown, at the first point.
+        extent: The largest size of each since.
+        ray: One along which F falls, while a feasible point is still to be found.
+        excused: The rows that other rows have kept from their limits, by the data's round-off.
+        walls: The rows at whose limits the loss is not finite, as an entropy is not at 0.
+        suspects: Those that may be why the present step's first trial was not finite.
+        outdated: Whether the next accepted point gets a new model, even if the last is exact.
         relief: For that model; see `Model.build`.
         damping: Likewise.
-        idle: The negligible steps so far that gained nothing.
-        steps: The evaluations that were judged.
+        accepted: The points that were accepted.
+        idle: The negligible steps that gained nothing.
+        steps: The round's evaluations.
     """
 
     at: Evaluation
-    y: jax.Array
-    optimality: Optimality
+    verdict: Verdict
     line: Line
-    excused: jax.Array
+    y: jax.Array
     trial: jax.Array
     caps: Caps
-    origin: Origin
+    lengths: jax.Array
+    extent: jax.Array
+    ray: jax.Array
+    excused: jax.Array
+    walls: jax.Array
+    suspects: jax.Array
     outdated: jax.Array
     relief: jax.Array
     damping: jax.Array
+    accepted: jax.Array
     idle: jax.Array
     steps: jax.Array
-    status: jax.Array
+    is_over: jax.Array
 
     @classmethod
-    def start(cls, task: Task, y: jax.Array) -> Self:
-        z, zero, no, none = task.start, jnp.zeros(()), jnp.asarray(False), jnp.int32(0)
-        y = task.limits(None).admissible(jnp.where(jnp.isfinite(y), y, 0))
+    def start(cls, task: Task, z: jax.Array, y: jax.Array, steps: jax.Array) -> Self:
+        zero, zeros, no, none = jnp.zeros(()), 0 * z, jnp.asarray(False), jnp.int32(0)
         return cls(
-            at=Evaluation(z, zero + jnp.nan, z, task.rows.value),
-            y=y,
-            optimality=Optimality(z, y, y, z, z, zero + jnp.inf),
-            line=Line(z, z, z, no, zero + 1, none),
-            excused=jnp.zeros_like(y),
+            at=Evaluation(z, zero + jnp.nan, z, task.rows.value, z),
+            verdict=Verdict.undefined(task.evaluator.rounded(z)),
+            line=Line(zeros, zeros, no, zero + 1, none),
+            y=task.rows.admissible(jnp.where(jnp.isfinite(y), y, 0)),
             trial=z,
-            caps=Caps(jnp.ones_like(y), zero),
-            origin=Origin(zero, zero, z, z),
+            caps=Caps(jnp.ones_like(y), zeros, zero, no),
+            lengths=zeros,
+            extent=zeros,
+            ray=zeros,
+            excused=jnp.zeros(y.shape, bool),
+            walls=jnp.zeros(y.shape, bool),
+            suspects=jnp.zeros(y.shape, bool),
             outdated=no,
             relief=zero + 1,
-            damping=jnp.zeros_like(z),
+            damping=zeros,
+            accepted=none,
             idle=none,
-            steps=none,
-            status=jnp.where(jnp.all(task.rows.is_defined), GOING, jnp.int32(Status.NONFINITE)),
+            steps=steps,
+            is_over=no,
         )
 
     def judged(self, task: Task, new: Evaluation, model: Model) -> tuple[jax.Array, Self]:
         """Whether the trial `new` is accepted, and the search with its damping or line revised."""
-        limits, line = task.limits(self.caps), self.line
-        accepted, shorter = line.judge(
-            self.at, new, self.y, model, limits, self.optimality, task.eps
-        )
-        accepted = jnp.where(self.steps == 0, new.is_finite, accepted)
-        damping = jnp.where(accepted, line.damping_after(self.damping, model), self.damping)
+        accepted, shorter = self.line.judge(self.at, new, self.y, model, task.limits(self.caps))
+        accepted = jnp.where(self.accepted == 0, new.is_finite, accepted)
+        revises = accepted & (self.accepted > 0) & ~self.ray.any()
+        damping = jnp.where(revises, self.line.damping_after(self.damping, model), self.damping)
+        touched = model.matrix_sizes @ jnp.where(jnp.isfinite(new.gradient), 0.0, 1.0) > 0
         return accepted, self._replace(
-            line=select(accepted, line, shorter),
+            line=select(accepted, self.line, shorter),
             damping=damping,
-            outdated=self.outdated | jnp.any(damping != self.damping),
+            walls=self.walls | (self.suspects & accepted & (self.line.share == TO_BOUNDARY)),
+            suspects=touched & (self.y != 0) & (task.lower < task.upper),
         )
 
-    def moved_to(self, task: Task, new: Evaluation, model: Model, served: jax.Array) -> Self:
-        """The search at an accepted point, with a status if the round is over.
+    def moved_to(
+        self, task: Task, new: Evaluation, model: Model, rows: WorkingSet, needs_verdict: jax.Array
+    ) -> tuple[Self, WorkingSet]:
+        """The search at an accepted point, with the step from there and the check's verdict.
 
-        `served` is whether the model there is the one that gave the step.
+        The first step is always taken, since the check allows for the user's round-off. So the
+        first point is checked only if it `needs_verdict`.
         """
-        first, rows, before = self.steps == 0, task.rows_at(new), self.optimality.residual
-        caps = self.caps.revised(first, model, new.gradient, rows)
-        noise = jnp.where(first, 0, self._noise(task, new, model, served))
-        optimality = Optimality.at(task, new, self.y, model, self.excused, task.limits(caps), noise)
-        negligible = jnp.all(jnp.abs(self.line.d) <= task.eps**_NEGLIGIBLE * optimality.sizes)
-        idle = ~first & negligible & (optimality.residual > _STALLED * before)
-        slow = optimality.residual >= _SLOW * before
-        relieved = slow & self.line.held & jnp.all(self.damping == 0)
-        return self._replace(
+        first, reach = self.accepted == 0, jnp.abs(new.z) + model.lengths
+        search, rows, solved = self._replace(
             at=new,
-            optimality=optimality,
-            caps=caps,
-            origin=self.origin.revised(first, new, rows, self.line, model),
-            outdated=slow,
-            relief=jnp.maximum(jnp.where(relieved, _RELIEF, 1) * self.relief, _LEAST_RELIEF),
-            idle=self.idle + idle,
-        )._concluded(task, model, negligible)
-
-    def ended_if(self, *cases: tuple[jax.Array, Status]) -> Self:
-        """The search with the first status whose condition holds, unless it is already over."""
-        status = self.status
-        for condition, code in cases:
-            status = jnp.where(condition & (status == GOING), jnp.int32(code), status)
-        return self._replace(status=status)
-
-    def _concluded(self, task: Task, model: Model, negligible: jax.Array) -> Self:
-        """The search with the status of its point. The last step may have been `negligible`."""
-        at, optimality, line, rows = self.at, self.optimality, self.line, task.rows_at(self.at)
-        # Far along a flat direction the terms are so large that any slope looks like round-off.
-        # So a step that only the added curvature stopped must leave no slope to speak of.
-        slope = jnp.max(divide(jnp.abs(optimality.stationarity), jnp.abs(at.gradient)))
-        arrived = (self.steps > 0) & (~line.held | negligible | (slope <= task.tolerance))
-        optimal = arrived & (optimality.residual <= task.tolerance)
-        violated, yielded = (
-            optimality.violated(rows, task.tolerance),
-            task.yielded(self.y, self.caps),
+            caps=self.caps.revised(first, model, new.gradient, task.rows_at(new)),
+            lengths=jnp.where(first, reach, self.lengths),
+            accepted=self.accepted + 1,
+        )._planned(task, model, rows)
+        d, line = search.line.d, search.line
+        now, before = (jnp.max(jnp.abs(step) / reach) for step in (d, self.line.d))
+        is_long = jnp.max(jnp.abs(d) / search.lengths) > _RUNAWAY
+        is_long |= ~first & line.held & (now > before / 2)
+        ray = jnp.where(self.ray.any(), self.ray, is_long * without_strays(d, reach))
+        candidate = Candidate(new, d, search.y, model.lengths, ray)
+        verdict = when(
+            ~first | is_long | needs_verdict,
+            lambda _: check(task.evaluator, candidate, task.tolerance),
+            self.verdict,
         )
-        feasible, in_conflict = ~jnp.any(violated), jnp.any(yielded)
-        explained = model.is_whole & jnp.all(~violated | yielded | task.is_impossible)
-        runs_away = self.origin.is_left_behind(at, rows, line, model, optimality, task.eps)
+        search = search._paced(task, verdict, now, ~first & (now >= _SLOW * before))
+        search = search._replace(outdated=search.outdated | ~solved)
+        # Far along the ray a conflict would be lost in round-off, so stay near with short steps.
+        stays = search._replace(
+            trial=new.z,
+            line=line._replace(d=0 * d, pull=0 * d),
+            ray=ray,
+            outdated=jnp.asarray(True),
+            damping=model.energy / search.lengths**2,
+        )
+        return select(verdict.falls & ~self.ray.any(), stays, search), rows
 
-        # Where F is flat, the multipliers shrink to 0 without ever being small beside their terms.
-        # And those of a conflict that has gone would hide every other term.
-        flat = feasible & jnp.all(at.gradient == 0) & (rows.charge == 0)
-        cleared = flat | (feasible & in_conflict)
+    def _paced(self, task: Task, verdict: Verdict, length: jax.Array, slow: jax.Array) -> Self:
+        """The search after a verdict, and a step of this relative `length` that may be `slow`."""
+        negligible, old = length <= _NEGLIGIBLE, self.verdict
+        idle = self.idle + (slow & negligible & ~(verdict.residual < old.residual / 2))
+        relieved = slow & (self.line.held | negligible) & ~self.damping.any()
+        # Where the model is not exact, the added curvature need not be why the steps are slow.
+        least_relief = 0 if task.evaluator.is_quadratic else _RELIEF**2
+        overflows = verdict.says(Status.NONFINITE) & (old.value < jnp.inf)
+        is_over = (verdict.says(Status.OK) & (self.accepted > 1)) | verdict.says(Status.UNBOUNDED)
+        # Among the points of least violation, go on to the one of least F.
+        is_settled = verdict.falls | (length <= task.tolerance) | (idle > 0)
+        is_over |= verdict.says(Status.INFEASIBLE) & is_settled
         return self._replace(
-            y=jnp.where(cleared, 0, self.y),
-            optimality=optimality._replace(
-                stationarity=jnp.where(cleared, at.gradient, optimality.stationarity),
-                residual=jnp.where(flat, 0, optimality.residual),
-            ),
-        ).ended_if(
-            (flat | (optimal & feasible & ~in_conflict), Status.OK),
-            (optimal & ~feasible & explained, Status.INFEASIBLE),
-            (feasible & runs_away, Status.UNBOUNDED),
+            verdict=select(overflows, old, verdict),
+            caps=self.caps.after(task.yielded(self.y, self.caps), task.rows),
+            outdated=slow,
+            relief=jnp.maximum(jnp.where(relieved, _RELIEF, 1) * self.relief, least_relief),
+            idle=idle,
+            is_over=is_over | overflows | (idle >= _PATIENCE),
         )
 
-    def _noise(self, task: Task, new: Evaluation, model: Model, served: jax.Array) -> jax.Array:
-        """The round-off in the gradient at `new` from terms that cancel inside the loss."""
-        # Those of a sum of squares have this size.
-        terms = jnp.sqrt(model.curvature * jnp.abs(new.loss))
-        noise = served * RESOLUTION * task.eps * terms
-        if not task.is_quadratic:
-            return noise
-        # Here the model misses only round-off. Once that rivals the step, it is all that is left.
-        missed, weights = jnp.abs(new.gradient - self.at.gradient - self.line.change), model.lengths
-        at_floor = jnp.max(missed * weights) >= _RIVAL * jnp.max(jnp.abs(self.line.pull) * weights)
-        return noise + at_floor * missed
+    def _planned(
+        self, task: Task, model: Model, rows: WorkingSet
+    ) -> tuple[Self, WorkingSet, jax.Array]:
+        """Solve the quadratic program for the next step, and say whether that succeeded."""
+        at, limits, eps = self.at, task.limits(self.caps), task.evaluator.eps
+        if not task.evaluator.is_quadratic:
+            limits = limits.short_of(self.walls, at.value, TO_BOUNDARY)
+        sizes = model.matrix_sizes @ jnp.abs(at.z) + jnp.abs(at.value)
+        # Were they met again, that round-off would pass from row to row without end.
+        is_slight = limits.violation(at.value) <= rounding(eps) * sizes
+        limits = limits.eased(self.excused & is_slight, at.value)
+        precision = qp.Precision(sizes, LEAK / 8 * sizes, eps)
+        y = limits.admissible(self.y)
+        gradient = at.gradient + y @ model.matrix
+        step, solved = qp.solve(model, rows, limits, at.value, y, gradient, precision)
+        solved &= jnp.isfinite(jnp.sum(step.d) + jnp.sum(step.y))
+        d, y = select(solved, (step.d, step.y), (0 * at.z, y))
+        holds = solved & limits.holds(y) & (step.excused == 0)
+        extent = jnp.where(self.walls.any(), 0, jnp.maximum(self.extent, jnp.abs(at.z)))
+        end, extent = flushed(at.z + d, extent)
+        trial = task.program.snapped(end, holds, limits.target(step.value, y))
+        # What the metric holds of a row's own gradient is part of that row's multiplier.
+        y = limits.admissible(y + jnp.where(holds, model.penalties * (step.value - at.value), 0))
+        # Where F is flat, the multipliers shrink to 0 without ever being small beside their terms.
+        is_flat = ~at.gradient.any() & ~jnp.any(jnp.abs(y) >= limits.cap)
+        line = Line.along(d, model)
+        search = self._replace(line=line, y=jnp.where(is_flat, 0, y), trial=trial, extent=extent)
+        return search._replace(excused=self.excused | (step.excused > 0)), step.rows, solved

@@ -1,55 +1,26 @@
 """Solve one round's program, at the caller's precision and with derivatives."""
 
-from typing import ClassVar, NamedTuple, Self
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
-from tvjax._core.memory import WorkingMemory
 from tvjax._core.points import Point, Scalar, flatten, map_floats
-from tvjax._core.tracing.derivatives import with_derivative_of
 from tvjax._core.tracing.kernels import fused
-from tvjax._core.tracing.precision import in_float64, packed, unpacked
+from tvjax._core.tracing.precision import in_float64, unpacked
 from tvjax._core.types import PyTree
 from tvjax.prediction.predictor import Estimate
+from tvjax.program.check import Verdict, tolerance_or_default
 from tvjax.program.formulation import Formulation
+from tvjax.program.saddle import as_solution
 from tvjax.solvers.quasi_newton.scaling import WIDEST
-from tvjax.solvers.quasi_newton.stop_rule import tolerance_or_default
-from tvjax.solvers.sqp.evaluation import Evaluator
+from tvjax.solvers.recovery import Allowance, Attempt, recovered
 from tvjax.solvers.sqp.iteration import iterate
-from tvjax.solvers.sqp.memory import Factored
+from tvjax.solvers.sqp.memory import Factorization, WarmStart, stored
 from tvjax.solvers.sqp.model import Model
 from tvjax.solvers.sqp.search import Search
-from tvjax.solvers.sqp.sensitivity import as_solution
 from tvjax.solvers.sqp.task import Task
 from tvjax.status import Info, Status
-
-
-class WarmStart(WorkingMemory):
-    """What a round passes to the next, besides x and the user's multipliers.
-
-    Attributes:
-        factored: The model and its working set, which are `packed` unless x is in float64.
-        multipliers: Those of the rows that describe g.
-    """
-
-    factored: Factored
-    multipliers: jax.Array
-
-    version: ClassVar[int] = 1
-
-    @classmethod
-    def cold(cls, program: Formulation) -> Self:
-        factored = in_float64(
-            lambda: _stored(Factored.blank(program.size, program.row_count), program)
-        )
-        return cls(factored, jnp.zeros(program.own_rows, program.dtype))
-
-    def suits(self, program: Formulation) -> bool:
-        rows = self.factored.rows
-        sizes = len(rows.row_in), len(rows.slot_of), len(self.multipliers)
-        return sizes == (program.size, program.row_count, program.own_rows)
 
 
 class Answer(NamedTuple):
@@ -62,7 +33,7 @@ class Answer(NamedTuple):
     x: Point
     dual: PyTree
     warm: WarmStart
-    status: jax.Array
+    verdict: Verdict
     info: Info
     estimate: Estimate
 
@@ -76,85 +47,69 @@ def solve(
     budget: int,
 ) -> Answer:
     """Solve a program from a feasible x, with at most `budget` gradients."""
-    start, evaluator = program.lift(flatten(x)), Evaluator(program)
+    starts = program.lift(flatten(x)), program.lift(warm.origin)
     multipliers = jnp.concatenate([warm.multipliers, program.constraints.flatten(dual)])
-    allowed = tolerance_or_default(tolerance, start)
+    allowed = tolerance_or_default(tolerance, multipliers)
 
-    def run() -> tuple[_Outcome, Factored]:
-        z, y, bound = (jnp.asarray(a, jnp.float64) for a in (start, multipliers, allowed))
-        task = Task.of(evaluator, z, bound)
-        first = Search.start(task, y)
+    def run() -> tuple:
         kept = unpacked(warm.factored)
-        search, factored = fused(lambda: iterate(evaluator, task, budget, first, kept))
-        outcome = _Outcome.of(task, search, factored.model, program)
-        # A model from far out has lengths that suit no later round.
-        is_built = factored.is_built & (search.status != int(Status.UNBOUNDED))
-        return outcome, _stored(factored.replace(is_built=is_built), program)
+        end, factored = fused(lambda: _search(program, starts, multipliers, kept, allowed, budget))
+        model, users = factored.model, slice(program.own_rows, None)
+        norms = model.row_lengths[users] / jnp.sqrt(model.energy)
+        found = end, _estimate(end, model, program), norms
+        return *map_floats(lambda a: a.astype(program.dtype), found), stored(factored, program)
 
-    found, factored = in_float64(run)
-    z, y = as_solution(program, found.z, found.y, found.holds, found.lengths)
-    # Multipliers at their caps measure the caps, and would spoil the next round's start.
-    own, users = jnp.split(jnp.where(found.in_conflict, 0, y), [program.own_rows])
-    value = with_derivative_of(lambda: program.loss(z) + program.rows(z).charge, found.info.value)
-    return Answer(
-        program.unflatten(program.x_of(z)),
-        program.constraints.unflatten(users),
-        WarmStart(factored, jax.lax.stop_gradient(own)),
-        found.status,
-        found.info.replace(value=value),
-        jax.lax.stop_gradient(found.estimate),
-    )
+    (verdict, y, steps), estimate, norms, factored = in_float64(run)
+    own, users = jnp.split(y, [program.own_rows])
+    found = verdict._replace(z=program.x_of(verdict.z))
+    x, dual, info = as_solution(program, found, users, norms, steps)
+    return Answer(x, dual, WarmStart(factored, own, warm.origin), verdict, info, estimate)
 
 
-class _Outcome(NamedTuple):
-    """The end of a search, at the caller's precision.
+def _search(
+    program: Formulation,
+    starts: tuple[jax.Array, jax.Array],
+    multipliers: jax.Array,
+    kept: Factorization,
+    tolerance: Scalar,
+    budget: int,
+) -> tuple[Attempt, Factorization]:
+    z, origin, y, tolerance = (jnp.float64(a) for a in (*starts, multipliers, tolerance))
+    task = Task.of(program, z, tolerance)
+    none = jnp.zeros_like(kept.fingerprint)
+    fingerprint = task.evaluator.fingerprint() if task.evaluator.is_quadratic else none
 
-    Attributes:
-        holds: The rows that the multipliers y hold at a limit.
-        in_conflict: Whether the multiplier of a hard row reached its cap.
-        lengths: A typical size for each unknown.
-        estimate: The solution as a predictor needs it.
-    """
+    def attempt(factored: Factorization, allowance: Allowance) -> tuple[Attempt, Factorization]:
+        cold = allowance.is_cold
+        search = Search.start(
+            task, jnp.where(cold, origin, z), jnp.where(cold, 0, y), allowance.spent
+        )._replace(outdated=jnp.any(factored.fingerprint != fingerprint))
+        search, factored = iterate(task, allowance, search, factored)
+        # Multipliers at their caps measure the caps, and would spoil the next round's start.
+        in_conflict = task.yielded(search.y, search.caps).any()
+        end = Attempt(search.verdict, jnp.where(in_conflict, 0, search.y), search.steps)
+        serves = _is_exact(search.verdict) & ~search.damping.any()
+        return end, factored.replace(fingerprint=jnp.where(serves, fingerprint, none))
 
-    z: jax.Array
-    y: jax.Array
-    holds: jax.Array
-    in_conflict: jax.Array
-    lengths: jax.Array
-    estimate: Estimate
-    status: jax.Array
-    info: Info
-
-    @classmethod
-    def of(cls, task: Task, search: Search, model: Model, program: Formulation) -> Self:
-        at, y, rows = search.at, search.y, task.rows_at(search.at)
-        info = Info(
-            steps=search.steps,
-            residual=search.optimality.residual,
-            value=at.loss + rows.charge,
-            violation=jnp.max(jnp.where(task.may_yield, rows.violation, 0)),
-            converged=search.status == int(Status.OK),
-        )
-        holds, yielded = task.limits(search.caps).holds(y), task.yielded(y, search.caps)
-        in_conflict = jnp.any(yielded)
-        estimate = _estimate(search, model, program, in_conflict)
-        outcome = cls(at.z, y, holds, in_conflict, model.lengths, estimate, search.status, info)
-        return map_floats(lambda leaf: leaf.astype(program.dtype), outcome)
+    is_warm = jnp.any(z != origin) | y.any() | kept.fingerprint.any()
+    nothing = Attempt(Verdict.undefined(starts[0]), y, jnp.int32(0))
+    return recovered(attempt, kept, nothing, is_warm, task.evaluator.is_affine, budget)
 
 
-def _estimate(search: Search, model: Model, program: Formulation, conflict: jax.Array) -> Estimate:
+def _is_exact(verdict: Verdict) -> jax.Array:
+    return verdict.says(Status.OK) | verdict.says(Status.INFEASIBLE)
+
+
+def _estimate(end: Attempt, model: Model, program: Formulation) -> Estimate:
     """The point of least violation in an impossible round says nothing of a trend."""
     own = slice(program.own_rows)
-    subgradient = jnp.where(conflict, 0, search.y[own] @ model.matrix[own])
-    x, subgradient, lengths = map(program.x_of, (search.at.z, subgradient, model.lengths))
+    x, subgradient, lengths = map(
+        program.x_of, (end.verdict.z, end.y[own] @ model.matrix[own], model.lengths)
+    )
     longest = jnp.max(lengths)
     scale = jnp.maximum(lengths / longest, float(jnp.finfo(program.dtype).tiny) ** WIDEST)
     step = longest / model.energy * longest
-    is_exact = search.status != int(Status.NOT_CONVERGED)
+    is_exact, trusted = _is_exact(end.verdict), ~end.verdict.says(Status.INFEASIBLE)
     return Estimate(
-        x, is_exact, is_exact, ~conflict, jnp.zeros_like(x), subgradient, scale, step, jnp.ones(())
+        x, is_exact, is_exact, trusted, jnp.zeros_like(x), subgradient, scale, step, jnp.ones(())
     )
-
-
-def _stored(factored: Factored, program: Formulation) -> Factored:
-    return factored if program.dtype == np.float64 else packed(factored)

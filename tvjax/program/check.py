@@ -1,0 +1,191 @@
+"""The one check, which gives every status. A solver only proposes.
+
+It reads the user's functions at the proposed point, in float64. A small gradient proves little,
+since a flat direction can hide a long way to go. So the solver also proposes the Newton step d that
+is left, and the check confirms with a product that `gradient + J'y + H d` is next to 0. Then
+`d'H d / 2` and the multipliers' slack bound the gap of a convex quadratic program, by duality.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.typing import DTypeLike
+
+from tvjax._core.points import Scalar, all_finite, divide
+from tvjax.program.certificates import falls_along, is_conflict
+from tvjax.program.composite import Composite
+from tvjax.program.evaluation import Evaluation, Evaluator
+from tvjax.program.round_off import LEAK, RoundOff, below_limits
+from tvjax.program.rows import Rows
+from tvjax.program.sizes import Sizes, share
+from tvjax.status import Status
+
+
+def default_tolerance(like: jax.Array) -> float:
+    """Half the digits of float64, and in float32 as many as a fair condition number leaves."""
+    return 1e-8 if like.dtype == np.float64 else 1e-5
+
+
+def tolerance_or_default(tolerance: Scalar | None, like: jax.Array) -> Scalar:
+    return default_tolerance(like) if tolerance is None else tolerance
+
+
+class Candidate(NamedTuple):
+    """What a solver proposes.
+
+    Attributes:
+        at: The point, which is in the domain of g.
+        step: The way from there to the minimizer of the quadratic model.
+        y: The multipliers at the end of that step, or any that show the rows to conflict.
+        lengths: A typical size for each unknown.
+        ray: A direction along which F may fall without end, or 0.
+    """
+
+    at: Evaluation
+    step: jax.Array
+    y: jax.Array
+    lengths: jax.Array
+    ray: jax.Array
+
+
+class Verdict(NamedTuple):
+    """What is so of a candidate.
+
+    Attributes:
+        z: Its point in the user's dtype, to which `value` and `violation` belong.
+        residual: The largest relative error in any condition, from 0 to 1.
+        value: F, with the prices of soft rows.
+        violation: That of the worst of the user's hard rows, in its own units.
+        gap: An estimate of how far F is above its minimum, if the status is `OK`.
+        falls: Whether F falls without end along the ray, which no row stops.
+    """
+
+    z: jax.Array
+    status: jax.Array
+    residual: jax.Array
+    value: jax.Array
+    violation: jax.Array
+    gap: jax.Array
+    falls: jax.Array
+
+    @classmethod
+    def undefined(cls, z: jax.Array, dtype: DTypeLike = np.float64) -> "Verdict":
+        """That of a point z, in the user's dtype, at which nothing finite is known."""
+        unknown, no = jnp.full((), jnp.inf, dtype), jnp.asarray(False)
+        return cls(z, jnp.int32(Status.NONFINITE), unknown, unknown, unknown, unknown, no)
+
+    def says(self, status: Status) -> jax.Array:
+        return self.status == int(status)
+
+
+def check(problem: Evaluator, candidate: Candidate, tolerance: Scalar) -> Verdict:
+    """Judge a candidate. This runs inside `in_float64`."""
+    at, z = candidate.at, problem.rounded(candidate.at.z)
+    value, returned = problem.values(z.astype(jnp.float64))
+    value, rows = value + returned.charge, returned._replace(value=at.value)
+    y = rows.admissible(candidate.y)
+    sizes = Sizes.at(problem, at, rows, y, candidate.lengths)
+    round_off, no = RoundOff.at(problem, at, rows, y, sizes), jnp.asarray(False)
+
+    missed = row_errors(rows, returned, y, sizes.spread * sizes.row_terms, round_off.rows)
+    error, gap = _optimality(problem, candidate._replace(y=y), rows, sizes, round_off)
+    residual = jnp.maximum(missed, error)
+    falls = jax.lax.cond(
+        candidate.ray.any(),
+        lambda: falls_along(problem, at.z, candidate.ray, sizes.reach, round_off.floor),
+        lambda: no,
+    )
+    conflicts = jax.lax.cond(
+        missed > tolerance,
+        lambda: is_conflict(problem, at, rows, y, sizes, round_off.rows),
+        lambda: no,
+    )
+    # Far along a ray, the usual round-off would hide any conflict.
+    is_met = ~rows.is_hard | (rows.violation <= below_limits(rows, round_off.exact_rows))
+    overflows = ~all_finite((value.astype(z.dtype), round_off))
+    cases = {
+        Status.NONFINITE: ~(at.is_finite & rows.is_defined.all() & jnp.isfinite(z).all()),
+        Status.UNBOUNDED: falls & is_met.all(),
+        Status.OK: (residual <= tolerance) & ~falls & ~overflows,
+        Status.INFEASIBLE: conflicts,
+    }
+    codes = list(map(jnp.int32, cases))
+    status = jnp.select(list(cases.values()), codes, jnp.int32(Status.NOT_CONVERGED))
+    users = jax.tree.map(lambda part: part[problem.problem.own_rows :], returned)
+    return Verdict(z, status, residual, value, users.worst_violation, gap, falls)
+
+
+def row_errors(
+    rows: Rows, returned: Rows, y: jax.Array, sizes: jax.Array, round_off: jax.Array
+) -> jax.Array:
+    """The worst relative violation of a hard row. It is 1 if any row is outside its `within`.
+
+    `returned` has the rows once the point is rounded to the user's dtype. A soft row need not
+    hold while its multiplier y is at its price.
+    """
+    is_given = rows.within >= 0
+    outside = is_given & (jnp.abs(y) < rows.price) & ~(returned.violation <= rows.within)
+    errors = jnp.where(rows.is_hard & ~is_given, rows.violation - round_off, 0)
+    return jnp.where(outside.any(), 1, share(errors, sizes))
+
+
+def _optimality(
+    problem: Evaluator, candidate: Candidate, rows: Rows, sizes: Sizes, round_off: RoundOff
+) -> tuple[jax.Array, jax.Array]:
+    """The worst relative error in stationarity or in F, and an estimate of the gap."""
+    (at, d, y, *_), terms, size = candidate, sizes.terms, jnp.abs(sizes.value)
+    slope, bend = at.gradient + problem.forces(at, y), problem.products(at, y, d)[0]
+    steps = problem.admissible(divide(sizes.reach, terms + sizes.turn, 1))
+    end, leftover = balanced(problem, at.z + d, slope + bend, steps)
+    subgradient = leftover - slope - bend
+
+    # The first-order gap is what the rows and g have left to give.
+    of_g = problem.penalty(at.z) - problem.penalty(end) + subgradient @ (end - at.z)
+    of_g = jnp.maximum(jnp.abs(of_g) - problem.eps * sizes.linear, 0)
+    gap = jnp.maximum(_slackness(rows, y, round_off) + of_g - round_off.least, 0)
+    # Along a flat direction, what the step leaves of the gradient may count over a whole length.
+    gap += jnp.where(size <= round_off.floor, 0, jnp.abs(leftover) @ sizes.reach)
+    # A constant in F makes its size too large, and an offset in z its terms.
+    energy = jnp.minimum(size, sizes.quadratic) + problem.eps * size
+    # An entry on its way to 0 is never near it, but ceases to matter to F.
+    work = terms * (jnp.abs(at.z) + jnp.abs(d))
+    imbalance = jnp.abs(slope + subgradient) * (
+        work > LEAK * (sizes.linear + sizes.quadratic + size)
+    )
+
+    errors = [
+        share(imbalance - round_off.gradient, terms),
+        share(jnp.abs(leftover) - round_off.gradient, terms) ** 0.5,
+        share(jnp.abs(d @ bend) - round_off.least, energy) ** 0.5,
+        share(gap - round_off.gap, energy),
+    ]
+    if not problem.is_quadratic:
+        # Beside a barrier the curvature is huge, but lasts for next to none of the way.
+        half = problem.at(at.z + d / 2)
+        missed = jnp.abs(half.gradient + problem.forces(half, y) - slope - bend / 2)
+        missed -= jnp.abs(bend) / 4 + round_off.evaluated
+        errors += [share(missed, terms) ** 0.5, share(missed @ jnp.abs(d) - round_off.least, 0)]
+    return jnp.max(jnp.stack(errors)), gap + jnp.abs(d @ bend)
+
+
+def _slackness(rows: Rows, y: jax.Array, round_off: RoundOff) -> jax.Array:
+    """The rows' part of the gap: what the multipliers and the prices fail to account for."""
+    beyond, is_violated = rows.beyond(y), rows.violation > 0
+    excused = jnp.where(is_violated, round_off.rows, round_off.exact_rows)
+    is_paying = ~rows.is_hard & (y * beyond > 0)
+    is_allowed = is_paying | (is_violated & (rows.violation <= rows.within))
+    pressing = jnp.where(is_allowed, 0, jnp.abs(y) * jnp.maximum(jnp.abs(beyond) - excused, 0))
+    unpaid = jnp.where(rows.is_hard, 0, rows.price - is_paying * jnp.abs(y))
+    return jnp.sum(pressing + unpaid * jnp.maximum(rows.violation - excused, 0))
+
+
+def balanced(
+    problem: Evaluator | Composite, z: jax.Array, slope: jax.Array, steps: jax.Array
+) -> tuple[jax.Array, jax.Array]:
+    """The proximal gradient step from z, and the slope plus a subgradient of g at its end."""
+    v = z - steps * slope
+    end = problem.prox(v, steps)
+    # Where the prox does nothing that is the slope, even if the step is lost in rounding.
+    return end, jnp.where(end == v, slope, (z - end) / steps)

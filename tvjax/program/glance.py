@@ -1,0 +1,84 @@
+"""The check for a round of fixed cost, which may spend no further gradient.
+
+Without a Newton step nothing bounds what a flat direction hides, so its error must be a whole
+tolerance below where the full check would pass it, at the least curvature that is proved.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from tvjax._core.points import Scalar, divide, epsilon
+from tvjax._core.reductions import reduce_together, sums
+from tvjax.program.certificates import falls_along
+from tvjax.program.check import balanced
+from tvjax.program.composite import Composite
+from tvjax.program.rows import Rows
+
+
+class Secant(NamedTuple):
+    """A short move, and the change in the gradient of f over it. Both may be 0."""
+
+    move: jax.Array
+    change: jax.Array
+
+
+def glance(
+    problem: Composite,
+    x: jax.Array,
+    value: jax.Array,
+    gradient: jax.Array,
+    steps: jax.Array,
+    secant: Secant,
+    tolerance: Scalar,
+) -> tuple[jax.Array, jax.Array]:
+    """The residual at x, and whether x is shown to be optimal within the tolerance.
+
+    Args:
+        value: F at x.
+        steps: Any admissible ones. The residual is a good guide if they fit the curvature.
+    """
+    end, leftover = balanced(problem, x, gradient, steps)
+    subgradient, error, own = leftover - gradient, jnp.abs(leftover), jnp.abs(x)
+    bend, gap, linear = sums(
+        secant.move * secant.change, subgradient * (end - x), abs(gradient * x)
+    )
+    # No diagonal entry of the Hessian is below this, by the Cauchy-Schwarz inequality.
+    curvature = jnp.where(bend > 0, divide(secant.change, bend) * secant.change, 0)
+    quadratic, proved = sums(own / steps * own, curvature * own * own)
+    penalty = problem.penalty(x)
+    gap, size = jnp.abs(gap + penalty - problem.penalty(end)), jnp.abs(value)
+    energy = jnp.minimum(size, linear + jnp.abs(penalty) + quadratic)
+
+    terms = jnp.abs(gradient) + jnp.abs(subgradient) + own / steps
+    # An entry near 0 has no size of its own, and borrows the distance over which F would double.
+    shares = divide(error, jnp.maximum(error, terms + jnp.sqrt(energy) / jnp.sqrt(steps)))
+    shown = error <= tolerance * jnp.sqrt(energy) * jnp.sqrt(curvature)
+    shown |= size <= epsilon(x) ** 2 * proved  # F is all round-off.
+    shown &= error <= tolerance**0.5 * terms
+    residual, doubt = reduce_together(["max", "max"], [shares, (~shown).astype(x.dtype)])
+    is_shown = (doubt == 0) & (gap <= tolerance * energy + epsilon(x) * linear)
+    return residual, is_shown & (residual <= tolerance)
+
+
+def is_unbounded(problem: Composite, x: jax.Array, ray: jax.Array) -> jax.Array:
+    """Whether F falls without end along a ray that is not 0, for a problem without rows."""
+    reach = jnp.abs(x) + jnp.abs(ray)
+    reach = jnp.where(reach > 0, reach, jnp.finfo(x.dtype).tiny)
+    return jax.lax.cond(
+        ray.any(), lambda: falls_along(_AsGiven(problem), x, ray, reach, 0), lambda: False
+    )
+
+
+class _AsGiven:
+    """A problem's values in the user's own precision."""
+
+    def __init__(self, problem: Composite) -> None:
+        self._problem, self.eps = problem, float(jnp.finfo(problem.dtype).eps)
+
+    def values(self, z: jax.Array) -> tuple[jax.Array, Rows]:
+        return self._problem.loss(z) + self._problem.penalty(z), self._problem.rows(z)
+
+    def restore(self, z: jax.Array) -> jax.Array:
+        return self._problem.restore(z)

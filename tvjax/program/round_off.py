@@ -1,0 +1,96 @@
+"""What the check excuses: the rounding of the user's data, and that of solving in float64."""
+
+from typing import NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from tvjax.linalg.probes import probes
+from tvjax.program.evaluation import Evaluation, Evaluator
+from tvjax.program.rows import Rows
+from tvjax.program.sizes import Sizes
+
+LEAK = 64 * float(np.finfo(np.float64).eps)
+"""The share of the largest scaled entry that solving in float64 may leave in any other."""
+_MARGIN = 8
+"""The largest of a few samples of round-off is within this factor of any other."""
+
+
+def rounding(eps: float) -> float:
+    """The share of its terms by which a sum may be off because its data were rounded to `eps`."""
+    return 2 * eps + LEAK
+
+
+class RoundOff(NamedTuple):
+    """The errors that no solver could avoid at a point.
+
+    Attributes:
+        exact_rows: Those of the rows, if their data were exact.
+        rows: Those of the rows.
+        gradient: Those of the Lagrangian's gradient.
+        evaluated: The part of them that shows in a difference of two gradients.
+        least: The change in F that rounding the point may make, to second order.
+        gap: That of the first-order terms of the gap.
+        floor: The size up to which F itself is all round-off.
+    """
+
+    exact_rows: jax.Array
+    rows: jax.Array
+    gradient: jax.Array
+    evaluated: jax.Array
+    least: jax.Array
+    gap: jax.Array
+    floor: jax.Array
+
+    @classmethod
+    def at(cls, problem: Evaluator, at: Evaluation, rows: Rows, y: jax.Array, sizes: Sizes) -> Self:
+        rounds, reach, size = rounding(problem.eps), sizes.reach, jnp.abs(sizes.value)
+        # A row whose terms all vanish still gets the round-off of the others.
+        of_row = below_limits(rows, LEAK * sizes.swing * at.z.any())
+        of_row = jnp.where(sizes.swing > 0, of_row, LEAK * rows.leaf_size)
+        # So does an entry of the gradient. Every term may vanish, but the curvature does not.
+        works = (sizes.terms + sizes.turn) * reach
+        of_entry = LEAK * (jnp.max(works) + jnp.sqrt(size * sizes.turn * reach)) / reach
+        if not problem.is_quadratic:  # An entry beside a barrier has next to no reach.
+            of_entry = jnp.where(at.gradient == 0, of_entry, jnp.min(of_entry))
+        # A negative F may be running away, and then the size of the point excuses nothing.
+        least = rounds**2 * (size + jnp.where(sizes.value >= 0, sizes.quadratic, 0))
+        vanished, hidden = LEAK**2 * jnp.sum(works), _hidden(problem, at, sizes)
+        of_entry += jnp.sqrt(hidden * rounds * sizes.turn / reach)
+        # Large multipliers bring their round-off, up to where it would matter.
+        most = LEAK**0.5 * jnp.minimum(size, sizes.linear + sizes.quadratic)
+        return cls(
+            exact_rows=LEAK * sizes.row_terms + of_row,
+            rows=rounds * sizes.row_terms + of_row,
+            gradient=rounds * sizes.terms + of_entry,
+            evaluated=(LEAK if problem.is_wide else rounds) * sizes.terms + of_entry,
+            # Where the curvature vanishes too, no step is small beside F before it is round-off.
+            least=least + vanished + hidden * (rounds**0.5 if problem.is_quadratic else 1),
+            gap=LEAK * sizes.linear + jnp.minimum(LEAK * jnp.abs(y) @ sizes.swing, most),
+            floor=jnp.where(sizes.value >= 0, vanished, 0) + hidden,
+        )
+
+
+def below_limits(rows: Rows, round_off: jax.Array) -> jax.Array:
+    """The round-off of each row, but never a share of its nearest limit that could be noticed."""
+    limit = jnp.abs(jnp.clip(rows.value, rows.lower, rows.upper))
+    return jnp.where(limit > 0, jnp.minimum(round_off, LEAK**0.5 * limit), round_off)
+
+
+def _hidden(problem: Evaluator, at: Evaluation, sizes: Sizes) -> jax.Array:
+    """The round-off of terms that cancel inside the loss, where no derivative shows them.
+
+    `e' Q e` has such terms at its minimum, if Q is singular but for its rounding. They are measured
+    only where F is small enough to be lost in them.
+    """
+    rounds = rounding(problem.eps)
+
+    def measured() -> jax.Array:
+        points = at.z * (1 + problem.eps * probes(4, at.z))
+        noise = jnp.max(jnp.abs(problem.losses_as_given(points) - at.loss))
+        shown = _MARGIN * rounds**2 * sizes.quadratic + rounds * (sizes.linear + jnp.abs(at.loss))
+        return jnp.where((noise > _MARGIN * shown) & (noise < jnp.inf), _MARGIN * noise, 0)
+
+    is_small = jnp.abs(sizes.value) < _MARGIN * rounds * sizes.quadratic
+    return jax.lax.cond(is_small, measured, lambda: jnp.zeros(()))

@@ -1,0 +1,65 @@
+"""The derivative of a constrained minimizer and of its multipliers, without a matrix."""
+
+import jax
+import jax.numpy as jnp
+from jax.lax import stop_gradient
+
+from tvjax._core.points import Point
+from tvjax._core.tracing.derivatives import with_derivative_of
+from tvjax._core.types import PyTree
+from tvjax.program.check import Verdict
+from tvjax.program.composite import Composite
+from tvjax.program.derivative import as_stationary
+from tvjax.program.rows import charge_of
+from tvjax.status import Info, Status
+
+
+def as_solution(
+    problem: Composite, verdict: Verdict, y: jax.Array, norms: jax.Array, steps: jax.Array
+) -> tuple[Point, PyTree, Info]:
+    """A checked point, the user's multipliers and the info, with the exact ones' derivatives.
+
+    Args:
+        verdict: The check's, in the user's dtype, with x for its point.
+        y: The multipliers of the user's rows.
+        norms: Roughly those of their gradients, in units in which f has a curvature of 1.
+        steps: The gradients that were taken.
+    """
+    f, g = problem.f, problem.g
+    flat, y = _as_saddle_point(problem, *stop_gradient((verdict.z, y, norms)))
+    x = problem.unflatten(flat)
+    value = with_derivative_of(lambda: f(x) + g.penalty(x) + charge_of(f, x), verdict.value)
+    converged = verdict.says(Status.OK)
+    info = Info(steps, verdict.residual, value, verdict.violation, converged)
+    return x, problem.constraints.unflatten(y), info
+
+
+def _as_saddle_point(
+    problem: Composite, x: jax.Array, y: jax.Array, norms: jax.Array
+) -> tuple[jax.Array, jax.Array]:
+    """The flat x and multipliers y, with the derivatives that they have if they are optimal.
+
+    A row whose multiplier is strictly between 0 and its price stays on its limit, as an equality.
+    Any other keeps its multiplier at 0 or at its price.
+    """
+    f, unflatten, constraints = problem.f, problem.unflatten, problem.constraints
+    rows, norms = stop_gradient(constraints.at(x)), jnp.where(norms > 0, norms, 1)
+    side = jnp.where(
+        y != 0, jnp.sign(y), jnp.sign(rows.value - jnp.clip(rows.value, rows.lower, rows.upper))
+    )
+    paid = jnp.abs(y) >= rows.price
+    binding = ~paid & ((y != 0) | (rows.lower == rows.upper))
+
+    def lagrangian(z: jax.Array) -> jax.Array:
+        x, y = jnp.split(z, [z.size - constraints.count])
+        rows = constraints.at(x)
+        error = rows.value - jnp.where(binding, jnp.where(side > 0, rows.upper, rows.lower), 0)
+        # A penalty changes no derivative, but gives a curvature to entries in which f is linear.
+        moved = jnp.where(binding, error - stop_gradient(error), 0) / norms
+        return f(unflatten(x)) + jnp.sum(multipliers(y, rows.price) * error + moved**2 / 2)
+
+    def multipliers(y: jax.Array, price: jax.Array) -> jax.Array:
+        return jnp.where(binding, y, side * jnp.where(paid, price, 0))
+
+    z = as_stationary(jnp.concatenate([x, y]), jax.grad(lagrangian), problem.g, problem.like)
+    return z[: x.size], multipliers(z[x.size :], constraints.at(x).price)

@@ -1,0 +1,165 @@
+"""Solve a round without a matrix, until the check gives a status.
+
+The search runs in slices, and after each it is `polished`. A slice ends when the search believes
+that it is done, or is as long as all before it. A belief that fails makes it aim lower.
+"""
+
+import dataclasses
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from tvjax._core.points import Scalar, epsilon, map_floats, select
+from tvjax._core.tracing.kernels import fused
+from tvjax._core.tracing.precision import in_float64
+from tvjax.program.check import Verdict
+from tvjax.program.composite import Composite
+from tvjax.program.evaluation import Evaluator
+from tvjax.solvers.augmented.memory import Augmentation
+from tvjax.solvers.augmented.method import MethodOfMultipliers
+from tvjax.solvers.polish import SMALL, Guess, polished
+from tvjax.solvers.quasi_newton.descent import descend, evaluate
+from tvjax.solvers.quasi_newton.search import Search
+from tvjax.solvers.quasi_newton.secant import RESOLUTION
+from tvjax.solvers.recovery import Allowance, Attempt, recovered
+from tvjax.solvers.standing import Standing
+from tvjax.solvers.vanishing import without_strays
+from tvjax.status import Status
+
+_FIRST_SLICE = 50
+"""The most gradients before the first check. It comes sooner if the search believes it is done."""
+_LEAST_SLICE = 20
+"""The fewest before a later one."""
+_STRICTER = 0.1
+"""The factor on the search's aim."""
+_PRODUCTS = 4
+"""For each gradient so far, or of the whole budget once the search believes it is done.
+
+Before that, only a small problem gets any.
+"""
+_RUNAWAY = 1e3
+"""An x that has grown by this factor may be on a ray along which F falls."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Descent:
+    """What `MethodOfMultipliers` is where there are no rows. Its progress is a `Standing`."""
+
+    problem: Composite
+    tolerance: Scalar
+    budget: int
+
+    def begin(self, start: Standing) -> Standing:
+        return start._replace(flat=jnp.ones_like(start.flat))
+
+    def run(self, progress: Standing, least: jax.Array, until: jax.Array) -> Standing:
+        f, g, like = self.problem.f, self.problem.g, self.problem.like
+
+        def step(old: Standing) -> Standing:
+            new = evaluate(old.search, f, g, like)
+            search = descend(old.search, new, g, like, self.tolerance, self.budget, True)
+            return old._replace(search=search, flat=old.flat & (new.gradient == 0))
+
+        def unfinished(now: Standing) -> jax.Array:
+            search = now.search
+            # Two points are tried before a start is given up as not finite.
+            undefined = (search.steps >= progress.search.steps + 2) & ~search.defined
+            return (
+                (search.steps < until) & ~((search.steps >= least) & search.converged) & ~undefined
+            )
+
+        return fused(lambda: jax.lax.while_loop(unfinished, step, progress))
+
+    def standing(self, progress: Standing) -> Standing:
+        search = progress.search
+        return progress._replace(residual=search.residual, is_near=search.converged)
+
+
+class _Slice(NamedTuple):
+    progress: Any
+    standing: Standing
+    verdict: Verdict
+    y: jax.Array
+    aim: jax.Array
+    is_first: jax.Array
+    is_over: jax.Array
+
+
+def solve_checked(
+    problem: Composite, warm: Standing, origin: jax.Array, tolerance: Scalar, budget: int
+) -> tuple[Attempt, Standing]:
+    """Solve from a search that is about to begin, or else from the flat `origin`."""
+    kind: Any = Descent if warm.augmentation is None else MethodOfMultipliers
+    x, is_small = warm.search.proposal.trial, problem.size + problem.row_count <= SMALL
+    nothing, aim = Verdict.undefined(x, x.dtype), jnp.asarray(tolerance, x.dtype)
+
+    def attempt(last: Standing, allowance: Allowance) -> tuple[Attempt, Standing]:
+        start = select(allowance.is_cold, _cold(last, origin), last)
+        start = start._replace(search=start.search.replace(steps=allowance.spent))
+        begun_at = start.search.proposal.trial
+
+        def one_slice(old: _Slice) -> _Slice:
+            before = old.standing.search
+            length = jnp.maximum(before.steps - allowance.spent, _LEAST_SLICE)
+            until = before.steps + jnp.where(old.is_first, _FIRST_SLICE, length)
+            end = jnp.where(before.steps < allowance.review, allowance.review, budget)
+            least, method = (
+                before.steps + ~old.is_first * _LEAST_SLICE,
+                kind(problem, old.aim, budget),
+            )
+            progress = method.run(old.progress, least, jnp.minimum(until, end))
+            now = method.standing(progress)
+            steps, x = now.search.steps, now.search.best.x
+            products = _PRODUCTS * jnp.where(
+                now.residual <= tolerance, min(budget, 2**28), steps * is_small
+            )
+            verdict, y = _judged(problem, _guess(now, begun_at), tolerance, products)
+            is_still = jnp.all(jnp.abs(x - before.best.x) <= RESOLUTION * epsilon(x) * jnp.abs(x))
+            is_over = (~verdict.says(Status.NOT_CONVERGED)) | (is_still & ~old.is_first)
+            is_over |= now.is_hopeless | allowance.is_over(steps, now.residual)
+            aim = jnp.where(now.is_near, _STRICTER, 1) * old.aim
+            return _Slice(progress, now, verdict, y, aim, jnp.asarray(False), is_over)
+
+        yes, no = jnp.asarray(True), jnp.asarray(False)
+        first = _Slice(
+            kind(problem, aim, budget).begin(start), start, nothing, start.y, aim, yes, no
+        )
+        end = jax.lax.while_loop(lambda now: ~now.is_over, one_slice, first)
+        return Attempt(end.verdict, end.y, end.standing.search.steps), end.standing
+
+    is_warm = jnp.any(x != origin) | warm.y.any() | (warm.search.model.control.step > 0)
+    return recovered(attempt, warm, Attempt(nothing, warm.y, jnp.int32(0)), is_warm, True, budget)
+
+
+def _cold(last: Standing, origin: jax.Array) -> Standing:
+    zeros = jnp.zeros_like(last.y)
+    augmentation = last.augmentation and Augmentation.start(origin, zeros)
+    search = Search.start(last.search.model.forgotten(), origin, origin)
+    return Standing.start(search, zeros, augmentation)
+
+
+def _guess(now: Standing, start: jax.Array) -> Guess:
+    search, x = now.search, now.search.best.x
+    units = jnp.sqrt(search.proposal.step) * search.scale
+    size = jnp.max(jnp.abs(start))
+    growth = jnp.max(jnp.abs(x)) / jnp.where(size > 0, size, 1)
+    ray = jnp.where(growth > _RUNAWAY, x - start, 0)
+    if now.augmentation is not None:
+        units = jnp.concatenate([now.augmentation.units, now.augmentation.penalties.values**0.5])
+    # Far along a ray, round-off would hide a conflict of the rows, and spoil the next rounds.
+    is_far = (growth > _RUNAWAY**2) & (search.best.value < 0) & ~now.is_near
+    x = jnp.where(is_far, start + _RUNAWAY / growth * ray, x)
+    units = jnp.where((units > 0) & (units < jnp.inf), units, 1)
+    return Guess(x, now.y, units, start, without_strays(ray, units[: len(x)]))
+
+
+def _judged(
+    problem: Composite, guess: Guess, tolerance: Scalar, products: jax.Array
+) -> tuple[Verdict, jax.Array]:
+    def run() -> tuple[Verdict, jax.Array]:
+        wide, allowed = map_floats(jnp.float64, (guess, tolerance))
+        found = polished(Evaluator(problem), wide, allowed, products)
+        return map_floats(lambda leaf: leaf.astype(problem.dtype), found)
+
+    return in_float64(run)

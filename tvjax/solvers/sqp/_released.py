@@ -1,0 +1,32 @@
+"""The working memory of 0.2.0, which a function that it exported returns.
+
+These classes let such a function load. `tv.save` and `tv.load` then migrate its state.
+"""
+
+from typing import Any, ClassVar
+
+from tvjax._core.memory import WorkingMemory
+from tvjax._core.module import Module
+
+
+class Probe(Module):
+    __module__ = "tvjax.solvers.sqp.memory"
+    direction: Any
+    of_hessian: Any
+    of_rows: Any
+    hessian_terms: Any
+
+
+class Factored(Module):
+    __module__ = "tvjax.solvers.sqp.memory"
+    model: Any
+    rows: Any
+    probe: Any
+    is_built: Any
+
+
+class WarmStart(WorkingMemory):
+    __module__ = "tvjax.solvers.sqp.solve"
+    factored: Any
+    multipliers: Any
+    version: ClassVar[int] = 1
