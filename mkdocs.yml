@@ -21,6 +21,7 @@ nav:
       - deployment.md
   - Methods:
       - trackers.md
+      - check.md
       - adaptive.md
       - newton.md
       - prediction.md
