@@ -24,6 +24,8 @@ def errors(p, best, play, z):
     gradient = p["root"].T @ (p["root"] @ best - p["y"]) + p["q"]
     reach = np.abs(p["A"]) @ play
     charged = np.maximum(p["lower"] - p["A"] @ best, p["A"] @ best - p["upper"]) > -reach
+    # Where minimizers are not unique, z may be the rounding of one that rests on other limits.
+    charged |= np.abs(np.maximum(p["lower"] - p["A"] @ z, p["A"] @ z - p["upper"])) < reach
     allowance = np.abs(gradient) @ play + np.sum((np.abs(p["root"]) @ play) ** 2) / 2
     allowance += p["price"][priced & charged] @ reach[priced & charged]
     return relative_gap(value(p, z), value(p, best), allowance), _violation(p, best, play, z)
@@ -38,7 +40,7 @@ def _violation(p, best, play, z):
     balls = relative_violation(
         np.sum((z - center) ** 2, axis=1) - squared,
         np.maximum(squared, 1),
-        2 * np.abs(best - center) @ play + play @ play,
+        2 * np.maximum(np.abs(best - center), np.abs(z - center)) @ play + play @ play,
     )
     return float(np.maximum(rows, balls))
 

@@ -94,6 +94,60 @@ def test_a_weight_matrix_that_is_singular_but_for_its_rounding(tracker, dtype):
     assert np.abs(run.solution).max() < 2
 
 
+@pytest.mark.thorough
+@pytest.mark.parametrize("tracker", [tv.Newton(), CAREFUL], ids=["N", "A"])
+def test_a_slope_that_only_rounding_gives_to_a_flat_direction(tracker):
+    """Normal equations with an intercept and a dummy for every group."""
+    rng = np.random.default_rng(0)
+    features = np.c_[np.ones(90), np.eye(3)[np.arange(90) % 3]]
+    seen = rng.normal(size=(12, 90)) + features @ [3, 1, 2, 0]
+    gram, right = np.float32(features.T @ features), np.float32(seen) @ np.float32(features)
+    run = tv.track(tracker, lambda x, b: x @ gram @ x / 2 - b @ x, jnp.zeros(4), right).check()
+    means = seen.reshape(12, 30, 3).mean(axis=1)
+    np.testing.assert_allclose(run.solution @ features[:3].T, means, rtol=1e-4)
+    assert np.abs(run.solution).max() < 10
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_plant_at_rest_on_a_set_point_that_only_the_data_hold(dtype):
+    def move(state, push):
+        return state + jnp.array([state[1], push]) / 2
+
+    def cost(pushes, data):
+        _, states = jax.lax.scan(lambda x, u: (move(x, u),) * 2, data[0], pushes)
+        return squares(states, jnp.array([21.5, 0], dtype)) + pushes @ pushes
+
+    with jax.enable_x64(dtype == np.float64):
+        loop = {"plant": np.zeros(2, dtype), "dynamics": lambda x, plan, _: move(x, plan[0])}
+        run = tv.closed_loop(
+            tv.Newton(tv.Box(-2, 2)), cost, np.zeros(8, dtype), np.zeros(200), **loop
+        )
+    np.testing.assert_allclose(run.check().plant, [21.5, 0], atol=1e-5)
+
+
+@pytest.mark.thorough
+def test_a_target_at_the_edge_of_what_g_allows():
+    def reaches(moves, start):
+        return tv.equal(start + moves.sum(), start + 0.3)
+
+    starts = np.linspace(50, 52, 21, dtype="f")
+    tracker = tv.Newton(tv.Box(-0.1, 0.1))
+    run = tv.track(tracker, lambda x, _: x @ x, jnp.zeros(3), starts, constraints=reaches)
+    np.testing.assert_allclose(run.check().solution, 0.1, atol=1e-5)
+
+
+@pytest.mark.thorough
+def test_a_fill_value_in_one_reading_does_not_spoil_the_next():
+    readings = np.full((3, 4), 5, "f")
+    readings[1, 0] = 1e20
+    run = tv.track(
+        tv.Newton(), lambda x, t: squares(x, t) + squares(x[1:], x[:-1]), jnp.zeros(4), readings
+    )
+    assert run.status[2] == OK
+    np.testing.assert_allclose(run.solution[2], 5)
+
+
 def entropy(p, gains):
     return p @ (jnp.log(p) - gains)
 

@@ -90,10 +90,12 @@ def check(problem: Evaluator, candidate: Candidate, tolerance: Scalar) -> Verdic
     round_off, no = RoundOff.at(problem, at, rows, y, sizes), jnp.asarray(False)
 
     missed = row_errors(rows, returned, y, sizes.spread * sizes.row_terms, round_off.rows)
-    error, gap = _optimality(problem, candidate._replace(y=y), rows, sizes, round_off)
+    error, gap = _optimality(problem, candidate._replace(y=y), rows, sizes, round_off, tolerance)
     residual = jnp.maximum(missed, error)
+    # The rounding of the data leaves a flat direction some slope, which the tolerance allows.
+    length = jnp.max(jnp.abs(candidate.ray) / sizes.reach)
     falls = jax.lax.cond(
-        candidate.ray.any(),
+        -at.gradient @ candidate.ray > tolerance * length * sizes.energy,
         lambda: falls_along(problem, at.z, candidate.ray, sizes.reach, round_off.floor),
         lambda: no,
     )
@@ -132,7 +134,12 @@ def row_errors(
 
 
 def _optimality(
-    problem: Evaluator, candidate: Candidate, rows: Rows, sizes: Sizes, round_off: RoundOff
+    problem: Evaluator,
+    candidate: Candidate,
+    rows: Rows,
+    sizes: Sizes,
+    round_off: RoundOff,
+    tolerance: Scalar,
 ) -> tuple[jax.Array, jax.Array]:
     """The worst relative error in stationarity or in F, and an estimate of the gap."""
     (at, d, y, *_), terms, size = candidate, sizes.terms, jnp.abs(sizes.value)
@@ -147,27 +154,37 @@ def _optimality(
     gap = jnp.maximum(_slackness(rows, y, round_off) + of_g - round_off.least, 0)
     # Along a flat direction, what the step leaves of the gradient may count over a whole length.
     gap += jnp.where(size <= round_off.floor, 0, jnp.abs(leftover) @ sizes.reach)
-    # A constant in F makes its size too large, and an offset in z its terms.
-    energy = jnp.minimum(size, sizes.quadratic) + problem.eps * size
     # An entry on its way to 0 is never near it, but ceases to matter to F.
     work = terms * (jnp.abs(at.z) + jnp.abs(d))
     imbalance = jnp.abs(slope + subgradient) * (
         work > LEAK * (sizes.linear + sizes.quadratic + size)
     )
 
-    errors = [
-        share(imbalance - round_off.gradient, terms),
-        share(jnp.abs(leftover) - round_off.gradient, terms) ** 0.5,
-        share(jnp.abs(d @ bend) - round_off.least, energy) ** 0.5,
-        share(gap - round_off.gap, energy),
-    ]
-    if not problem.is_quadratic:
-        # Beside a barrier the curvature is huge, but lasts for next to none of the way.
+    def missed() -> jax.Array:
+        """How far the gradient at half of the step is from the model's, beyond round-off."""
         half = problem.at(at.z + d / 2)
-        missed = jnp.abs(half.gradient + problem.forces(half, y) - slope - bend / 2)
-        missed -= jnp.abs(bend) / 4 + round_off.evaluated
-        errors += [share(missed, terms) ** 0.5, share(missed @ jnp.abs(d) - round_off.least, 0)]
-    return jnp.max(jnp.stack(errors)), gap + jnp.abs(d @ bend)
+        change = half.gradient + problem.forces(half, y) - slope
+        return jnp.abs(change - bend / 2) - round_off.evaluated
+
+    of_step = jnp.maximum(
+        share(imbalance - round_off.gradient, terms),
+        share(jnp.abs(d @ bend) - round_off.least, sizes.energy) ** 0.5,
+    )
+    others = [
+        share(jnp.abs(leftover) - round_off.flat, terms) ** 0.5,
+        share(gap - round_off.gap, sizes.energy),
+    ]
+    if problem.is_quadratic:
+        # The model is exact, so it misses only noise. A step that is mostly that counts as none.
+        def is_noise() -> jax.Array:
+            return jnp.maximum(missed(), 0) @ jnp.abs(d) > jnp.abs(d @ bend) / 8
+
+        of_step = jnp.where(jax.lax.cond(of_step > tolerance, is_noise, lambda: False), 0, of_step)
+    else:
+        # Beside a barrier the curvature is huge, but lasts for next to none of the way.
+        excess = missed() - jnp.abs(bend) / 4
+        others += [share(excess, terms) ** 0.5, share(excess @ jnp.abs(d) - round_off.least, 0)]
+    return jnp.max(jnp.stack([of_step, *others])), gap + jnp.abs(d @ bend)
 
 
 def _slackness(rows: Rows, y: jax.Array, round_off: RoundOff) -> jax.Array:

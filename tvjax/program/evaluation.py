@@ -110,8 +110,7 @@ class Evaluator:
         return _finite(curving), along
 
     def losses_as_given(self, points: jax.Array) -> jax.Array:
-        """The loss at each of these points, in the user's own precision."""
-        points = points.astype(self.problem.dtype)
+        """The loss at each of these points, which are `rounded`, in the user's own precision."""
         with jax.enable_x64(self.problem.x64):
             losses = jax.lax.map(self.problem.loss, points)
         return losses.astype(jnp.float64)

@@ -13,6 +13,8 @@ from tvjax.program.sizes import Sizes
 
 LEAK = 64 * float(np.finfo(np.float64).eps)
 """The share of the largest scaled entry that solving in float64 may leave in any other."""
+_COMPUTED = 32
+"""How many roundings data may hold if they are long sums, as `X'X` and `X'y` are."""
 _MARGIN = 8
 """The largest of a few samples of round-off is within this factor of any other."""
 
@@ -29,6 +31,7 @@ class RoundOff(NamedTuple):
         exact_rows: Those of the rows, if their data were exact.
         rows: Those of the rows.
         gradient: Those of the Lagrangian's gradient.
+        flat: Those along a flat direction, where a matrix that was itself computed leaves a slope.
         evaluated: The part of them that shows in a difference of two gradients.
         least: The change in F that rounding the point may make, to second order.
         gap: That of the first-order terms of the gap.
@@ -38,6 +41,7 @@ class RoundOff(NamedTuple):
     exact_rows: jax.Array
     rows: jax.Array
     gradient: jax.Array
+    flat: jax.Array
     evaluated: jax.Array
     least: jax.Array
     gap: jax.Array
@@ -50,20 +54,23 @@ class RoundOff(NamedTuple):
         of_row = below_limits(rows, LEAK * sizes.swing * at.z.any())
         of_row = jnp.where(sizes.swing > 0, of_row, LEAK * rows.leaf_size)
         # So does an entry of the gradient. Every term may vanish, but the curvature does not.
-        works = (sizes.terms + sizes.turn) * reach
+        works = (sizes.terms + sizes.turn * at.z.any()) * reach
         of_entry = LEAK * (jnp.max(works) + jnp.sqrt(size * sizes.turn * reach)) / reach
         if not problem.is_quadratic:  # An entry beside a barrier has next to no reach.
             of_entry = jnp.where(at.gradient == 0, of_entry, jnp.min(of_entry))
         # A negative F may be running away, and then the size of the point excuses nothing.
         least = rounds**2 * (size + jnp.where(sizes.value >= 0, sizes.quadratic, 0))
         vanished, hidden = LEAK**2 * jnp.sum(works), _hidden(problem, at, sizes)
-        of_entry += jnp.sqrt(hidden * rounds * sizes.turn / reach)
+        # More than the rounding of F's own terms comes from an offset in the data.
+        is_drowned = hidden > _MARGIN**2 * rounds * sizes.quadratic
+        of_entry += jnp.sqrt(hidden * jnp.where(is_drowned, 1, rounds) * sizes.turn / reach)
         # Large multipliers bring their round-off, up to where it would matter.
         most = LEAK**0.5 * jnp.minimum(size, sizes.linear + sizes.quadratic)
         return cls(
             exact_rows=LEAK * sizes.row_terms + of_row,
             rows=rounds * sizes.row_terms + of_row,
             gradient=rounds * sizes.terms + of_entry,
+            flat=_COMPUTED * rounds * sizes.terms + of_entry,
             evaluated=(LEAK if problem.is_wide else rounds) * sizes.terms + of_entry,
             # Where the curvature vanishes too, no step is small beside F before it is round-off.
             least=least + vanished + hidden * (rounds**0.5 if problem.is_quadratic else 1),
@@ -87,10 +94,18 @@ def _hidden(problem: Evaluator, at: Evaluation, sizes: Sizes) -> jax.Array:
     rounds = rounding(problem.eps)
 
     def measured() -> jax.Array:
-        points = at.z * (1 + problem.eps * probes(4, at.z))
+        points = problem.rounded(at.z * (1 + problem.eps * probes(4, at.z)))
         noise = jnp.max(jnp.abs(problem.losses_as_given(points) - at.loss))
         shown = _MARGIN * rounds**2 * sizes.quadratic + rounds * (sizes.linear + jnp.abs(at.loss))
-        return jnp.where((noise > _MARGIN * shown) & (noise < jnp.inf), _MARGIN * noise, 0)
+        is_hidden = (noise > _MARGIN * shown) & (noise < jnp.inf)
+        if not problem.is_quadratic:
+            # Far out, an exponential really changes that much within the last place of z.
+            exact = jax.lax.map(lambda z: problem.values(z)[0], jnp.vstack([at.z, points]))
+            is_steady = (points.dtype == exact.dtype) | (_MARGIN * jnp.ptp(exact) < noise)
+            is_hidden &= is_steady & (sizes.value >= 0)
+        return jnp.where(is_hidden, _MARGIN * noise, 0)
 
-    is_small = jnp.abs(sizes.value) < _MARGIN * rounds * sizes.quadratic
+    is_small = jnp.abs(sizes.value) < _MARGIN * sizes.quadratic * (
+        rounds if problem.is_quadratic else 1
+    )
     return jax.lax.cond(is_small, measured, lambda: jnp.zeros(()))

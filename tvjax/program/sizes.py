@@ -32,6 +32,7 @@ class Sizes(NamedTuple):
         value: F, with the prices of soft rows.
         linear: The first-order terms of F in z.
         quadratic: The second-order ones.
+        eps: The user's precision.
     """
 
     terms: jax.Array
@@ -42,6 +43,7 @@ class Sizes(NamedTuple):
     value: jax.Array
     linear: jax.Array
     quadratic: jax.Array
+    eps: float
 
     @classmethod
     def at(
@@ -49,7 +51,9 @@ class Sizes(NamedTuple):
     ) -> Self:
         """`lengths` has a typical size for each unknown, which only round-off is judged by."""
         own = jnp.abs(at.z)
-        reach = own + jnp.where(own.any(), jnp.minimum(lengths, _UNLIKE * jnp.max(own)), lengths)
+        # Some entry is as large as its length, or the lengths are those of another point.
+        fitted = lengths * jnp.minimum(jnp.max(divide(own, lengths)), 1)
+        reach = own + jnp.where(own.any(), jnp.minimum(fitted, _UNLIKE * jnp.max(own)), lengths)
         moves = jnp.stack([own, reach])[:, None] * probes(_PROBES, own)
         curved, moved = jax.vmap(jax.vmap(lambda v: problem.products(at, y, v)))(moves)
         forces = jax.vmap(lambda u: problem.forces(at, u))(y * probes(_PROBES, y))
@@ -66,7 +70,13 @@ class Sizes(NamedTuple):
             value=at.loss + penalty + rows.charge,
             linear=jnp.abs(at.gradient) @ own + paid,
             quadratic=jnp.abs(jnp.sum(moves[0] * curved[0], axis=1)).mean(),
+            eps=problem.eps,
         )
+
+    @property
+    def energy(self) -> jax.Array:
+        """The size of F. A constant in F makes its value too large, and an offset its terms."""
+        return jnp.minimum(jnp.abs(self.value), self.quadratic) + self.eps * jnp.abs(self.value)
 
     @property
     def spread(self) -> jax.Array:

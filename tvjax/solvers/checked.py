@@ -65,9 +65,8 @@ class Descent:
             search = now.search
             # Two points are tried before a start is given up as not finite.
             undefined = (search.steps >= progress.search.steps + 2) & ~search.defined
-            return (
-                (search.steps < until) & ~((search.steps >= least) & search.converged) & ~undefined
-            )
+            is_done = (search.steps >= least) & search.converged
+            return (search.steps < until) & ~is_done & ~undefined
 
         return fused(lambda: jax.lax.while_loop(unfinished, step, progress))
 
@@ -104,27 +103,21 @@ def solve_checked(
             length = jnp.maximum(before.steps - allowance.spent, _LEAST_SLICE)
             until = before.steps + jnp.where(old.is_first, _FIRST_SLICE, length)
             end = jnp.where(before.steps < allowance.review, allowance.review, budget)
-            least, method = (
-                before.steps + ~old.is_first * _LEAST_SLICE,
-                kind(problem, old.aim, budget),
-            )
+            least = jnp.where(old.is_first, 0, before.steps + _LEAST_SLICE)
+            method = kind(problem, old.aim, budget)
             progress = method.run(old.progress, least, jnp.minimum(until, end))
             now = method.standing(progress)
             steps, x = now.search.steps, now.search.best.x
-            products = _PRODUCTS * jnp.where(
-                now.residual <= tolerance, min(budget, 2**28), steps * is_small
-            )
-            verdict, y = _judged(problem, _guess(now, begun_at), tolerance, products)
+            allowed = jnp.where(now.residual <= tolerance, min(budget, 2**28), steps * is_small)
+            verdict, y = _judged(problem, _guess(now, begun_at), tolerance, _PRODUCTS * allowed)
             is_still = jnp.all(jnp.abs(x - before.best.x) <= RESOLUTION * epsilon(x) * jnp.abs(x))
-            is_over = (~verdict.says(Status.NOT_CONVERGED)) | (is_still & ~old.is_first)
+            is_over = ~verdict.says(Status.NOT_CONVERGED) | (is_still & ~old.is_first)
             is_over |= now.is_hopeless | allowance.is_over(steps, now.residual)
             aim = jnp.where(now.is_near, _STRICTER, 1) * old.aim
             return _Slice(progress, now, verdict, y, aim, jnp.asarray(False), is_over)
 
-        yes, no = jnp.asarray(True), jnp.asarray(False)
-        first = _Slice(
-            kind(problem, aim, budget).begin(start), start, nothing, start.y, aim, yes, no
-        )
+        progress, yes = kind(problem, aim, budget).begin(start), jnp.asarray(True)
+        first = _Slice(progress, start, nothing, start.y, aim, yes, ~yes)
         end = jax.lax.while_loop(lambda now: ~now.is_over, one_slice, first)
         return Attempt(end.verdict, end.y, end.standing.search.steps), end.standing
 
@@ -139,18 +132,31 @@ def _cold(last: Standing, origin: jax.Array) -> Standing:
     return Standing.start(search, zeros, augmentation)
 
 
+def restart_after(verdict: Verdict, start: jax.Array) -> jax.Array:
+    """Where the next round goes on from: the answer, unless that seems to have run away.
+
+    Far along a flat direction, rounding x would spoil every later answer.
+    """
+    growth = _growth(verdict.z, start)
+    has_run = verdict.says(Status.NOT_CONVERGED) & (verdict.value < 0) & (growth > _RUNAWAY)
+    return jnp.where(has_run, start + _RUNAWAY**0.5 / growth * (verdict.z - start), verdict.z)
+
+
+def _growth(x: jax.Array, start: jax.Array) -> jax.Array:
+    size = jnp.max(jnp.abs(start))
+    return jnp.max(jnp.abs(x)) / jnp.where(size > 0, size, 1)
+
+
 def _guess(now: Standing, start: jax.Array) -> Guess:
     search, x = now.search, now.search.best.x
-    units = jnp.sqrt(search.proposal.step) * search.scale
-    size = jnp.max(jnp.abs(start))
-    growth = jnp.max(jnp.abs(x)) / jnp.where(size > 0, size, 1)
-    ray = jnp.where(growth > _RUNAWAY, x - start, 0)
+    units, growth = jnp.sqrt(search.proposal.step) * search.scale, _growth(x, start)
     if now.augmentation is not None:
         units = jnp.concatenate([now.augmentation.units, now.augmentation.penalties.values**0.5])
-    # Far along a ray, round-off would hide a conflict of the rows, and spoil the next rounds.
-    is_far = (growth > _RUNAWAY**2) & (search.best.value < 0) & ~now.is_near
-    x = jnp.where(is_far, start + _RUNAWAY / growth * ray, x)
     units = jnp.where((units > 0) & (units < jnp.inf), units, 1)
+    ray = jnp.where(growth > _RUNAWAY, x - start, 0)
+    # Far along the ray, round-off would hide its slope, and any conflict of the rows.
+    is_far = (growth > _RUNAWAY**2) & (search.best.value < 0) & ~now.is_near
+    x = jnp.where(is_far, start + 2 * _RUNAWAY / growth * ray, x)
     return Guess(x, now.y, units, start, without_strays(ray, units[: len(x)]))
 
 

@@ -69,6 +69,7 @@ class _Carry(NamedTuple):
         step: The last one, if it was a plain one.
         holds_y: Whether the next step is one of x alone.
         is_rough: Whether such steps serve, so that the others may be rough.
+        is_damped: Whether a step has flown off along a flat direction, so that x gets a penalty.
         error: The norm of the last right side.
         verdict: The first one, or a later one that settles the round.
         dual: The multipliers that go with it.
@@ -82,6 +83,7 @@ class _Carry(NamedTuple):
     units: jax.Array
     holds_y: jax.Array
     is_rough: jax.Array
+    is_damped: jax.Array
     error: jax.Array
     verdict: Verdict
     dual: jax.Array
@@ -108,29 +110,29 @@ def polished(
         lengths = units[:size] * jnp.where(longest > 0, longest, jnp.where(error > 0, error, 1))
         candidate = Candidate(at, d, y, lengths, jnp.where(ray.any(), ray, guess.ray))
         verdict = check(problem, candidate, tolerance)
-        is_ok, settles = (
-            verdict.says(Status.OK),
-            ~verdict.says(Status.NOT_CONVERGED),
-        )
+        is_ok, settles = verdict.says(Status.OK), ~verdict.says(Status.NOT_CONVERGED)
         # The check allows for the user's round-off, so a cheap first step that shows is taken.
         goes_on = is_small & first & is_ok & jnp.any(jnp.abs(d) > tolerance * jnp.abs(at.z))
-        gains = old.holds_y | (error < old.error) | (old.tries < 2)
+        flies = ray.any() & ~old.is_damped & jnp.any(jnp.abs(d) > lengths)
+        stays = old.holds_y | flies
+        gains = stays | (error < old.error) | (old.tries < 2)
         is_spent = (used >= old.products) | ~gains | (old.tries + 1 >= _MOST_STEPS)
         is_spent |= old.holds_y & ~first
         if not problem.is_quadratic:  # Nothing searches along a step, so it must stay near.
-            is_spent |= jnp.any(jnp.abs(d) > _FURTHEST * (jnp.abs(at.z) + lengths))
-        d, is_rough = jnp.where(old.holds_y, 0, d), old.is_rough & ~(old.holds_y & ray.any())
+            is_spent |= jnp.any(jnp.abs(d) > _FURTHEST * (jnp.abs(at.z) + lengths)) & ~flies
+        d, is_rough = jnp.where(stays, 0, d), old.is_rough & ~(old.holds_y & ray.any())
         ahead = d if problem.is_quadratic else _to_the_limit(d, old.step, units[:size])
         kept = verdict, jnp.where(is_ok, y, guess.y)
         return _Carry(
             *flushed(at.z + ahead, jnp.maximum(old.extent, jnp.abs(at.z))),
             at.z + _TO_BOUNDARY * d,
             jnp.where(ahead == d, d, 0),
-            y,
+            jnp.where(stays, old.y, y),
             jnp.where(old.holds_y, old.units, units),
             is_rough & ~old.holds_y,
             is_rough,
-            jnp.where(old.holds_y, old.error, error),
+            old.is_damped | (flies & ~old.holds_y),
+            jnp.where(stays, old.error, error),
             *select(first | settles, kept, (old.verdict, old.dual)),
             old.products - used,
             old.tries + 1,
@@ -143,23 +145,16 @@ def polished(
         return jax.lax.cond(at.is_finite, lambda: step(old, at), lambda: back)
 
     x, y, units, start, _ = guess
-    extent, nothing = jnp.abs(start), Verdict.undefined(problem.rounded(x))
-    counts = jnp.int32(products), jnp.int32(0), jnp.asarray(False)
-    by_turns = jnp.asarray(not is_small and len(y) > 0)
-    first = _Carry(
-        x,
-        extent,
-        x,
-        0 * x,
-        y,
-        units,
-        by_turns,
-        by_turns,
-        jnp.full((), jnp.inf),
-        nothing,
-        y,
-        *counts,
+    nothing, is_rough = (
+        Verdict.undefined(problem.rounded(x)),
+        jnp.asarray(not is_small and len(y) > 0),
     )
+    points, modes = (
+        (x, jnp.abs(start), x, 0 * x),
+        (is_rough, is_rough, jnp.asarray(False), jnp.full((), jnp.inf)),
+    )
+    counts = jnp.int32(products), jnp.int32(0), jnp.asarray(False)
+    first = _Carry(*points, y, units, *modes, nothing, y, *counts)
     last = jax.lax.while_loop(lambda carry: ~carry.is_over, attempt, first)
     return last.verdict, last.dual
 
@@ -171,9 +166,8 @@ def _to_the_limit(d: jax.Array, last: jax.Array, units: jax.Array) -> jax.Array:
     """
     now, before = d / units, last / units
     ratio = divide(now @ before, before @ before)
-    is_steady = (
-        (ratio > 0) & (ratio < _STEADY) & (norm(now - ratio * before) < (1 - _STEADY) * norm(now))
-    )
+    is_parallel = norm(now - ratio * before) < (1 - _STEADY) * norm(now)
+    is_steady = is_parallel & (ratio > 0) & (ratio < _STEADY)
     return jnp.where(is_steady, d / (1 - ratio), d)
 
 
@@ -188,15 +182,16 @@ def _newton_step(
     target = jnp.where(old.tries < 2, _REDUCTION, _REDUCTION**2)
     target = jnp.where(old.is_rough, jnp.where(old.holds_y, _REDUCTION, _REDUCTION**0.5), target)
 
-    def saddle(y: jax.Array, softness: jax.Array | float) -> Map:
+    def saddle(y: jax.Array, damping: Scalar, softness: Scalar) -> Map:
         def product(w: jax.Array) -> jax.Array:
             curved, moved = problem.products(at, y, w[:size])
             dy, moved = jnp.where(old.holds_y, 0, jnp.stack([w[size:], moved]))
+            curved += damping * w[:size]
             return jnp.concatenate([curved + problem.forces(at, dy), moved - softness * dy])
 
         return product
 
-    units = equilibrated(saddle(old.y, 0.0), old.units)
+    units = equilibrated(saddle(old.y, 0.0, 0.0), old.units)
     steps, penalties = problem.admissible(units[:size] ** 2), units[size:] ** 2
     y = jnp.where(old.holds_y, old.y, Terms.of(rows, old.y, penalties).estimate)
     binds = ~old.holds_y & ((y != 0) | (rows.lower == rows.upper)) & (jnp.abs(y) < rows.price)
@@ -210,7 +205,7 @@ def _newton_step(
 
     both = jnp.concatenate([steps, penalties])
     # Rows that differ only by the rounding of the data must not be told apart.
-    matrix = saddle(y, rounding(problem.eps) / penalties)
+    matrix = saddle(y, old.is_damped * problem.eps**0.5 / steps, rounding(problem.eps) / penalties)
     system, right, move_for = fixed_point_system(matrix, face, both, 0 * both, -both * error)
     length = norm(right)
     w, used = minres(system, divide(right, length), target, most)

@@ -23,7 +23,7 @@ from tvjax.program.glance import Secant, glance, is_unbounded
 from tvjax.program.rows import FlatConstraints
 from tvjax.program.saddle import as_solution
 from tvjax.solvers.augmented.memory import Augmentation
-from tvjax.solvers.checked import solve_checked
+from tvjax.solvers.checked import restart_after, solve_checked
 from tvjax.solvers.quasi_newton.search import Search
 from tvjax.solvers.recovery import Attempt
 from tvjax.solvers.standing import Standing
@@ -188,8 +188,10 @@ class Adaptive(Tracker[AdaptiveState]):
                 tolerance_or_default(self.tolerance, y),
                 self.steps,
             )
-            search = last.search.ended_at(end.verdict.z, end.verdict.says(Status.OK))
-            return end, last, before.followed_by(search, before.growth, last.flat, self.g, state.x)
+            x = restart_after(end.verdict, before.x)
+            flat = last.flat | (x != end.verdict.z)
+            search = last.search.ended_at(x, end.verdict.says(Status.OK))
+            return end, last, before.followed_by(search, before.growth, flat, self.g, state.x)
 
         (verdict, y, steps), last, played = without_derivative(run)
         memory = last.augmentation

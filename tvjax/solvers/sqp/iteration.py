@@ -106,6 +106,9 @@ def _proceed(task: Task, allowance: Allowance, carry: _Carry, model: Model) -> _
         lambda pair: pair[0].moved_to(task, trial.at, model, pair[1], needs_verdict),
         (search, carry.rows),
     )
-    is_over = search.is_over | allowance.is_over(steps, search.verdict.residual)
+    # A feasible point below the origin has made headway, though its residual may not show it.
+    verdict = search.verdict
+    is_ahead = (verdict.violation == 0) & (verdict.value < task.value_at_origin)
+    is_over = search.is_over | allowance.is_over(steps, jnp.where(is_ahead, 0, verdict.residual))
     trial = trial._replace(pending=jnp.asarray(False))
     return _Carry(search._replace(is_over=is_over), trial, rows)

@@ -199,4 +199,7 @@ class Search(NamedTuple):
         is_flat = ~at.gradient.any() & ~jnp.any(jnp.abs(y) >= limits.cap)
         line = Line.along(d, model)
         search = self._replace(line=line, y=jnp.where(is_flat, 0, y), trial=trial, extent=extent)
-        return search._replace(excused=self.excused | (step.excused > 0)), step.rows, solved
+        # A row of g is met by a projection, which passes its round-off to the user's rows.
+        passed = jnp.any((step.excused > 0) & ~task.may_yield)
+        excused = task.may_yield & ((step.excused > 0) | (passed & (y != 0)))
+        return search._replace(excused=self.excused | excused), step.rows, solved

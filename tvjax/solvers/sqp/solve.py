@@ -75,7 +75,7 @@ def _search(
     budget: int,
 ) -> tuple[Attempt, Factorization]:
     z, origin, y, tolerance = (jnp.float64(a) for a in (*starts, multipliers, tolerance))
-    task = Task.of(program, z, tolerance)
+    task = Task.of(program, origin, tolerance)
     none = jnp.zeros_like(kept.fingerprint)
     fingerprint = task.evaluator.fingerprint() if task.evaluator.is_quadratic else none
 

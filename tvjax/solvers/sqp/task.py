@@ -16,7 +16,8 @@ class Task(NamedTuple):
     """A round's program, rows and tolerance.
 
     Attributes:
-        rows: The rows at some point.
+        rows: The rows at the origin.
+        value_at_origin: F there.
         lower: Each row's lower limit, as the quadratic programs take it.
         upper: Its upper limit.
         may_yield: The user's hard rows. Those of g are never given up.
@@ -25,21 +26,23 @@ class Task(NamedTuple):
     program: Formulation
     evaluator: Evaluator
     rows: Rows
+    value_at_origin: jax.Array
     lower: jax.Array
     upper: jax.Array
     may_yield: jax.Array
     tolerance: jax.Array
 
     @classmethod
-    def of(cls, program: Formulation, z: jax.Array, tolerance: jax.Array) -> Self:
+    def of(cls, program: Formulation, origin: jax.Array, tolerance: jax.Array) -> Self:
         evaluator = Evaluator(program)
-        rows = evaluator.values(z)[1]
+        value, rows = evaluator.values(origin)
         # Between limits that cross, every value has the same violation.
         lower, upper = jnp.minimum(rows.lower, rows.upper), jnp.maximum(rows.lower, rows.upper)
         return cls(
             program,
             evaluator,
             rows,
+            value + rows.charge,
             jnp.where(lower == jnp.inf, -jnp.inf, lower),
             jnp.where(upper == -jnp.inf, jnp.inf, upper),
             may_yield=rows.is_hard & (jnp.arange(len(lower)) >= program.own_rows),
