@@ -153,7 +153,7 @@ def _optimality(
     of_g = jnp.maximum(jnp.abs(of_g) - problem.eps * sizes.linear, 0)
     gap = jnp.maximum(_slackness(rows, y, round_off) + of_g - round_off.least, 0)
     # Along a flat direction, what the step leaves of the gradient may count over a whole length.
-    gap += jnp.where(size <= round_off.floor, 0, jnp.abs(leftover) @ sizes.reach)
+    hidden = jnp.where(size <= round_off.floor, 0, jnp.abs(leftover) @ sizes.reach)
     # An entry on its way to 0 is never near it, but ceases to matter to F.
     work = terms * (jnp.abs(at.z) + jnp.abs(d))
     imbalance = jnp.abs(slope + subgradient) * (
@@ -172,7 +172,8 @@ def _optimality(
     )
     others = [
         share(jnp.abs(leftover) - round_off.flat, terms) ** 0.5,
-        share(gap - round_off.gap, sizes.energy),
+        share(gap - round_off.gap, jnp.minimum(sizes.energy, sizes.spread * sizes.linear)),
+        share(hidden - round_off.gap, sizes.energy),
     ]
     if problem.is_quadratic:
         # The model is exact, so it misses only noise. A step that is mostly that counts as none.
@@ -184,7 +185,7 @@ def _optimality(
         # Beside a barrier the curvature is huge, but lasts for next to none of the way.
         excess = missed() - jnp.abs(bend) / 4
         others += [share(excess, terms) ** 0.5, share(excess @ jnp.abs(d) - round_off.least, 0)]
-    return jnp.max(jnp.stack([of_step, *others])), gap + jnp.abs(d @ bend)
+    return jnp.max(jnp.stack([of_step, *others])), gap + hidden + jnp.abs(d @ bend)
 
 
 def _slackness(rows: Rows, y: jax.Array, round_off: RoundOff) -> jax.Array:
