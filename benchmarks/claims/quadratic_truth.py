@@ -104,13 +104,15 @@ def minimizer(p):
         np.r_[p["y"], far, p["upper"][priced], far],
     )
     curvature, cost = residual.sum(axis=0), p["q"] @ z + p["price"][priced] @ excess
-    G = np.vstack([block[0] for block in blocks])
+    G, h = (np.concatenate([block[part] for block in blocks]) for part in (0, 1))
     for solution in conic.solutions(curvature, cost, blocks):
         v = np.array(solution.x)
         best = v[:size]
         least = value(p, best)
         # The dual value bounds F from below as far as the multipliers balance the gradient.
         imbalance = np.abs(curvature * v + cost + G.T @ solution.z) @ np.maximum(np.abs(v), 1)
+        # A point just outside its limits is below the minimum, by the multipliers times that.
+        imbalance += np.abs(solution.z) @ np.abs(h - G @ v - solution.s)
         doubt = (abs(least - solution.obj_val_dual) + imbalance) / max(abs(least), 1)
         if doubt + _violation(p, best, still, best) < REFERENCE_ACCURACY:
             return best if np.abs(best).max() < 1e3 else None

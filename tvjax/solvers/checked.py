@@ -22,7 +22,7 @@ from tvjax.solvers.polish import SMALL, Guess, polished
 from tvjax.solvers.quasi_newton.descent import descend, evaluate
 from tvjax.solvers.quasi_newton.search import Search
 from tvjax.solvers.quasi_newton.secant import RESOLUTION
-from tvjax.solvers.recovery import Allowance, Attempt, recovered
+from tvjax.solvers.recovery import RUNAWAY, Allowance, Attempt, growth, has_run_away, recovered
 from tvjax.solvers.standing import Standing
 from tvjax.solvers.vanishing import without_strays
 from tvjax.status import Status
@@ -38,8 +38,6 @@ _PRODUCTS = 4
 
 Before that, only a small problem gets any.
 """
-_RUNAWAY = 1e3
-"""An x that has grown by this factor may be on a ray along which F falls."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -133,30 +131,21 @@ def _cold(last: Standing, origin: jax.Array) -> Standing:
 
 
 def restart_after(verdict: Verdict, start: jax.Array) -> jax.Array:
-    """Where the next round goes on from: the answer, unless that seems to have run away.
-
-    Far along a flat direction, rounding x would spoil every later answer.
-    """
-    growth = _growth(verdict.z, start)
-    has_run = verdict.says(Status.NOT_CONVERGED) & (verdict.value < 0) & (growth > _RUNAWAY)
-    return jnp.where(has_run, start + _RUNAWAY**0.5 / growth * (verdict.z - start), verdict.z)
-
-
-def _growth(x: jax.Array, start: jax.Array) -> jax.Array:
-    size = jnp.max(jnp.abs(start))
-    return jnp.max(jnp.abs(x)) / jnp.where(size > 0, size, 1)
+    """Where the next round goes on from. After a runaway, that keeps some of the way."""
+    share = RUNAWAY**0.5 / growth(verdict.z, start)
+    return jnp.where(has_run_away(verdict, start), start + share * (verdict.z - start), verdict.z)
 
 
 def _guess(now: Standing, start: jax.Array) -> Guess:
     search, x = now.search, now.search.best.x
-    units, growth = jnp.sqrt(search.proposal.step) * search.scale, _growth(x, start)
+    units, grown = jnp.sqrt(search.proposal.step) * search.scale, growth(x, start)
     if now.augmentation is not None:
         units = jnp.concatenate([now.augmentation.units, now.augmentation.penalties.values**0.5])
     units = jnp.where((units > 0) & (units < jnp.inf), units, 1)
-    ray = jnp.where(growth > _RUNAWAY, x - start, 0)
+    ray = jnp.where(grown > RUNAWAY, x - start, 0)
     # Far along the ray, round-off would hide its slope, and any conflict of the rows.
-    is_far = (growth > _RUNAWAY**2) & (search.best.value < 0) & ~now.is_near
-    x = jnp.where(is_far, start + 2 * _RUNAWAY / growth * ray, x)
+    is_far = (grown > RUNAWAY**2) & (search.best.value < 0) & ~now.is_near
+    x = jnp.where(is_far, start + 2 * RUNAWAY / grown * ray, x)
     return Guess(x, now.y, units, start, without_strays(ray, units[: len(x)]))
 
 

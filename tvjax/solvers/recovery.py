@@ -14,8 +14,10 @@ Memory = TypeVar("Memory")
 
 _LOST = 0.1
 """An attempt that has no digit of the answer after half of the budget is leading nowhere."""
-_LEAST_BUDGET = 32
+LEAST_BUDGET = 32
 """Half of a smaller budget is too little for a cold start."""
+RUNAWAY = 1e3
+"""An x that has grown by this factor may be on a ray along which F falls."""
 
 
 class Attempt(NamedTuple):
@@ -83,13 +85,27 @@ def recovered(
 
     def again(carry: _Carry) -> _Carry:
         is_cold, old = carry.tries > 0, carry.best
-        may_yield = is_warm & ~is_cold & (budget >= _LEAST_BUDGET)
+        may_yield = is_warm & ~is_cold & (budget >= LEAST_BUDGET)
         review = jnp.where(may_yield, budget // 2, budget).astype(jnp.int32)
         new, memory = attempt(carry.memory, Allowance(is_cold, old.steps, review, budget))
         best = select(_is_better(new.verdict, old.verdict), new, old)
         return _Carry(best._replace(steps=new.steps), memory, carry.tries + 1)
 
     return jax.lax.while_loop(is_wanted, again, _Carry(nothing, memory, jnp.int32(0)))[:2]
+
+
+def growth(x: jax.Array, start: jax.Array) -> jax.Array:
+    size = jnp.max(jnp.abs(start))
+    return jnp.max(jnp.abs(x)) / jnp.where(size > 0, size, 1)
+
+
+def has_run_away(verdict: Verdict, start: jax.Array) -> jax.Array:
+    """Whether a round seems to have ended far along a flat direction, though no ray was shown.
+
+    The next must not go on from there, or rounding x would spoil every later answer.
+    """
+    is_far = growth(verdict.z, start) > RUNAWAY
+    return verdict.says(Status.NOT_CONVERGED) & (verdict.value < 0) & is_far
 
 
 def _is_better(new: Verdict, old: Verdict) -> jax.Array:

@@ -67,11 +67,13 @@ class WarmStart(WorkingMemory):
         factored: The model and its working set, as `stored` gives them.
         multipliers: Those of the rows that describe g.
         origin: The flat x from which the tracker began, and from which a cold start does.
+        is_spoiled: Whether the last round ran away, so that the next starts cold.
     """
 
     factored: Factorization
     multipliers: jax.Array
     origin: jax.Array
+    is_spoiled: jax.Array
 
     version: ClassVar[int] = 2
 
@@ -79,7 +81,7 @@ class WarmStart(WorkingMemory):
     def cold(cls, program: Formulation, origin: jax.Array) -> Self:
         sizes = program.size, program.row_count
         factored = in_float64(lambda: stored(Factorization.blank(*sizes), program))
-        return cls(factored, jnp.zeros(program.own_rows, program.dtype), origin)
+        return cls(factored, jnp.zeros(program.own_rows, program.dtype), origin, jnp.asarray(False))
 
     def suits(self, program: Formulation) -> bool:
         rows = self.factored.rows

@@ -10,6 +10,7 @@ from tvjax._core.points import select
 from tvjax.program.check import Candidate, Verdict, check
 from tvjax.program.evaluation import Evaluation
 from tvjax.program.round_off import LEAK, rounding
+from tvjax.solvers.recovery import RUNAWAY
 from tvjax.solvers.sqp import qp
 from tvjax.solvers.sqp.caps import Caps
 from tvjax.solvers.sqp.line_search import TO_BOUNDARY, Line
@@ -27,8 +28,6 @@ _NEGLIGIBLE = 1e-7
 """A step of this share of x is above round-off, but its square is not far."""
 _PATIENCE = 6
 """The negligible steps without gain after which round-off is taken to be all that is left."""
-_RUNAWAY = 1e3
-"""A step of this many times the first point's lengths may be a ray along which F falls."""
 
 
 class Search(NamedTuple):
@@ -130,7 +129,7 @@ class Search(NamedTuple):
         )._planned(task, model, rows)
         d, line = search.line.d, search.line
         now, before = (jnp.max(jnp.abs(step) / reach) for step in (d, self.line.d))
-        is_long = jnp.max(jnp.abs(d) / search.lengths) > _RUNAWAY
+        is_long = jnp.max(jnp.abs(d) / search.lengths) > RUNAWAY
         is_long |= ~first & line.held & (now > before / 2)
         ray = jnp.where(self.ray.any(), self.ray, is_long * without_strays(d, reach))
         candidate = Candidate(new, d, search.y, model.lengths, ray)

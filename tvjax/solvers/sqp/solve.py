@@ -5,7 +5,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from tvjax._core.points import Point, Scalar, flatten, map_floats
+from tvjax._core.points import Point, Scalar, flatten, map_floats, select
 from tvjax._core.tracing.kernels import fused
 from tvjax._core.tracing.precision import in_float64, unpacked
 from tvjax._core.types import PyTree
@@ -14,7 +14,7 @@ from tvjax.program.check import Verdict, tolerance_or_default
 from tvjax.program.formulation import Formulation
 from tvjax.program.saddle import as_solution
 from tvjax.solvers.quasi_newton.scaling import WIDEST
-from tvjax.solvers.recovery import Allowance, Attempt, recovered
+from tvjax.solvers.recovery import LEAST_BUDGET, Allowance, Attempt, has_run_away, recovered
 from tvjax.solvers.sqp.iteration import iterate
 from tvjax.solvers.sqp.memory import Factorization, WarmStart, stored
 from tvjax.solvers.sqp.model import Model
@@ -47,8 +47,9 @@ def solve(
     budget: int,
 ) -> Answer:
     """Solve a program from a feasible x, with at most `budget` gradients."""
-    starts = program.lift(flatten(x)), program.lift(warm.origin)
-    multipliers = jnp.concatenate([warm.multipliers, program.constraints.flatten(dual)])
+    y = jnp.concatenate([warm.multipliers, program.constraints.flatten(dual)])
+    start, multipliers = select(warm.is_spoiled, (warm.origin, 0 * y), (flatten(x), y))
+    starts = program.lift(start), program.lift(warm.origin)
     allowed = tolerance_or_default(tolerance, multipliers)
 
     def run() -> tuple:
@@ -63,7 +64,10 @@ def solve(
     own, users = jnp.split(y, [program.own_rows])
     found = verdict._replace(z=program.x_of(verdict.z))
     x, dual, info = as_solution(program, found, users, norms, steps)
-    return Answer(x, dual, WarmStart(factored, own, warm.origin), verdict, info, estimate)
+    is_spoiled = has_run_away(verdict, starts[0]) & (budget >= LEAST_BUDGET)
+    return Answer(
+        x, dual, WarmStart(factored, own, warm.origin, is_spoiled), verdict, info, estimate
+    )
 
 
 def _search(
