@@ -53,14 +53,20 @@ class RoundOff(NamedTuple):
         # A row whose terms all vanish still gets the round-off of the others.
         of_row = below_limits(rows, LEAK * sizes.swing * at.z.any())
         of_row = jnp.where(sizes.swing > 0, of_row, LEAK * rows.leaf_size)
-        # So does an entry of the gradient. Every term may vanish, but the curvature does not.
-        works = (sizes.terms + sizes.turn * at.z.any()) * reach
+        # So does an entry of the gradient. If all terms vanish, the curvature still does not.
+        is_idle = at.z.any() & (sizes.quadratic <= LEAK**2 * sizes.turn @ reach)
+        works = (sizes.terms + is_idle * sizes.turn) * reach
         of_entry = LEAK * (jnp.max(works) + jnp.sqrt(size * sizes.turn * reach)) / reach
         if not problem.is_quadratic:  # An entry beside a barrier has next to no reach.
             of_entry = jnp.where(at.gradient == 0, of_entry, jnp.min(of_entry))
         # A negative F may be running away, and then the size of the point excuses nothing.
         least = rounds**2 * (size + jnp.where(sizes.value >= 0, sizes.quadratic, 0))
         vanished, hidden = LEAK**2 * jnp.sum(works), _hidden(problem, at, sizes)
+        if not problem.is_quadratic:
+            lasts = _lasts(problem, at, sizes, size <= least + vanished + hidden)
+            least, vanished, hidden = (
+                jnp.where(lasts, part, 0) for part in (least, vanished, hidden)
+            )
         # More than the rounding of F's own terms comes from an offset in the data.
         is_drowned = hidden > _MARGIN**2 * rounds * sizes.quadratic
         of_entry += jnp.sqrt(hidden * jnp.where(is_drowned, 1, rounds) * sizes.turn / reach)
@@ -97,15 +103,27 @@ def _hidden(problem: Evaluator, at: Evaluation, sizes: Sizes) -> jax.Array:
         points = problem.rounded(at.z * (1 + problem.eps * probes(4, at.z)))
         noise = jnp.max(jnp.abs(problem.losses_as_given(points) - at.loss))
         shown = _MARGIN * rounds**2 * sizes.quadratic + rounds * (sizes.linear + jnp.abs(at.loss))
-        is_hidden = (noise > _MARGIN * shown) & (noise < jnp.inf)
-        if not problem.is_quadratic:
-            # Far out, an exponential really changes that much within the last place of z.
-            exact = jax.lax.map(lambda z: problem.values(z)[0], jnp.vstack([at.z, points]))
-            is_steady = (points.dtype == exact.dtype) | (_MARGIN * jnp.ptp(exact) < noise)
-            is_hidden &= is_steady & (sizes.value >= 0)
-        return jnp.where(is_hidden, _MARGIN * noise, 0)
+        return jnp.where((noise > _MARGIN * shown) & (noise < jnp.inf), _MARGIN * noise, 0)
 
     is_small = jnp.abs(sizes.value) < _MARGIN * sizes.quadratic * (
         rounds if problem.is_quadratic else 1
     )
+    is_small &= problem.is_quadratic | (sizes.value >= 0)
     return jax.lax.cond(is_small, measured, lambda: jnp.zeros(()))
+
+
+def _lasts(problem: Evaluator, at: Evaluation, sizes: Sizes, matters: jax.Array) -> jax.Array:
+    """Whether F is anything like its model over many roundings of z, if that `matters`.
+
+    Far out, an exponential changes by any factor within the last places of z. It is then all
+    round-off at any height.
+    """
+    shift = _MARGIN**2 * rounding(problem.eps)
+
+    def measured() -> jax.Array:
+        moves = shift * at.z * probes(2, at.z)
+        values = jax.lax.map(lambda z: problem.values(z)[0], at.z + jnp.vstack([moves, -moves]))
+        expected = jnp.abs(sizes.value) + shift * sizes.linear + shift**2 * sizes.quadratic
+        return ~jnp.any(values > expected / rounding(problem.eps))
+
+    return jax.lax.cond(matters, measured, lambda: jnp.asarray(True))

@@ -35,7 +35,7 @@ _MOST_STEPS = 20
 _REDUCTION = 1e-4
 """The share of its right side that a linear solve may leave. After two steps it is squared."""
 _FURTHEST = 1e3
-"""The most lengths that a step may go, or times that it may raise the error, if F is no parabola."""
+"""The most lengths that a step may go, if the problem is not quadratic."""
 _STEADY = 0.9
 """Steps form a series if each is below this share of the last, and agrees with it as closely."""
 _TO_BOUNDARY = 0.9
@@ -112,18 +112,14 @@ def polished(
         verdict = check(problem, candidate, tolerance)
         is_ok, settles = verdict.says(Status.OK), ~verdict.says(Status.NOT_CONVERGED)
         # The check allows for the user's round-off, so a cheap first step that shows is taken.
-        goes_on = is_small & first & is_ok & jnp.any(jnp.abs(d) > tolerance * jnp.abs(at.z))
+        goes_on = is_small & first & is_ok & jnp.any(jnp.abs(d) > problem.eps * jnp.abs(at.z))
         flies = ray.any() & ~old.is_damped & jnp.any(jnp.abs(d) > lengths)
         stays = old.holds_y | flies
         gains = stays | (error < old.error) | (old.tries < 2)
         is_spent = (used >= old.products) | ~gains | (old.tries + 1 >= _MOST_STEPS)
         is_spent |= old.holds_y & ~first
         if not problem.is_quadratic:  # Nothing searches along a step, so it must stay near.
-            has_left = error > _FURTHEST * old.error
-            settles &= ~has_left
-            is_spent |= (
-                has_left | jnp.any(jnp.abs(d) > _FURTHEST * (jnp.abs(at.z) + lengths)) & ~flies
-            )
+            is_spent |= jnp.any(jnp.abs(d) > _FURTHEST * (jnp.abs(at.z) + lengths)) & ~flies
         d, is_rough = jnp.where(stays, 0, d), old.is_rough & ~(old.holds_y & ray.any())
         ahead = d if problem.is_quadratic else _to_the_limit(d, old.step, units[:size])
         kept = verdict, jnp.where(is_ok, y, guess.y)
