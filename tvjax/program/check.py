@@ -155,10 +155,8 @@ def _optimality(
     # Along a flat direction, what the step leaves of the gradient may count over a whole length.
     hidden = jnp.where(size <= round_off.floor, 0, jnp.abs(leftover) @ sizes.reach)
     # An entry on its way to 0 is never near it, but ceases to matter to F.
-    work = terms * (jnp.abs(at.z) + jnp.abs(d))
-    imbalance = jnp.abs(slope + subgradient) * (
-        work > LEAK * (sizes.linear + sizes.quadratic + size)
-    )
+    whole = sizes.linear + sizes.quadratic + size
+    imbalance = jnp.abs(slope + subgradient) * (terms * (abs(at.z) + abs(d)) > LEAK * whole)
 
     def missed() -> jax.Array:
         """How far the gradient at half of the step is from the model's, beyond round-off."""

@@ -17,7 +17,7 @@ from tvjax.program.composite import Composite
 from tvjax.program.rows import Rows
 
 
-class Secant(NamedTuple):
+class Chord(NamedTuple):
     """A short move, and the change in the gradient of f over it. Both may be 0."""
 
     move: jax.Array
@@ -30,7 +30,7 @@ def glance(
     value: jax.Array,
     gradient: jax.Array,
     steps: jax.Array,
-    secant: Secant,
+    chord: Chord,
     tolerance: Scalar,
 ) -> tuple[jax.Array, jax.Array]:
     """The residual at x, and whether x is shown to be optimal within the tolerance.
@@ -41,11 +41,9 @@ def glance(
     """
     end, leftover = balanced(problem, x, gradient, steps)
     subgradient, error, own = leftover - gradient, jnp.abs(leftover), jnp.abs(x)
-    bend, gap, linear = sums(
-        secant.move * secant.change, subgradient * (end - x), abs(gradient * x)
-    )
+    bend, gap, linear = sums(chord.move * chord.change, subgradient * (end - x), abs(gradient * x))
     # No diagonal entry of the Hessian is below this, by the Cauchy-Schwarz inequality.
-    curvature = jnp.where(bend > 0, divide(secant.change, bend) * secant.change, 0)
+    curvature = jnp.where(bend > 0, divide(chord.change, bend) * chord.change, 0)
     quadratic, proved = sums(own / steps * own, curvature * own * own)
     penalty = problem.penalty(x)
     gap, size = jnp.abs(gap + penalty - problem.penalty(end)), jnp.abs(value)

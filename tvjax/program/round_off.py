@@ -105,10 +105,12 @@ def _hidden(problem: Evaluator, at: Evaluation, sizes: Sizes) -> jax.Array:
         shown = _MARGIN * rounds**2 * sizes.quadratic + rounds * (sizes.linear + jnp.abs(at.loss))
         return jnp.where((noise > _MARGIN * shown) & (noise < jnp.inf), _MARGIN * noise, 0)
 
-    is_small = jnp.abs(sizes.value) < _MARGIN * sizes.quadratic * (
-        rounds if problem.is_quadratic else 1
-    )
-    is_small &= problem.is_quadratic | (sizes.value >= 0)
+    most = _MARGIN * sizes.quadratic
+    # An offset in the data leaves noise at any size. For a quadratic, its step shows that.
+    if problem.is_quadratic:
+        is_small = jnp.abs(sizes.value) < rounds * most
+    else:
+        is_small = (sizes.value >= 0) & (sizes.value < most)
     return jax.lax.cond(is_small, measured, lambda: jnp.zeros(()))
 
 

@@ -13,7 +13,7 @@ from tvjax.convex.base import Convex
 from tvjax.prediction.look_ahead import LookAhead
 from tvjax.prediction.predictor import Estimate, Predictor
 from tvjax.program.check import default_tolerance
-from tvjax.program.glance import Secant
+from tvjax.program.glance import Chord
 from tvjax.solvers.quasi_newton.degree import Degree
 from tvjax.solvers.quasi_newton.growth import Growth
 from tvjax.solvers.quasi_newton.search import STEP, Search
@@ -57,7 +57,7 @@ class Played(NamedTuple):
     look_ahead: LookAhead
     degree: Degree
     x: jax.Array
-    probe: Secant
+    probe: Chord
 
     def followed_by(
         self,

@@ -15,7 +15,7 @@ from tvjax._core.types import Boolean, Integer
 from tvjax.convex.base import Convex
 from tvjax.objective import Objective
 from tvjax.prediction.look_ahead import LEAST_BUDGET, Tilt
-from tvjax.program.glance import Secant
+from tvjax.program.glance import Chord
 from tvjax.solvers.quasi_newton.descent import descend, evaluate
 from tvjax.solvers.quasi_newton.growth import Growth
 from tvjax.solvers.quasi_newton.search import JUMP, PROBE, STEP, Search
@@ -41,12 +41,12 @@ class _Descent(NamedTuple):
     first: Evaluation
     lowest: Evaluation
     sloped: jax.Array
-    probe: Secant
+    probe: Chord
 
     @classmethod
     def start(cls, search: Search, growth: Growth) -> Self:
         best, zeros = search.best, jnp.zeros_like(search.best.x)
-        return cls(search, growth, best, best, zeros != 0, Secant(zeros, zeros))
+        return cls(search, growth, best, best, zeros != 0, Chord(zeros, zeros))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -128,7 +128,7 @@ class Tracking:
             new = own if tilt is None else tilt.added_to(own)
             lowest = select(own.value < old.lowest.value, own, old.lowest)
             growth = old.growth.after_evaluation(new, is_first, search.proposal.kind == JUMP)
-            probe = Secant(new.x - search.best.x, new.gradient - search.best.gradient)
+            probe = Chord(new.x - search.best.x, new.gradient - search.best.gradient)
             probe = select(search.proposal.kind == PROBE, probe, old.probe)
             search = descend(search, new, g, like, self.tolerance, budget, False)
             # If the prediction was bad, an earlier point is the next trial.

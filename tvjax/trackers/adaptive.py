@@ -19,7 +19,7 @@ from tvjax.prediction.predictor import Predictor
 from tvjax.program.check import default_tolerance, tolerance_or_default
 from tvjax.program.composite import Composite
 from tvjax.program.derivative import as_minimizer
-from tvjax.program.glance import Secant, glance, is_unbounded
+from tvjax.program.glance import Chord, glance, is_unbounded
 from tvjax.program.rows import FlatConstraints
 from tvjax.program.saddle import as_solution
 from tvjax.solvers.augmented.memory import Augmentation
@@ -212,6 +212,6 @@ class Adaptive(Tracker[AdaptiveState]):
 def _last_round(state: AdaptiveState) -> Played:
     """The state in flat vectors, with a search that is ready to start from the prediction."""
     x, learned = flatten(state.x), state.learned
-    search, probe = Search.start(learned.model, x, flatten(state.solution)), Secant(0 * x, 0 * x)
+    search, probe = Search.start(learned.model, x, flatten(state.solution)), Chord(0 * x, 0 * x)
     parts = learned.growth, state.predictor, learned.look_ahead, learned.degree
     return Played(search, *parts, x, probe)

@@ -1,4 +1,4 @@
-"""The state of a tracker that predicts with `solvers/predictor.py`."""
+"""The state of a tracker that predicts with `prediction/predictor.py`."""
 
 from collections.abc import Callable
 from typing import Self
