@@ -44,7 +44,9 @@ def glance(
     bend, gap, linear = sums(chord.move * chord.change, subgradient * (end - x), abs(gradient * x))
     # No diagonal entry of the Hessian is below this, by the Cauchy-Schwarz inequality.
     curvature = jnp.where(bend > 0, divide(chord.change, bend) * chord.change, 0)
-    quadratic, proved = sums(own / steps * own, curvature * own * own)
+    quadratic, proved, to_come = sums(
+        own / steps * own, curvature * own * own, error * steps * error
+    )
     penalty = problem.penalty(x)
     gap, size = jnp.abs(gap + penalty - problem.penalty(end)), jnp.abs(value)
     energy = jnp.minimum(size, linear + jnp.abs(penalty) + quadratic)
@@ -53,10 +55,12 @@ def glance(
     # An entry near 0 has no size of its own, and borrows the distance over which F would double.
     shares = divide(error, jnp.maximum(error, terms + jnp.sqrt(energy) / jnp.sqrt(steps)))
     shown = error <= tolerance * jnp.sqrt(energy) * jnp.sqrt(curvature)
-    shown |= size <= epsilon(x) ** 2 * proved  # F is all round-off.
-    shown &= error <= tolerance**0.5 * terms
+    shown &= error <= tolerance**0.5 * terms  # Beside a barrier, the curvature does not last.
     residual, doubt = reduce_together(["max", "max"], [shares, (~shown).astype(x.dtype)])
     is_shown = (doubt == 0) & (gap <= tolerance * energy + epsilon(x) * linear)
+    # F may be as low as rounding x lets it be, and not just passing through 0.
+    is_round_off = (size < epsilon(x) ** 2 * proved) & (to_come <= tolerance**2 * quadratic)
+    residual, is_shown = jnp.where(is_round_off, 0, residual), is_shown | is_round_off
     return residual, is_shown & (residual <= tolerance)
 
 
