@@ -54,7 +54,7 @@ def test_the_cases_take_in_every_family_and_tracker():
     assert {family for group in groups for family in GROUPS[group]} == set(FAMILIES)
 
 
-@pytest.mark.parametrize(("family", "precision"), itertools.product(FAMILIES, PRECISIONS))
+@pytest.mark.parametrize(("family", "precision"), [*itertools.product(FAMILIES, PRECISIONS)])
 def test_the_judge_passes_rounded_minimizers_and_catches_planted_answers(family, precision):
     caught, doubtful = [], []
     for seed in range(4):

@@ -114,6 +114,7 @@ def test_a_single_round_above_zero_is_marked():
 @pytest.mark.thorough
 @pytest.mark.parametrize("swept", [False, True])
 def test_all_files_are_saved_and_awkward_names_stay_text(tmp_path, swept):
+    plt.close("all")  # Any that an earlier test left open.
     name = "=../$\\oops"
     results = {h: comparison({AWKWARD: [h, 2 * h]}, **{name: {AWKWARD: [1, 2]}}) for h in (1, 2)}
     (Sweep("h", results) if swept else results[1]).save(tmp_path / "out", title="$\\oops$")

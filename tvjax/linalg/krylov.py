@@ -111,8 +111,9 @@ def minres(
         return w, basis, rotation, (old, direction), left, largest, going, count + 1
 
     zeros, zero, length = jnp.zeros_like(right), jnp.zeros((), right.dtype), norm(right)
+    one = zero + 1  # The system is scaled to this, so one that is all round-off is flat.
     basis, rotation = (zeros, divide(right, length), zero), (zero - 1, zero, zero, zero)
-    start = zeros, basis, rotation, (zeros, zeros), length, zero, jnp.asarray(True), jnp.int32(0)
+    start = zeros, basis, rotation, (zeros, zeros), length, one, jnp.asarray(True), jnp.int32(0)
     w, *_, count = jax.lax.while_loop(lambda carry: carry[-2] & (carry[-1] < most), step, start)
     return w, count
 

@@ -14,6 +14,8 @@ from tvjax._core.tracing.jaxprs import evaluate, trace_open
 
 _float64 = Primitive("float64")
 _float64.multiple_results = True
+# Operations that JAX has yet to break down are left for its lowering, where float64 is enabled.
+_float64.is_high = lambda *_, **__: False  # type: ignore[method-assign]
 
 
 def in_float64(compute: Callable[[], Tree]) -> Tree:

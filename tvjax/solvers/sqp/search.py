@@ -158,7 +158,10 @@ class Search(NamedTuple):
         # Where the model is not exact, the added curvature need not be why the steps are slow.
         least_relief = 0 if task.evaluator.is_quadratic else _RELIEF**2
         overflows = verdict.says(Status.NONFINITE) & (old.value < jnp.inf)
-        is_over = (verdict.says(Status.OK) & (self.accepted > 1)) | verdict.says(Status.UNBOUNDED)
+        # An entry that was wrongly tried at 0 may be too small for the check, and gets its step.
+        leaves_zero = (self.at.z == 0) & (jnp.abs(self.line.d) > LEAK**0.75 * self.lengths)
+        is_over = verdict.says(Status.OK) & (self.accepted > 1) & ~leaves_zero.any()
+        is_over |= verdict.says(Status.UNBOUNDED)
         # Among the points of least violation, go on to the one of least F.
         is_settled = verdict.falls | (length <= task.tolerance) | (idle > 0)
         is_over |= verdict.says(Status.INFEASIBLE) & is_settled
