@@ -22,6 +22,17 @@ ZERO, ONES = np.zeros(1), np.ones((2, 1))
 EXACT = tv.TVPG(tv.Reals(), 1.0, steps=1)
 
 
+def crossed(quick, names, usual, modes):
+    """Every name in the usual mode, and the quick ones in every mode, as each compiles long."""
+    cases = [(name, mode) for name in names for mode in modes if mode == usual or name in quick]
+    return [
+        pytest.param(
+            name, mode, marks=() if mode == usual and name in quick else pytest.mark.thorough
+        )
+        for name, mode in cases
+    ]
+
+
 def curved(x, t):
     """Its minimizer is log t."""
     return jnp.sum(jnp.exp(x) - t * x)
@@ -63,8 +74,7 @@ LOGARITHMS = {
 }
 
 
-@pytest.mark.parametrize("mode", thorough_except(["hessian"], SECOND))
-@pytest.mark.parametrize("name", thorough_except(["Newton"], LOGARITHMS))
+@pytest.mark.parametrize(("name", "mode"), crossed(["Newton"], LOGARITHMS, "hessian", SECOND))
 def test_the_second_derivative_of_a_solution(name, mode):
     assert SECOND[mode](LOGARITHMS[name])(2.0) == pytest.approx(-1 / 4, rel=1e-5)
 
@@ -77,8 +87,7 @@ SETS = {
 }
 
 
-@pytest.mark.parametrize("mode", thorough_except(["hessian"], SECOND))
-@pytest.mark.parametrize("name", thorough_except(["Simplex"], SETS))
+@pytest.mark.parametrize(("name", "mode"), crossed(["Simplex"], SETS, "hessian", SECOND))
 def test_the_second_derivative_through_a_projection(name, mode):
     """Five steps make a loop within the run's loop."""
     targets = np.array([[0.7, 0.1], [-0.4, 0.5]]) + 0.1 * waves(2, 4, 1.0).reshape(2, 2, 2)
@@ -150,8 +159,9 @@ def assert_is_the_slope(slopes, function, inputs, tolerance=1e-5):
     assert ravel_pytree(slopes)[0] @ move == pytest.approx(change / 2, tolerance)
 
 
-@pytest.mark.parametrize("mode", thorough_except(["reverse"], FIRST))
-@pytest.mark.parametrize("name", thorough_except(["TVAPG", "Adaptive"], TRACKERS))
+@pytest.mark.parametrize(
+    ("name", "mode"), crossed(["TVAPG", "Adaptive"], TRACKERS, "reverse", FIRST)
+)
 def test_every_tracker_has_a_gradient_past_a_skipped_round(name, mode):
     @jax.jit
     def total(p):
