@@ -54,7 +54,9 @@ def glance(
     terms = jnp.abs(gradient) + jnp.abs(subgradient) + own / steps
     # An entry near 0 has no size of its own, and borrows the distance over which F would double.
     shares = divide(error, jnp.maximum(error, terms + jnp.sqrt(energy) / jnp.sqrt(steps)))
-    shown = error <= tolerance * jnp.sqrt(energy) * jnp.sqrt(curvature)
+    # A gradient below its own round-off is that small by chance, unless its terms cancel exactly.
+    known = jnp.where(error > 0, jnp.maximum(error, epsilon(x) * terms), 0)
+    shown = known <= tolerance * jnp.sqrt(energy) * jnp.sqrt(curvature)
     shown &= error <= tolerance**0.5 * terms  # Beside a barrier, the curvature does not last.
     residual, doubt = reduce_together(["max", "max"], [shares, (~shown).astype(x.dtype)])
     is_shown = (doubt == 0) & (gap <= tolerance * energy + epsilon(x) * linear)
