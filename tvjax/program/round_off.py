@@ -50,8 +50,8 @@ class RoundOff(NamedTuple):
     @classmethod
     def at(cls, problem: Evaluator, at: Evaluation, rows: Rows, y: jax.Array, sizes: Sizes) -> Self:
         rounds, reach, size = rounding(problem.eps), sizes.reach, jnp.abs(sizes.value)
-        # A row whose terms all vanish still gets the round-off of the others.
-        of_row = below_limits(rows, LEAK * sizes.swing * at.z.any())
+        # At a limit of 0 a row's terms may all vanish, and it still gets the others' round-off.
+        of_row = LEAK * sizes.swing * (at.z.any() & (_nearest_limit(rows) == 0))
         of_row = jnp.where(sizes.swing > 0, of_row, LEAK * rows.leaf_size)
         # So does an entry of the gradient. If all terms vanish, the curvature still does not.
         is_idle = at.z.any() & (sizes.quadratic <= LEAK**2 * sizes.turn @ reach)
@@ -87,8 +87,12 @@ class RoundOff(NamedTuple):
 
 def below_limits(rows: Rows, round_off: jax.Array) -> jax.Array:
     """The round-off of each row, but never a share of its nearest limit that could be noticed."""
-    limit = jnp.abs(jnp.clip(rows.value, rows.lower, rows.upper))
+    limit = _nearest_limit(rows)
     return jnp.where(limit > 0, jnp.minimum(round_off, LEAK**0.5 * limit), round_off)
+
+
+def _nearest_limit(rows: Rows) -> jax.Array:
+    return jnp.abs(jnp.clip(rows.value, rows.lower, rows.upper))
 
 
 def _hidden(problem: Evaluator, at: Evaluation, sizes: Sizes) -> jax.Array:
