@@ -13,7 +13,7 @@ APART = {"a": [1, 2, nan, nan], "b": [nan, nan, 10, 20]}
 @pytest.fixture
 def read(tmp_path):
     def read(text, **options):
-        (tmp_path / "data.csv").write_text(text)
+        (tmp_path / "data.csv").write_text(text, "utf-8")
         return read_series(tmp_path / "data.csv", **options)
 
     return read
@@ -96,3 +96,13 @@ def test_the_autumn_hour_repeats_within_each_series(read):
 def test_bad_input_names_its_cause(read, text, options, message):
     with pytest.raises(ValueError, match=message):
         read(text, **options)
+
+
+@pytest.mark.parametrize("options", [{}, {"by": "name"}])
+@pytest.mark.parametrize("other", ["Süd\xa0Shop", "Süd  Shop", "Su\u0308d\u202fShop"])
+def test_names_that_look_alike_are_one_series(read, other, options):
+    names = ["Süd Shop", other, "b", "b"]
+    table = read(long("name,time,load", names=names), **options)
+    assert table.to_dict("list") == {"Süd Shop": [1, 2], "b": [10, 20]}
+    with pytest.raises(ValueError, match="occurs twice"):
+        read(long("name,time,load", names=names, days=(1, 1, 1, 2)), by="name")

@@ -165,6 +165,57 @@ def test_a_row_counter_of_unknown_name_is_no_series(read):
     assert (list(table), list(table.index)) == (["column_2"], list(range(1, 21)))
 
 
+def test_a_named_column_that_counts_from_one_is_a_series(read):
+    doses = list(range(1, 13))
+    table = read("dose,response\n" + "".join(f"{k},{k * k % 7}\n" for k in doses))
+    assert table["dose"].tolist() == doses
+    dated = read("dose,day\n" + "".join(f"{k},2024-01-{k:02}\n" for k in doses))
+    assert dated["dose"].tolist() == doses
+
+
+@pytest.mark.parametrize(
+    ("header", "row"),
+    [
+        ("date,price", "2024-01-0{0},1,23{0}.5"),
+        ("fecha,precio", "2024-01-0{0},1,23{0}.5"),
+        ("fecha,a,b", "2024-01-0{0},0.5,7,{0}"),
+        ("price", "{0},23{0}.5"),
+        ("date;price", "2024-01-0{0};123{0};5"),
+        ("SettlementDate\tprice", "2024010{0}\t123{0}\t5"),
+        ("Day of sale price", "2024-01-0{0} 1 2 3 23{0}.5"),
+    ],
+)
+def test_a_field_too_many_does_not_shift_the_names(read, header, row):
+    with pytest.raises(ValueError, match=r"line 2: expected \d fields"):
+        read("\n".join([header, *map(row.format, (1, 2, 3))]))
+
+
+@pytest.mark.parametrize("row", ["{0} 2024-01-0{0} 23{0}.5", "2024-01-0{0} 00:00 23{0}.5"])
+def test_the_stamps_name_may_stand_over_the_second_field(read, row):
+    table = read("\n".join(["date price", *map(row.format, (1, 2, 3))]))
+    assert table["price"].to_dict() == {pd.Timestamp(2024, 1, k): 230.5 + k for k in (1, 2, 3)}
+
+
+SENTENCE = "Values in this file come from the mast by the old gate unless a note says otherwise."
+NAMES, UNITS = "  year  month  tmax  rain", "               degC    mm"
+
+
+@pytest.mark.filterwarnings("ignore:left out as units")
+@pytest.mark.parametrize(
+    "head",
+    [
+        ["Northfield", SENTENCE, NAMES, UNITS],
+        [SENTENCE, NAMES],
+        [SENTENCE, UNITS, NAMES],
+        [NAMES, SENTENCE],
+        ["Opened in 1989, 63 metres above the sea", NAMES, UNITS],
+    ],
+)
+def test_a_spaced_table_under_sentences_and_units(read, head):
+    table = read("\n".join([*head, *(f"  1990  {m:5}  {m + 0.5:4}  40.0" for m in range(1, 13))]))
+    assert table.to_dict("list") == {"tmax": [m + 0.5 for m in range(1, 13)], "rain": [40] * 12}
+
+
 def test_parts_of_one_kind_share_a_warning(read):
     text = each_line(lambda line: line + ",p,q,r,s,u") + "\nTotal,1,2\nSource: us\n"
     with pytest.warns(UserWarning, match="left out") as caught:

@@ -1,6 +1,7 @@
 """Find the columns that say when each row happened, and order the rows by them."""
 
 import re
+from unicodedata import normalize
 
 import pandas as pd
 
@@ -60,6 +61,7 @@ def in_time_order(
 ) -> pd.DataFrame:
     """The table with a row for each stamp. `names` gives the series of a long table's rows."""
     keys, stamps = pd.Series(0, index.index) if names is None else names[index.index], index
+    keys = keys.astype("category").map(lambda name: " ".join(normalize("NFC", str(name)).split()))
     if index.dtype.kind == "M":
         stamps = localize(index, keys, zone)
         skipped = stamps.isna() & table.isna().all(axis=1)  # Some files keep the skipped hour.

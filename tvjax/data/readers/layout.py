@@ -5,10 +5,10 @@ import io
 import re
 import statistics
 from collections.abc import Iterator
-from itertools import takewhile
+from itertools import dropwhile, pairwise, takewhile
 from typing import NamedTuple
 
-from .cells import STAMP, is_value, leave_out
+from .cells import STAMP, decimal_marks, is_value, leave_out
 from .options import Options
 
 MAX_COLUMNS = 50_000
@@ -19,6 +19,7 @@ TIME_NAME = re.compile(
     r"|period|step|round|index|ds|(?-i:t))([ _]?[(\[].*|_(s|ms|utc))?",
     re.I,
 )
+_TIME_WORD = re.compile(rf"date|time|zeit|\b{TIME_NAME.pattern}\b", re.I)
 
 
 class Row(NamedTuple):
@@ -74,10 +75,9 @@ def find_layout(text: io.BytesIO, options: Options) -> Layout:
 
     below = rows[1:] if options.header else rows
     typical = _typical(below)
+    header = rows[0] if options.header else None
     if options.header is None:
         header = _header(rows, typical, options.gaps)
-    else:
-        header = rows[0] if options.header else None
     if header:
         sample = _skip_units([row for row in rows if row.line > header.line], options.gaps)
     else:
@@ -93,8 +93,10 @@ def find_layout(text: io.BytesIO, options: Options) -> Layout:
     used = max(filled(row.cells) for row in below if len(row.cells) == len(typical))
     labelled = re.fullmatch(r"[01]|\d{6}|\d{8}", typical[0]) or STAMP.match(typical[0])
     short = filled(names) == used - 1 and len(names) < len(typical)
-    # With commas between whole numbers, the extra field may as well be a decimal part.
-    if short and labelled and (sep != "," or "." in "".join(typical[1:])):
+    named = _TIME_WORD.search(names[0]) and not re.match(r"\d+[-/:]\d", "".join(typical[1:2]))
+    # The extra field may as well be the rest of a number, as in 1,5 or 1,231.5.
+    parted = sep == "," and any(map(decimal_marks, map(",".join, pairwise(typical))))
+    if short and labelled and not (named or parted):
         names = ["", *names]  # The labels of the rows have no name, nor a field for one.
     width = max(filled(names), min(used, len(names)))
     return Layout(sep, names[:width], max(len(names), len(typical)), sample)
@@ -147,16 +149,14 @@ def _header(rows: list[Row], typical: list[str], gaps: set[str]) -> Row | None:
     def merit(row: Row) -> tuple[int, int, bool]:
         names = {cell for cell in row.cells if cell not in gaps and cell[0] not in "(["}
         words = sum(not is_value(name) for name in names)
-        return len(names), words, any(map(TIME_NAME.fullmatch, names))
+        return -abs(len(names) - len(typical)), words, any(map(TIME_NAME.fullmatch, names))
 
     start = next(i for i, row in enumerate(rows) if is_data(row) or row.cells is typical)
-    above = rows[:start]
-    while above and gaps.issuperset(above[-1].cells):
-        above.pop()
-    block = list(takewhile(lambda row: any(row.cells), reversed(above)))
+    above = dropwhile(lambda row: gaps.issuperset(row.cells), reversed(rows[:start]))
+    block = list(takewhile(lambda row: any(row.cells), above))
     if not block:
         return _numeric_header(rows[start:])
-    block = [row for row in block if len(row.cells) >= len(block[0].cells)]
+    block = [row for row in block if len(row.cells) >= min(len(block[0].cells), len(typical))]
     best, *others = sorted(block, key=merit, reverse=True)
     if others and merit(others[0]) == merit(best):
         raise ValueError(

@@ -1,6 +1,5 @@
 """Put the series of a long table, which has a row for each name and stamp, side by side."""
 
-import math
 import re
 
 import numpy as np
@@ -36,7 +35,7 @@ def naming_column(table: pd.DataFrame, index: pd.Series) -> str | None:
 
 def widen(table: pd.DataFrame, index: pd.Series, names: pd.Series) -> pd.DataFrame:
     """A column for each name, or for each name and column of values if there are several."""
-    series, labels = pd.factorize(names.astype(str).str.strip())
+    series, labels = pd.factorize(names)
     wide = side_by_side(series, pd.Index(index), table.to_numpy())
     titles = [f"{a} {b}" if table.shape[1] > 1 else a for a in labels for b in table.columns]
     return wide.set_axis(unique_names(titles), axis=1)
@@ -46,8 +45,8 @@ def side_by_side(series: np.ndarray, stamps: pd.Index, values: np.ndarray) -> pd
     """The table that has each row of values at its stamp, in the columns of its series."""
     rows, index = stamps.rename(None).factorize(sort=True)
     shape = len(index), int(series.max()) + 1, values.shape[1]
-    if math.prod(shape) > MAX_CELLS:
+    if np.prod(shape) > MAX_CELLS:
         raise ValueError(f"{shape[1]} series over {shape[0]} rows exceed {MAX_CELLS:,} cells")
-    table = np.full(shape, np.nan)
-    table[rows, series] = values
-    return pd.DataFrame(table.reshape(len(index), -1), index, copy=False)
+    table = np.full((*shape[1:], len(index)), np.nan)
+    table[series, :, rows] = values
+    return pd.DataFrame(table.reshape(-1, len(index)).T, index, copy=False)

@@ -53,11 +53,11 @@ def read_table(text: io.BytesIO, options: Options) -> pd.DataFrame:
 
 
 def _row_labels(table: pd.DataFrame, layout: Layout) -> str | None:
-    """The column that only numbers the rows: the first, or one that is named so."""
+    """The column that only numbers the rows: one that is named so, or a first without a name."""
     name = unique_names(layout.names)[0]
     if any(layout.names) and layout.names[0].lower() in ROW_LABELS:
         return name
-    name = next((other for other in table if other.lower() in COUNTERS), name)
+    name = next((n for n in table if n.lower() in COUNTERS), "" if layout.names[0] else name)
     if name not in table or table[name].dtype.kind not in "if" or table.shape[1] < 2:
         return None
     steps = table[name].dropna().diff().iloc[1:]
@@ -80,9 +80,8 @@ def _parse(text: io.BytesIO, layout: Layout, decimal: str | None, options: Optio
             names=names,
             index_col=False,
             dtype={options.index or names[0]: str} if options.date_format else None,
-            converters=dict.fromkeys(
-                options.by_columns(names), "{} ".format
-            ),  # A name NA is no gap.
+            # A name NA is no gap.
+            converters=dict.fromkeys(options.by_columns(names), "{} ".format),
             decimal=decimal or undecided,
             na_values=options.gaps,
             keep_default_na=False,
