@@ -37,3 +37,39 @@ def test_a_second_run_compiles_nothing(folder):
     (needed, found), (again, found_again) = run("first"), run("second")
     assert found < needed
     assert found_again == again > 0
+
+
+CACHED = """
+import pathlib, warnings, jax
+from jax.experimental.compilation_cache.compilation_cache import reset_cache
+from tvjax.cli.compilations import kept_compilations
+
+hits = []
+jax.monitoring.register_event_listener(lambda event, **_: hits.append(event.endswith("cache_hits")))
+
+def command():
+    hits.clear(), jax.clear_caches(), reset_cache()
+    jax.config.update("jax_compilation_cache_dir", None)
+    with warnings.catch_warnings(record=True) as caught, kept_compilations():
+        jax.lax.sin(1.0), jax.lax.cos(1.0)
+    print(sum(hits), len(caught))
+
+def files(pattern):
+    return pathlib.Path("cache/compiled").glob(pattern)
+
+command()
+for file in files("jit_sin*-cache"):  # Cut, and read since.
+    file.write_bytes(file.read_bytes()[:100])
+command(), command()
+for file in [*files("jit_sin*-atime"), *files("jit_cos*")]:  # Killed between its two files.
+    file.unlink()
+command(), command()
+"""
+
+
+@pytest.mark.thorough
+def test_a_damaged_cache_mends_itself(folder):
+    lines = output_of(python("-c", CACHED, cwd=folder, TVJAX_CACHE="cache")).splitlines()
+    hits, warned = zip(*(map(int, line.split()) for line in lines), strict=True)
+    assert hits == (0, 1, 2, 0, 2)
+    assert not any(warned)

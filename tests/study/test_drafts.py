@@ -58,3 +58,11 @@ def test_writers_side_by_side_do_not_disturb_each_other(tmp_path):
         list(pool.map(write, range(100)))
     assert os.listdir(tmp_path) == ["file"]
     assert len(set((tmp_path / "file").read_bytes())) == 1
+
+
+def test_a_draft_is_written_through_the_descriptor_that_locks_it(tmp_path, monkeypatch):
+    """An SMB mount refuses a write through any other."""
+    locked, flock = [], files.fcntl.flock
+    monkeypatch.setattr(files.fcntl, "flock", lambda f, how: locked.append(f) or flock(f, how))
+    with files.replacing(tmp_path / "file") as file:
+        assert [holder.fileno() for holder in locked] == [file.fileno()]

@@ -36,13 +36,14 @@ def replacing(path: PathLike) -> Iterator[IO[bytes]]:
     """
     target = Path(path).resolve()
     clear_drafts(target.parent)
-    with _new_draft(target) as draft:
-        with draft.open("wb") as file:
-            if target.exists():
-                shutil.copymode(target, draft)
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
+    with _new_draft(target) as (draft, file):
+        if target.exists():
+            shutil.copymode(target, draft)
+        yield file
+        file.flush()
+        os.fsync(file.fileno())
+        if sys.platform == "win32":  # It cannot rename an open file, and has no lock to keep.
+            file.close()
         draft.replace(target)
 
 
@@ -66,21 +67,23 @@ def clear_drafts(folder: Path) -> None:
 
 
 @contextlib.contextmanager
-def _new_draft(target: Path) -> Iterator[Path]:
-    """An empty file beside `target`, which is locked inside the block and gone after it."""
+def _new_draft(target: Path) -> Iterator[tuple[Path, IO[bytes]]]:
+    """An empty file beside `target`, which is open and locked inside the block and gone after it.
+
+    On an SMB mount a locked file can be written only through the descriptor that holds the lock.
+    """
     with contextlib.ExitStack() as cleanup:
         while True:
             draft = target.with_name(f".{target.name}.{uuid.uuid4().hex}.{_MACHINE}{_DRAFT_SUFFIX}")
             cleanup.callback(draft.unlink, missing_ok=True)
+            file = cleanup.enter_context(draft.open("xb"))
             if sys.platform != "win32":
-                holder = cleanup.enter_context(draft.open("xb"))
                 # Where the file system has no locks, `clear_drafts` gets none either.
                 with contextlib.suppress(OSError):
-                    fcntl.flock(holder, fcntl.LOCK_EX)
-                if not draft.exists():  # It was cleared in the instant before the lock.
-                    continue
-            yield draft
-            return
+                    fcntl.flock(file, fcntl.LOCK_EX)
+            if draft.exists():  # Otherwise it was cleared in the instant before the lock.
+                yield draft, file
+                return
 
 
 def write_archive(

@@ -1,11 +1,12 @@
 """The command `tvjax`. Each of its commands is a file, which has `add_arguments` and `run`."""
 
 import argparse
+import contextlib
 from typing import NoReturn
 
 import tvjax.study  # noqa: F401  Without its extra, this says what to install.
 from tvjax.cli import compare, forecast, reproduce
-from tvjax.data.cache import keep_compilations
+from tvjax.cli.compilations import kept_compilations
 
 _COMMANDS = {
     "compare": (compare, "compare trackers on a problem or a file"),
@@ -28,6 +29,6 @@ def run(argv: list[str] | None) -> None:
         command.set_defaults(run=module.run)
         module.add_arguments(command)
     args = parser.parse_args(argv)
-    if argv is None:  # Otherwise the process is the caller's, and so are its settings.
-        keep_compilations()
-    args.run(args)
+    # With `argv`, the process is the caller's, and so are its settings.
+    with kept_compilations() if argv is None else contextlib.nullcontext():
+        args.run(args)
