@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import optax
 
 from tvjax._core.inputs import own_data, require_range
-from tvjax._core.parameters import require_count
+from tvjax._core.parameters import MOST_ROWS, require_count
 from tvjax._core.points import Point, as_point, cast, divide, norm
 from tvjax._core.tracing.compiled import compiled
 from tvjax.convex.base import Convex, require_convex
@@ -86,7 +86,7 @@ def estimate_delta(
 
 def _points(g: Convex, x0: Point, samples: int, seed: int) -> Point:
     require_convex(g)
-    require_count(samples, "samples", 0)
+    require_count(samples, "samples", 0, most=MOST_ROWS)
     require_range(seed, "seed")
     g.validate(x0)
     return _sample(g, x0, samples, seed)

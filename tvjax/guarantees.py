@@ -12,7 +12,7 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import ArrayLike
 
-from tvjax._core.parameters import require_count
+from tvjax._core.parameters import NO_LIMIT, require_count
 from tvjax._core.types import Numeric
 
 _MOST_STEPS = 2**62
@@ -229,7 +229,7 @@ def _read(
     smoothness: float, diameter: float, steps: int, round: ArrayLike = 1, **amounts: float
 ) -> tuple[Numeric, float, Numeric]:
     """Check the constants, and return `L D^2`, n and k."""
-    require_count(steps, "steps")
+    require_count(steps, "steps", most=NO_LIMIT)
     if not 0 < smoothness < np.inf:
         raise ValueError(f"smoothness must be positive and finite, not {smoothness}")
     for name, value in {"diameter": diameter, **amounts}.items():

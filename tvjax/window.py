@@ -10,7 +10,7 @@ import numpy as np
 
 from tvjax._core.inputs import require_fit
 from tvjax._core.module import Module
-from tvjax._core.parameters import require_count
+from tvjax._core.parameters import MOST_ROWS, require_count
 from tvjax._core.points import as_arrays, is_floating, map_floats, require_real
 from tvjax._core.types import Numeric, PyTree
 
@@ -49,7 +49,7 @@ class Window(Module):
         Returns:
             A window whose `count` is 0.
         """
-        require_count(size, "size")
+        require_count(size, "size", most=MOST_ROWS)
         rows = jax.tree.map(lambda x: jnp.zeros_like(x, shape=(size, *x.shape)), as_arrays(like))
         return cls(rows, jnp.zeros(size, bool), jnp.int32(0))
 

@@ -4,6 +4,7 @@ import jax
 import numpy as np
 import pytest
 
+from tvjax._core.points import inner, matmul
 from tvjax._core.reductions import norms, sums, sums_as_products
 
 
@@ -24,3 +25,15 @@ def test_empty_vectors_have_no_length_and_sum_to_zero(as_products):
     with sums_as_products(as_products):
         results = jax.jit(lambda v: [*norms(v, v), *sums(v, v)])(np.zeros(0))
     np.testing.assert_array_equal(results, np.zeros(4))
+
+
+@pytest.mark.parametrize(("platform", "asks"), [("cuda", True), ("cpu", False)])
+def test_the_precision_of_products_follows_the_target_of_an_export(platform, asks):
+    def products(x, matrix):
+        with sums_as_products(True):
+            return inner(x, matmul(matrix, x)) + sum(sums(x, x))
+
+    export = jax.export.export(jax.jit(jax.value_and_grad(products)), platforms=[platform])
+    text = export(np.ones(3, "f"), np.eye(3, dtype="f")).mlir_module()
+    lines = [line for line in text.splitlines() if "stablehlo.dot_general" in line]
+    assert {"HIGHEST" in line for line in lines} == {asks}

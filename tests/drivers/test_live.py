@@ -2,6 +2,8 @@
 
 import collections
 import json
+import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import jax
 import jax.numpy as jnp
@@ -163,3 +165,48 @@ def test_kept_ticks_hold_no_state_and_share_nothing():
     np.testing.assert_array_equal(ticks[-1].x, expected)
     np.testing.assert_array_equal(live.state.solution, expected)
     np.testing.assert_allclose(ticks[0].x, 0.1)
+
+
+def test_threads_lose_no_round(live):
+    data = {"weight": 1.0, "target": X0, "index": 0}
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(live.update, [data] * 2000))
+    assert live.state.round == 2000
+
+
+FORKS = """
+import os, signal, numpy as np, tvjax as tv
+
+def make():
+    return tv.Live(tv.TVPG(tv.Reals(), 2.0, steps=1), lambda x, t: (x - t) ** 2, 0.0, like=0.0)
+
+def in_a_fork(action):
+    if child := os.fork():
+        return os.waitpid(child, 0)
+    signal.alarm(120)
+    try:
+        print(action(), flush=True)
+    except RuntimeError as error:
+        print(error, flush=True)
+    os._exit(0)
+
+in_a_fork(lambda: make().update(1.0).solution)
+live = make()
+for action in (lambda: live.update(2.0), lambda: live.state, lambda: live.export("tick"), make):
+    in_a_fork(action)
+print(live.update(3.0).solution)
+"""
+
+
+@pytest.mark.thorough
+@pytest.mark.skipif(sys.platform != "linux", reason="it needs a safe fork")
+def test_a_fork_works_before_jax_starts_and_raises_after(tmp_path):
+    before, *after, parent = output_of(python("-c", FORKS, cwd=tmp_path)).splitlines()
+    assert (before, parent) == ("1.0", "3.0")
+    assert ["forked after JAX had started" in line for line in after] == [True] * 4
+
+
+def test_an_export_without_its_extra_says_what_to_install(live, tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "flatbuffers", None)
+    with pytest.raises(ImportError, match=r'pip install "\.\[export\]"'):
+        live.export(tmp_path / "tick.npz")

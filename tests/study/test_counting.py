@@ -34,6 +34,10 @@ def newton(f, x):
     return cg(lambda v: jax.jvp(f.grad, [x], [v])[1], f.grad(x))[0]
 
 
+def in_a_root(f, x):
+    return lax.custom_root(lambda y: y - 1, x, lambda _, y: until_small(f, y), lambda _, y: y)
+
+
 METHODS = {
     "values alone": (lambda f, x: f(x), 0),
     "jax.grad": (lambda f, x: jax.grad(f)(x) + jax.value_and_grad(f)(2 * x)[1], 2),
@@ -49,9 +53,16 @@ METHODS = {
     "test of a while": (lambda f, x: lax.while_loop(lambda x: f.grad(x) > 1.5, jnp.sqrt, x), 4),
     "branch taken": (lambda f, x: lax.cond(x > 0, f.grad, jnp.abs, x), 1),
     "branch not taken": (lambda f, x: lax.cond(x < 0, f.grad, jnp.abs, x), 0),
+    "the solver of a root": (in_a_root, 3),
     # One gradient, and the Hessian's products with the start and with the one direction.
     "conjugate gradients": (newton, 3),
 }
+
+
+@pytest.mark.parametrize("name", ["jax.grad", "vmap", "while in checkpoint"])
+def test_the_count_holds_with_the_next_checkpoint_of_jax(name):
+    with jax._src.config.remat3(True):
+        test_gradients_are_counted_and_results_unchanged(name)
 
 
 @pytest.mark.parametrize("name", METHODS)

@@ -29,6 +29,15 @@ Conditions: TypeAlias = Iterable[tuple[Boolean, str]]
 """Pairs of something that must be true everywhere, and the message for when it is not."""
 Rule: TypeAlias = Literal["positive", "non-negative", "finite", "non-negative or inf", "a number"]
 
+MOST_STEPS = 10**9
+"""Steps are counted in an int32, which holds the sum of two such counts."""
+MOST_ROWS = 10**8
+"""For the length of an array. One float64 a row comes to nearly a gigabyte."""
+MOST_SIDE = 10**5
+"""For the side of a square matrix, or a number of copies of x."""
+NO_LIMIT = 2**63 - 1
+"""For a count that is only ever compared with another, in an int64."""
+
 _RULES: dict[Rule, Callable[[Any], Boolean]] = {
     "positive": lambda value: (value > 0) & (value < np.inf),
     "non-negative": lambda value: (value >= 0) & (value < np.inf),
@@ -67,12 +76,14 @@ def parameter(
     return dataclasses.field(default=default, kw_only=kw_only, metadata=metadata)
 
 
-def require_count(value: object, name: str, least: int = 1) -> None:
-    """Refuse anything but a concrete integer of at least `least`."""
+def require_count(value: object, name: str, least: int = 1, most: float = MOST_STEPS) -> None:
+    """Refuse anything but a concrete integer from `least` to `most`."""
     if isinstance(value, bool) or not isinstance(value, numbers.Integral):
         raise TypeError(f"{name} must be a Python integer, not {value!r}")
     if int(value) < least:
         raise ValueError(f"{name} must be at least {least}, not {value}")
+    if int(value) > most:
+        raise ValueError(f"{name} must be at most {most:,}, not {value}")
 
 
 def _as_parameter(leaf: Array, name: str) -> Array:

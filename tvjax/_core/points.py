@@ -12,7 +12,8 @@ import numpy as np
 from jax.flatten_util import ravel_pytree
 
 from tvjax._core.inputs import is_missing, own, require_fit
-from tvjax._core.reductions import full_precision, norms
+from tvjax._core.reductions import matmul as matmul
+from tvjax._core.reductions import norms
 from tvjax._core.tracing.values import ShapedArray
 from tvjax._core.tracing.values import is_traced as is_traced
 from tvjax._core.types import Array, Boolean, Numeric, PyTree
@@ -20,10 +21,6 @@ from tvjax._core.types import Point as Point
 from tvjax._core.types import Scalar as Scalar
 
 Tree = TypeVar("Tree")
-
-
-def matmul(a: Array, b: Array) -> jax.Array:
-    return jnp.matmul(a, b, precision=full_precision())
 
 
 def namespace(*trees: PyTree) -> ModuleType:
@@ -154,7 +151,7 @@ def add_scaled(x: Point, t: Scalar, z: Point) -> Point:
 
 
 def inner(x: Point, z: Point) -> jax.Array:
-    terms = jax.tree.map(functools.partial(jnp.vdot, precision=full_precision()), x, z)
+    terms = jax.tree.map(lambda a, b: matmul(jnp.ravel(a), jnp.ravel(b)), x, z)
     return functools.reduce(jnp.add, jax.tree.leaves(terms))
 
 

@@ -5,6 +5,7 @@ than the arithmetic, while a reduction with several results is one kernel. It ad
 so long vectors keep XLA's pairwise sums, which are vectorized and round less.
 """
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -12,7 +13,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from tvjax._core.types import Numeric
+from tvjax._core.types import Array, Numeric
 
 SHORT = 256
 
@@ -30,12 +31,15 @@ _KINDS: dict[str, tuple[Any, Any, float]] = {
 }
 
 
-def full_precision() -> str | None:
-    """For a product. By default, those of a GPU keep about three digits of float32.
+@jax.jit
+def matmul(a: Array, b: Array) -> jax.Array:
+    """`a @ b` in full precision. By default, a GPU's products keep about three digits of float32.
 
-    The CPU's are exact, and asking for that takes short products off their fast path.
+    The CPU's are exact, and asking for that can make them twenty times slower. The choice waits
+    for the lowering, since an export may be for another device than the one that traces it.
     """
-    return None if jax.default_backend() == "cpu" else "highest"
+    exact = functools.partial(jnp.matmul, precision="highest")
+    return jax.lax.platform_dependent(a, b, cpu=jnp.matmul, default=exact)
 
 
 def reduce_together(
@@ -50,7 +54,7 @@ def reduce_together(
     if sums_as_products.value and set(kinds) == {"sum"} and len(vectors) > 1:
         kept = len(vectors), *shape[:by_row]
         rows = jnp.stack(vectors).reshape(math.prod(kept), math.prod(shape[by_row:]))
-        totals = jnp.matmul(rows, jnp.ones(rows.shape[1], rows.dtype), precision=full_precision())
+        totals = matmul(rows, jnp.ones(rows.shape[1], rows.dtype))
         return list(totals.reshape(kept))
 
     def merge(left: Sequence[jax.Array], right: Sequence[jax.Array]) -> list[jax.Array]:

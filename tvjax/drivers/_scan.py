@@ -10,7 +10,7 @@ import jax.numpy as jnp
 
 from tvjax._core.inputs import require_range
 from tvjax._core.module import Module, function, static
-from tvjax._core.parameters import require_count
+from tvjax._core.parameters import NO_LIMIT, require_count
 from tvjax._core.points import Point, as_arrays, cast
 from tvjax._core.tracing.compiled import compiled
 from tvjax._core.tracing.gates import has_no_number, with_derivative_unless
@@ -120,7 +120,7 @@ def prepared(
         raise TypeError(
             "g must be a function (solution, data_k) -> g; give a fixed g to the tracker"
         )
-    require_count(every, "every")
+    require_count(every, "every", most=NO_LIMIT)
     data = as_arrays(data)
     require_range(data, "data")
     count_rounds(data)

@@ -1,4 +1,4 @@
-"""Save states and windows, and load them to go on bit for bit."""
+"""Save states and windows, and load them to go on."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -47,8 +47,8 @@ def save(path: PathLike, tree: PyTree) -> None:
 def load(path: PathLike, *, like: Tree) -> Tree:
     """Read what `save` wrote, in this release or an earlier one.
 
-    With the same release, machine and JAX, a run goes on bit for bit. From an earlier release, all
-    that a user can read is unchanged, and what the method had learned is carried over.
+    On a CPU, with the same release, machine and JAX, a run goes on bit for bit. From an earlier
+    release, all that a user can read is unchanged, and what the method had learned is carried over.
 
     Args:
         path: The file.

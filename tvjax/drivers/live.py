@@ -2,6 +2,8 @@
 
 import functools
 import operator
+import threading
+from importlib.util import find_spec
 from typing import Any, NamedTuple
 
 import jax
@@ -13,6 +15,7 @@ from tvjax._core.packing import Packing
 from tvjax._core.points import Point, as_arrays, dtype_of
 from tvjax._core.reductions import sums_as_products
 from tvjax._core.serialization import plain
+from tvjax._core.tracing.forks import require_own_runtime
 from tvjax._core.tracing.kernels import fused
 from tvjax._core.types import PyTree
 from tvjax.constraints import Constraints
@@ -73,6 +76,7 @@ class Live:
 
     All compilation is done here, so no tick waits for any. Each tick is a round of `track`, and
     the functions are used as they are now. This object is not a pytree, and is not for `jit`.
+    Threads may share it, and their ticks take turns.
 
     Args:
         tracker: The method.
@@ -88,6 +92,7 @@ class Live:
     Raises:
         TypeError: As for `track`.
         ValueError: As for `track`.
+        RuntimeError: In a process that was forked after JAX had started. So does every method.
 
     Example:
         >>> def loss(x, target):
@@ -110,7 +115,8 @@ class Live:
         shift: Shift | None = None,
         shift_dual: Shift | None = None,
     ) -> None:
-        self._intake = Intake(like)
+        require_own_runtime("Live")
+        self._intake, self._turn = Intake(like), threading.Lock()
         world = World(loss, constraints=constraints, shift=shift, shift_dual=shift_dual)
         world, state, rows, options = prepared(tracker, world, start, _one_row(as_arrays(like)), g)
 
@@ -155,12 +161,15 @@ class Live:
             TypeError: If `data` does not hold real numbers. The state is then unchanged.
             ValueError: If it is unlike `like`, or out of range. The state is then unchanged.
         """
-        self._memory, tick = self._tick(data)
+        require_own_runtime("Live")  # Before the lock, which a fork may have copied while held.
+        with self._turn:
+            self._memory, tick = self._tick(data)
         return tick
 
     @property
     def state(self) -> State:
         """The tracker's state, for `save`, `track` or another `Live`. It compiles nothing."""
+        require_own_runtime("Live")
         return self._unpack_state(self._memory)
 
     def export(self, path: PathLike) -> None:
@@ -174,8 +183,14 @@ class Live:
             path: The file. If the write is interrupted, an earlier one stays whole.
 
         Raises:
-            ImportError: If the package `flatbuffers` is not installed.
+            ImportError: Without the extra `export`.
         """
+        require_own_runtime("Live")
+        if find_spec("flatbuffers") is None:
+            raise ImportError(
+                "Live.export needs flatbuffers; install the extra 'export': "
+                'pip install ".[export]" in a checkout of tvjax'
+            )
         example = self._intake.structure.unflatten(self._intake.types)
 
         def tick(memory: list[jax.Array], data: PyTree) -> tuple[list[jax.Array], PyTree]:

@@ -10,7 +10,7 @@ import jax
 import numpy as np
 
 from tvjax._core.inputs import own_data, require_range
-from tvjax._core.parameters import require_count
+from tvjax._core.parameters import NO_LIMIT, require_count
 from tvjax._core.points import Point, as_arrays
 from tvjax._core.types import PyTree
 from tvjax.constraints import Constraints
@@ -73,7 +73,7 @@ def stream(
         [2. 3.]
     """
     if chunk is not None:
-        require_count(chunk, "chunk")
+        require_count(chunk, "chunk", most=NO_LIMIT)
 
     first = first_state(tracker, own_data(start) if isinstance(start, State) else start)
     world = World(loss, constraints=constraints, shift=shift, shift_dual=shift_dual)

@@ -6,7 +6,7 @@ import jax
 import numpy as np
 
 from tvjax._core.module import Module, static
-from tvjax._core.parameters import require_count
+from tvjax._core.parameters import MOST_ROWS, require_count
 from tvjax._core.types import PyTree
 
 _CALIBRATION = 50
@@ -19,7 +19,7 @@ class Sliding(Module):
     window: int = static()
 
     def __post_init__(self) -> None:
-        require_count(self.window, "window")
+        require_count(self.window, "window", most=MOST_ROWS)
 
     def until(self, k: jax.Array) -> PyTree:
         """The `window` samples that end with row k."""
@@ -32,7 +32,8 @@ class Sliding(Module):
 
 def schedule(window: int, rounds: int) -> tuple[int, dict[str, Any]]:
     """The rows needed for `rounds` rounds after a calibration, and the fields of the `Problem`."""
-    require_count(rounds, "rounds")
+    require_count(window, "window", most=MOST_ROWS)
+    require_count(rounds, "rounds", most=MOST_ROWS)
     first = window - 1 + _CALIBRATION
     before = np.arange(window - 1, first)
     fields = {"rounds": np.arange(first, first + rounds), "history": before, "calibration": before}

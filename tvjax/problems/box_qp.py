@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from tvjax._core.parameters import require_count
+from tvjax._core.parameters import MOST_ROWS, MOST_SIDE, require_count
 from tvjax._core.points import inner, matmul
 from tvjax._core.types import PyTree
 from tvjax.convex.boxes import Box
@@ -24,8 +24,8 @@ def box_qp(seed: int, *, dim: int = 60, rounds: int = 1200) -> Problem:
     Returns:
         The problem, with the constants that the paper's trackers need.
     """
-    require_count(dim, "dim")
-    require_count(rounds, "rounds")
+    require_count(dim, "dim", most=MOST_SIDE)
+    require_count(rounds, "rounds", most=MOST_ROWS)
     rng = np.random.default_rng(seed)
     basis, _ = np.linalg.qr(rng.normal(size=(dim, dim)))
     hessian = (basis * np.logspace(0, -4, dim)) @ basis.T

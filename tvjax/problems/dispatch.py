@@ -3,7 +3,7 @@
 import jax
 import numpy as np
 
-from tvjax._core.parameters import require_count
+from tvjax._core.parameters import MOST_ROWS, require_count
 from tvjax._core.points import inner, matmul
 from tvjax._core.types import PyTree
 from tvjax.convex.boxes import Box
@@ -29,7 +29,7 @@ def dispatch(seed: int, *, rounds: int = 7 * 96) -> Problem:
         The problem, with its `smoothness`. Its `data` is a dict of P and q, and a dict of the
         three limits with a row for each round.
     """
-    require_count(rounds, "rounds")
+    require_count(rounds, "rounds", most=MOST_ROWS)
     rng, hours = np.random.default_rng(seed), np.arange(rounds) / 4
     size, price = rng.uniform(1, 3, _UNITS), rng.uniform(0, 1, _UNITS)
     wear = rng.uniform(0.1, 1, _UNITS)

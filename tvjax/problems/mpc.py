@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from tvjax._core.parameters import require_count
+from tvjax._core.parameters import MOST_ROWS, MOST_SIDE, require_count
 from tvjax._core.points import matmul
 from tvjax._core.types import PyTree
 from tvjax.constraints import Limit, between
@@ -54,8 +54,8 @@ def mpc(
     Returns:
         The problem. Its `stage_cost` is the square of the present state and the applied forces.
     """
-    require_count(stages, "stages")
-    require_count(rounds, "rounds")
+    require_count(stages, "stages", most=MOST_SIDE)
+    require_count(rounds, "rounds", most=MOST_ROWS)
     rng = np.random.default_rng(seed)
     gusts = rng.normal(size=(rounds, 6)) * [0, 0, 0, 0.01, 0.01, 0.01]
     ticks = np.arange(_TICKS_BETWEEN_KICKS, rounds, _TICKS_BETWEEN_KICKS)

@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from tvjax._core.parameters import require_count
+from tvjax._core.parameters import MOST_SIDE, require_count
 from tvjax._core.points import matmul
 from tvjax.convex.sums import Simplex
 from tvjax.problems._sliding import Sliding, largest_eigenvalue, schedule
@@ -25,7 +25,7 @@ def portfolio(seed: int, *, assets: int = 50, window: int = 250, rounds: int = 1
     Returns:
         The problem, with the constants that the paper's trackers need.
     """
-    require_count(assets, "assets")
+    require_count(assets, "assets", most=MOST_SIDE)
     days, fields = schedule(window, rounds)
     rng = np.random.default_rng(seed)
     loadings = rng.normal([[1.0], [0.0], [0.0]], [[0.3], [0.5], [0.5]], (3, assets))

@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from tvjax._core.parameters import require_count
+from tvjax._core.parameters import MOST_ROWS, require_count
 from tvjax._core.points import inner, matmul
 from tvjax._core.types import PyTree
 from tvjax.constraints import Limit, between, equal
@@ -37,7 +37,7 @@ def power_flow(seed: int, *, grid: Mapping[str, Any] | None = None, rounds: int 
     Raises:
         ValueError: If `grid` lacks an array, or places a generator at a bus that it does not have.
     """
-    require_count(rounds, "rounds")
+    require_count(rounds, "rounds", most=MOST_ROWS)
     grid = _ring(np.random.default_rng(seed)) if grid is None else grid
     if absent := [name for name in _ARRAYS if name not in grid]:
         raise ValueError(f"grid has no {', '.join(absent)}")

@@ -10,6 +10,7 @@ import numpy as np
 
 from tvjax._core.inputs import own, own_data, require_range
 from tvjax._core.module import Module, function
+from tvjax._core.parameters import MOST_ROWS
 from tvjax._core.points import (
     Point,
     Scalar,
@@ -128,6 +129,8 @@ class Problem(Module):
         data = as_arrays(self.data)
         if self.rounds is None and self.prepare is not row_of:
             raise TypeError("Problem: with prepare=, also pass rounds=, the values of k")
+        if isinstance(self.rounds, range) and self.rounds[MOST_ROWS:]:
+            raise ValueError(f"Problem: the number of rounds must be at most {MOST_ROWS:,}")
         rounds = np.arange(count_rounds(data)) if self.rounds is None else self.rounds
         rounds = own(rounds) if namespace(rounds) is np else jnp.asarray(rounds)
         if rounds.ndim != 1 or rounds.size == 0 or rounds.dtype.kind not in "iu":

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from tvjax._core.parameters import require_count
+from tvjax._core.parameters import MOST_ROWS, MOST_SIDE, require_count
 from tvjax._core.points import inner, matmul
 from tvjax._core.types import PyTree
 from tvjax.convex.boxes import Box
@@ -38,12 +38,16 @@ def quartic(
     Raises:
         ValueError: If `rank` exceeds `dim`, or `period` or `duration` is out of range.
     """
-    require_count(dim, "dim", 2)
+    require_count(dim, "dim", 2, most=MOST_SIDE)
     require_count(rank, "rank")
     if rank > dim:
         raise ValueError(f"rank must be at most dim ({dim}), not {rank}")
     if not (0 < period < math.inf and 0 <= duration < math.inf):
         raise ValueError(f"period and duration must be positive, not {period} and {duration}")
+    if duration / period > MOST_ROWS:
+        raise ValueError(
+            f"duration / period must be at most {MOST_ROWS:,}, not {duration / period:g}"
+        )
     rng = np.random.default_rng(seed)
     square = rng.normal(size=(dim, dim))
     omega = rng.uniform(size=dim)

@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from tvjax._core.parameters import require_count
+from tvjax._core.parameters import MOST_SIDE, require_count
 from tvjax._core.points import matmul
 from tvjax._core.types import PyTree
 from tvjax.convex.boxes import Box
@@ -32,7 +32,7 @@ def sparse_logistic(
     Returns:
         The problem, with its `smoothness`.
     """
-    require_count(features, "features")
+    require_count(features, "features", most=MOST_SIDE)
     count, fields = schedule(window, rounds)
     rng = np.random.default_rng(seed)
     apart = np.abs(np.subtract.outer(np.arange(features), np.arange(features)))

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from tvjax._core.parameters import require_count
+from tvjax._core.parameters import MOST_ROWS, require_count
 from tvjax._core.types import PyTree
 from tvjax.convex.boxes import Box
 from tvjax.problems.problem import Problem
@@ -39,7 +39,7 @@ def worst_case(
         ValueError: Unless `0 < delta < smoothness * diameter**2 / (16 * steps)`.
     """
     require_count(steps, "steps")
-    require_count(periods, "periods")
+    require_count(periods, "periods", most=MOST_ROWS)
     L, D = smoothness, diameter
     if not (L > 0 and D > 0 and 0 < delta < L * D * D / (16 * steps) < math.inf):
         raise ValueError(
@@ -48,6 +48,7 @@ def worst_case(
         )
     m = math.floor(D / 2 * math.sqrt(L / (steps * delta)))
     length = 4 * m + math.ceil(L * D * D / (4 * m * steps * delta))
+    require_count(periods * length, "the rounds that periods and delta come to", most=MOST_ROWS)
     k = np.arange(periods * length) % length
     tilt = np.select([k < m, k < 3 * m, k < length - m], [k, 2 * m - k, -m], k - length)
     data = (2 * delta / D * tilt, np.full(len(k), float(L)), np.full(len(k), D / 2))

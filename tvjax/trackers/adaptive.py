@@ -36,6 +36,9 @@ from tvjax.trackers.constrained import with_dual
 from tvjax.trackers.predicting import PredictorState
 from tvjax.trackers.state import point
 
+_MOST_PAIRS = 10**4
+"""The model holds a matrix with a row and a column for each pair."""
+
 
 class AdaptiveState(PredictorState):
     """The state of `Adaptive`.
@@ -108,7 +111,7 @@ class Adaptive(Tracker[AdaptiveState]):
     predicts: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
-        require_count(self.memory, "Adaptive: memory")
+        require_count(self.memory, "Adaptive: memory", most=_MOST_PAIRS)
         super().__post_init__()
 
     def start(self, x: Point) -> AdaptiveState:

@@ -10,7 +10,7 @@ import numpy as np
 
 from tvjax._core.inputs import own_data
 from tvjax._core.module import static
-from tvjax._core.parameters import Parametrized, require_count
+from tvjax._core.parameters import MOST_STEPS, Parametrized, require_count
 from tvjax._core.points import (
     Point,
     Scalar,
@@ -50,6 +50,7 @@ class Tracker(Parametrized, Generic[S]):
 
     Attributes:
         least_steps: The fewest `steps` that the method accepts.
+        most_steps: The most.
         predicts: Whether `advance` sets `solution` itself. Otherwise it is set to `x`.
 
     Example:
@@ -67,11 +68,14 @@ class Tracker(Parametrized, Generic[S]):
     steps: int = static(default=10, kw_only=True)
 
     least_steps: ClassVar[int] = 1
+    most_steps: ClassVar[int] = MOST_STEPS
     predicts: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
         require_convex(self.g)
-        require_count(self.steps, f"{type(self).__name__}: steps", self.least_steps)
+        require_count(
+            self.steps, f"{type(self).__name__}: steps", self.least_steps, self.most_steps
+        )
         super().__post_init__()
 
     def start(self, x: Point) -> S:

@@ -5,10 +5,9 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax.extend.core import jaxprs_in_params
 from jax.interpreters.partial_eval import dce_jaxpr
 
-from tvjax._core.tracing.jaxprs import trace_open
+from tvjax._core.tracing.jaxprs import programs_in, trace_open
 
 _STEPS = {"sign", "floor", "ceil", "round", "stop_gradient"}
 """These jump, or hide a change, without a derivative to show it. So does any comparison."""
@@ -36,7 +35,7 @@ def _jumps(program: Any, sources: Sequence[Any]) -> bool:
         if not any(reads):
             continue
         moving.update(map(id, equation.outvars))
-        name, parts = equation.primitive.name, list(jaxprs_in_params(equation.params))
+        name, parts = equation.primitive.name, programs_in(equation)
         rounds = not all(jnp.issubdtype(v.aval.dtype, jnp.inexact) for v in equation.outvars)
         if name in _STEPS or (rounds and not parts):
             return True

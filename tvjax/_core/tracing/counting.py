@@ -15,7 +15,7 @@ import jax.numpy as jnp
 from jax.extend.core import Literal
 
 from tvjax._core.points import Point, Tree
-from tvjax._core.tracing.jaxprs import apply, opened
+from tvjax._core.tracing.jaxprs import apply, expansion_of, opened
 from tvjax._core.tracing.labels import count_in_equation, labeller
 
 _LABEL = "tvjax.study.gradient"
@@ -59,6 +59,8 @@ def _run(program: Any, arguments: Sequence[Any]) -> _Counted:
 
 def _call(equation: Any, inputs: list[Any]) -> _Counted:
     """A call of `jit`, `checkpoint`, or a function with a custom derivative or batching rule."""
+    if (expansion := expansion_of(equation)) is not None:
+        return _run(expansion, inputs)
     names = "call_jaxpr", "call", "jaxpr"
     return _run(next(equation.params[name] for name in names if name in equation.params), inputs)
 

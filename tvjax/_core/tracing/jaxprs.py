@@ -5,6 +5,8 @@ attach the values to the `Jaxpr`. This package works on *open* jaxprs, which are
 they have no constants, and take those as their first inputs.
 """
 
+import contextlib
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -12,7 +14,7 @@ import jax
 import jax.extend.core
 import numpy as np
 from jax.core import eval_jaxpr
-from jax.extend.core import Jaxpr, JaxprEqn, Literal
+from jax.extend.core import Jaxpr, JaxprEqn, Literal, jaxprs_in_params
 
 _HOLDS_CONSTANTS = hasattr(Jaxpr, "consts")
 _Closed: Any = Jaxpr if _HOLDS_CONSTANTS else jax.extend.core.ClosedJaxpr
@@ -118,6 +120,25 @@ def vmap_over(
 def is_program(value: object) -> bool:
     """Whether a parameter of an equation is a jaxpr, open or closed."""
     return isinstance(value, (Jaxpr, _Closed))
+
+
+def expansion_of(equation: JaxprEqn) -> Any:
+    """The closed jaxpr that JAX will put in the place of a high-level operation, or `None`.
+
+    Such an operation is an object, and its parameters do not show what it does. From JAX 0.12,
+    `searchsorted` and `custom_root` are of this kind, and with `jax_remat3` so is `checkpoint`.
+    """
+    if equation.primitive.name == "call_hi_primitive":
+        expand = functools.partial(equation.primitive.to_lojax, **equation.params)
+        with contextlib.suppress(NotImplementedError):  # Some exist only to be transformed.
+            return jax.make_jaxpr(expand)(*(atom.aval for atom in equation.invars))
+    return None
+
+
+def programs_in(equation: JaxprEqn) -> list[Jaxpr]:
+    """The programs that an equation calls."""
+    expansion = expansion_of(equation)
+    return list(jaxprs_in_params(equation.params if expansion is None else {"": expansion}))
 
 
 def constants_of(program: Any) -> list[Any] | None:

@@ -44,7 +44,7 @@ _SIMPLE = {
     *("cos", "exp", "expm1", "log", "log1p", "log2", "logistic", "sin", "tanh"),
     *("eq", "ge", "gt", "is_finite", "le", "lt", "ne", "select_n"),
     *("and", "not", "or", "shift_left", "shift_right_logical", "xor"),
-    *("bitcast_convert_type", "convert_element_type", "copy", "name", "stop_gradient"),
+    *("bitcast_convert_type", "convert_element_type", "copy", "label", "name", "stop_gradient"),
     "platform_index",
     *("broadcast_in_dim", "concatenate", "iota", "pad", "reshape", "rev", "squeeze", "transpose"),
     *("split", "stack", "unstack"),

@@ -7,16 +7,26 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax
-from jax.ad_checkpoint import checkpoint_name
-from jax.extend.core import jaxprs_in_params
+from jax.extend.core import Primitive
+from jax.interpreters import ad, batching, mlir
 
 from tvjax._core.points import Tree
-from tvjax._core.tracing.jaxprs import evaluate, trace_open
+from tvjax._core.tracing.jaxprs import evaluate, programs_in, trace_open
+
+_label = Primitive("label")
+_label.def_impl(lambda value, label: value)
+_label.def_abstract_eval(lambda kind, label: kind)
+ad.primitive_jvps[_label] = lambda values, dots, label: (mark(values[0], label), dots[0])
+batching.fancy_primitive_batchers[_label] = lambda _, values, axes, label: (
+    mark(values[0], label),
+    axes[0],
+)
+mlir.register_lowering(_label, lambda _, value, label: [value])
 
 
 def mark(value: jax.Array, label: str) -> jax.Array:
     """The identity, which leaves `label` in a program."""
-    return checkpoint_name(value, label)
+    return _label.bind(value, label=label)
 
 
 def labeller(label: str) -> Callable[[jax.Array], jax.Array]:
@@ -55,7 +65,7 @@ def _ranks(variables: tuple[Any, ...]) -> list[int]:
 
 
 def label_of(equation: Any) -> str | None:
-    return equation.params["name"] if equation.primitive.name == "name" else None
+    return equation.params["label"] if equation.primitive is _label else None
 
 
 def count_in_program(program: Any, label: str) -> int | None:
@@ -68,7 +78,7 @@ def count_in_equation(equation: Any, label: str) -> int | None:
     if label_of(equation) == label:
         return int(equation.outvars[0].aval.size)  # Under `vmap` one label stands for many.
     kind = equation.primitive.name
-    counts = {count_in_program(part, label) for part in jaxprs_in_params(equation.params)}
+    counts = {count_in_program(part, label) for part in programs_in(equation)}
     if counts <= {0}:
         return 0
     if len(counts) > 1 or kind in ("while", "custom_linear_solve"):

@@ -58,7 +58,7 @@ def fingerprint(function: Callable[..., Any], *args: Any) -> str:
     """A digest of the program that `function(*args)` runs now, with its constants and arguments.
 
     It is the same in every process with the same JAX and settings. Nothing is compiled or run.
-    The Python behind a host callback is not part of a program, so it is not covered.
+    What is in `Code.unknown`, such as the Python behind a host callback, is not covered.
 
     Args:
         function: Any callable that JAX can trace.
@@ -71,7 +71,12 @@ def fingerprint(function: Callable[..., Any], *args: Any) -> str:
 
 
 class Code:
-    """The operations of a traced function. It equals any other that performs the same ones."""
+    """The operations of a traced function. It equals any other that performs the same ones.
+
+    Attributes:
+        digest: Their hash.
+        unknown: The names of those that the hash does not describe; see `Digest`.
+    """
 
     jaxpr: Jaxpr
 
@@ -91,6 +96,7 @@ class Code:
         """Trace the function. Returns what `refresh` needs, once the trace has been let go."""
         traced, self.result, digest = _trace(self.function, args, differentiable)
         self.digest, self.opaque = digest.hex(), tuple(digest.opaque)
+        self.unknown = tuple(digest.unknown)
         self.structure = jax.tree.structure(self.result)
         self.jaxpr, constants = opened(traced)
         self.constants = list(map(_frozen, constants))

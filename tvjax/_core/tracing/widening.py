@@ -7,9 +7,18 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.extend.core import jaxprs_in_params
 
-from tvjax._core.tracing.jaxprs import apply, hoisted, is_program, opened, read, rebuilt, trace_open
+from tvjax._core.tracing.jaxprs import (
+    apply,
+    expansion_of,
+    hoisted,
+    is_program,
+    opened,
+    programs_in,
+    read,
+    rebuilt,
+    trace_open,
+)
 
 _CALLS = {
     **dict.fromkeys(["custom_jvp_call", "custom_vjp_call", "closed_call"], "call_jaxpr"),
@@ -64,6 +73,8 @@ def _widely(equation: Any, inputs: list[Any]) -> list[Any]:
     name = equation.primitive.name
     if name in _CALLS:
         return _call(equation.params[_CALLS[name]], *inputs)
+    if (expansion := expansion_of(equation)) is not None:
+        return _call(expansion, *inputs)
     if name == "custom_linear_solve":
         lengths = equation.params["const_lengths"]
         constants = inputs[lengths.matvec + lengths.vecmat :][: lengths.solve]
@@ -112,7 +123,7 @@ def has_forward_derivative(function: Callable[..., Any], *examples: Any) -> bool
     def is_reverse_only(jaxpr: Any) -> bool:
         return any(
             equation.primitive.name == "custom_lin"
-            or any(map(is_reverse_only, jaxprs_in_params(equation.params)))
+            or any(map(is_reverse_only, programs_in(equation)))
             for equation in jaxpr.eqns
         )
 

@@ -17,6 +17,9 @@ from tvjax.objective import Objective
 from tvjax.trackers.paper.tvpg import TVPG
 from tvjax.trackers.state import State
 
+_MOST_ORDER = 30
+"""Each order adds to the compiled program, and doubles the round-off of the prediction."""
+
 
 class History(WorkingMemory):
     """What a prediction needs of past rounds.
@@ -109,7 +112,7 @@ class PredictionCorrection(TVPG):
     predicts: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
-        require_count(self.order, f"{type(self).__name__}: order")
+        require_count(self.order, f"{type(self).__name__}: order", most=_MOST_ORDER)
         super().__post_init__()
 
     def start(self, x: Point) -> PredictingState:

@@ -5,6 +5,7 @@ from typing import ClassVar
 import jax
 import jax.numpy as jnp
 
+from tvjax._core.parameters import MOST_SIDE
 from tvjax._core.points import Point, cast, dtype_of
 from tvjax.objective import Objective
 from tvjax.trackers.paper._experts import Experts, ExpertsState, along, mix
@@ -35,6 +36,7 @@ class Sword(Experts[SwordState]):
     """
 
     least_steps: ClassVar[int] = 3
+    most_steps: ClassVar[int] = MOST_SIDE  # All but two have an expert each.
 
     def start(self, x: Point) -> SwordState:
         count = self.steps - 2

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from tvjax._core.module import static
-from tvjax._core.parameters import require_count
+from tvjax._core.parameters import MOST_SIDE, require_count
 from tvjax._core.points import Point, cast, dtype_of, inner, is_traced, subtract
 from tvjax.objective import Objective
 from tvjax.trackers.paper._experts import Experts, ExpertsState, along, mix
@@ -42,7 +42,7 @@ class SwordPP(Experts[SwordPPState]):
 
     def __post_init__(self) -> None:
         if self.experts is not None:
-            require_count(self.experts, "SwordPP: experts")
+            require_count(self.experts, "SwordPP: experts", most=MOST_SIDE)
         super().__post_init__()
 
     def start(self, x: Point) -> SwordPPState:
@@ -51,7 +51,7 @@ class SwordPP(Experts[SwordPPState]):
 
     def advance(self, state: SwordPPState, f: Objective) -> SwordPPState:
         L, D = self.smoothness, cast(self.domain_diameter(state.x), state.x)
-        smallest = D / (self.gradient_bound * jnp.sqrt(8 * self.steps * self.horizon))
+        smallest = D / (self.gradient_bound * jnp.sqrt(8.0 * self.steps * self.horizon))
         etas = jnp.minimum(
             smallest * 2 ** jnp.arange(len(state.losses), dtype=dtype_of(D)), 1 / (8 * L)
         )
