@@ -1,6 +1,9 @@
+import shutil
+
 import pandas as pd
 import pytest
 from cli.commands import SIZES, SMALL, refusal, series
+from support import ROOT
 
 import tvjax as tv
 from tvjax.__main__ import main
@@ -66,3 +69,13 @@ def test_data_sets_share_the_largest_radius_and_speed(folder):
 )
 def test_bad_input_gets_one_line(capsys, command, message):
     assert message in refusal(command, capsys)
+
+
+def test_a_folder_of_other_data_is_refused_before_the_quartic_runs(folder, capsys, monkeypatch):
+    monkeypatch.setattr(reproduce, "paper_trackers", one_method_under_every_label)
+    monkeypatch.setattr(reproduce, "minimizer_speed", lambda problem: 1.0)
+    shutil.copytree(ROOT / "tests/stored/v2/study", folder / "o/autoregression-1")
+    before = sorted(folder.rglob("*"))
+    command = ["reproduce", "load $x^.csv", *SMALL, "--seeds=1", "--periods=0.5", "--out=o"]
+    assert "other settings or data" in refusal(command, capsys)
+    assert sorted(folder.rglob("*")) == before

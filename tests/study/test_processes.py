@@ -48,6 +48,12 @@ seen["share"] = [sorted(built), len(set(built.values()))]
 seen["error"] = study(broken, 2, folder="study")
 seen["resumed"] = study(problem, 5, folder="study")
 seen["refused"] = study(problem, 2, steps=1 + rank, folder="study")
+
+def called_back(seed):
+    loss = lambda x, y: (x - jax.pure_callback(abs, y, y, vmap_method="sequential")) ** 2
+    return tv.problems.Problem(loss, 0.0, [1.0, seed], smoothness=2.0, minimum=lambda y: 0.0)
+
+seen["callback"] = [study(called_back, 4, folder="callback") for _ in range(2)]
 print(json.dumps(seen))
 """
 
@@ -90,6 +96,11 @@ def test_two_processes(job):
     assert first["error"].startswith("RuntimeError: process 1 failed with ZeroDivisionError")
     assert "pg.steps" in first["refused"]
     assert "pg.steps" in second["refused"]
+
+    # They fill one folder with a study that cannot be hashed, and neither goes on from it.
+    for fresh, again in (first["callback"], second["callback"]):
+        assert fresh == Comparison.load(folder / "callback").gaps["pg"].tolist()
+        assert "cannot hash pure_callback" in again
 
     # Their hashes hold in a third process, with other devices and another default precision.
     assert Comparison.load(folder / "study").seeds == [0, 1, 2, 3, 4]

@@ -37,10 +37,12 @@ def run(args: argparse.Namespace) -> None:
     if parts != ["quartic"]:  # Read first, so that a bad file shows before hours of work.
         tables = {name: read(file, args) for name, file in _named_files(args.files).items()}
         protocol = reproduce.SharedProtocol(tables, args.out, **given(args, SAMPLING))
+    if "autoregression" in parts:  # Check their folders before the quartic writes anything.
+        studies = protocol.studies(args.seeds)
     if "quartic" in parts:
         results |= reproduce.quartic_figures(args.out, args.seeds, tuple(args.periods))
     if "autoregression" in parts:
-        results |= reproduce.autoregression_figures(protocol, args.seeds)
+        results |= reproduce.autoregression_figures(protocol, studies)
     for name, result in results.items():
         print(f"{name}\n{result}\n")
     if "timing" in parts:

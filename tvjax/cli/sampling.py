@@ -3,7 +3,7 @@
 import argparse
 
 from tvjax.cli.arguments import count
-from tvjax.study.runner import MOST_SEEDS
+from tvjax.study.experiment import MOST_SEEDS
 
 SAMPLING = {
     "series": "how many series each seed draws (default: half, at most 128)",

@@ -3,11 +3,11 @@
 from collections.abc import Callable
 from pathlib import Path
 
-from filelock import FileLock
-
-from tvjax._core.files import PathLike, clear_drafts, replacing
-from tvjax.study.identity import changes
+from tvjax._core.files import clear_drafts, replacing
+from tvjax.study.identity import objection
+from tvjax.study.processes import own_share
 from tvjax.study.trial import Trial
+from tvjax.study.workers import in_parallel
 
 
 def stored_seeds(folder: Path) -> list[int]:
@@ -27,52 +27,66 @@ def _file(folder: Path, seed: int) -> Path:
 
 
 class Folder:
-    """The folder of a running study, which refuses to mix its seeds with another study's.
+    """One study's seeds. It hands out none that it has not checked against the running study.
 
     Args:
         path: The directory. It need not exist yet.
-        settings_of: Gives the running study's settings for any seed, to compare with stored ones.
+        seeds: Those that the running study asks for.
+        settings_of: Gives the settings that the running study would have for a stored seed.
+        workers: How many seeds to check at once.
     """
 
-    def __init__(self, path: PathLike, settings_of: Callable[[int], dict[str, str]]) -> None:
-        self.path, self._settings_of, self._is_ours = Path(path), settings_of, False
+    def __init__(
+        self,
+        path: Path,
+        seeds: list[int],
+        settings_of: Callable[[Trial], dict[str, str]],
+        workers: int,
+    ) -> None:
+        self.path, self._seeds, self._settings_of, self._workers = path, seeds, settings_of, workers
+        self._checked: set[int] = set()
+        self._listed: set[int] = set()
 
-    def open(self) -> list[int]:
-        """Make the directory, clear what killed writers left there, and return its seeds."""
+    def check_share(self) -> None:
+        """Check this process's share of all the seeds that are there, asked for or not."""
+        self._listed = set(stored_seeds(self.path))
+        others = sorted(self._listed.difference(self._seeds))
+        self._check([seed for seed in own_share(self._seeds + others) if seed in self._listed])
+
+    def check_newcomers(self) -> None:
+        """Check the seeds that have come since `check_share`."""
+        self._check([seed for seed in stored_seeds(self.path) if seed not in self._listed])
+
+    def resume(self) -> list[Trial]:
+        """Make and tidy the directory, and load this process's share of the finished seeds."""
         self.path.mkdir(parents=True, exist_ok=True)
         clear_drafts(self.path)
-        return stored_seeds(self.path)
-
-    def load(self, seed: int) -> Trial:
-        """A stored seed. Raises `ValueError` if it was made by another study."""
-        trial = load_seed(self.path, seed)
-        if trial.settings is None:
-            raise ValueError(
-                f"{self.path} holds a study of format 1, whose settings cannot be checked; "
-                "Comparison.load opens it, and a new study needs another folder"
-            )
-        if changed := changes(trial.settings, self._settings_of(seed)):
-            raise ValueError(
-                f"{self.path} holds a study made with other settings or data (changed: "
-                f"{', '.join(changed)}); choose another folder, or delete this one"
-            )
-        self._is_ours = True
-        return trial
-
-    def check(self) -> None:
-        """Test the folder by one of its seeds, unless it is empty or one has passed already."""
-        if not self._is_ours and (seeds := stored_seeds(self.path)):
-            self.load(seeds[-1])
+        stored = set(stored_seeds(self.path))
+        found = [seed for seed in own_share(self._seeds) if seed in stored]
+        return in_parallel(self._load, found, self._workers)
 
     def save(self, trial: Trial) -> None:
-        """Store a seed. Raises `ValueError` if another study has begun to fill the folder."""
-        path = _file(self.path, trial.seed)
-        # Of two studies that both found the folder empty, the second to get here is refused.
-        with FileLock(self.path / ".lock"):
-            if path.exists():
-                self.load(trial.seed)
-                return
-            self.check()
-            with replacing(path) as file:
-                trial.write(file)
-            self._is_ours = True
+        """Store a seed, unless another run of the same study has. Call it in `Claim.writing`."""
+        if (path := _file(self.path, trial.seed)).exists():
+            self._load(trial.seed)
+            return
+        with replacing(path) as file:
+            trial.write(file)
+
+    def _check(self, seeds: list[int]) -> None:
+        in_parallel(lambda seed: self._load(seed).seed, seeds, self._workers)
+
+    def _load(self, seed: int) -> Trial:
+        """A stored seed. Raises `ValueError` if it may have been made by another study."""
+        trial = load_seed(self.path, seed)
+        if seed in self._checked:
+            return trial
+        try:
+            settings = self._settings_of(trial)
+        except Exception as error:
+            error.add_note(f"This is from making seed {seed} again, to check it in {self.path}.")
+            raise
+        if reason := objection(trial.settings, settings):
+            raise ValueError(f"{self.path} holds {reason}")
+        self._checked.add(seed)
+        return trial

@@ -3,6 +3,7 @@
 import io
 import logging
 from collections.abc import Callable
+from typing import TypeVar
 
 import jax
 import numpy as np
@@ -10,14 +11,21 @@ from jax.experimental.multihost_utils import live_devices, process_allgather
 
 from tvjax.study.trial import Trial
 
+T = TypeVar("T")
+
 
 def own_share(seeds: list[int]) -> list[int]:
     """The seeds that this process runs."""
     return seeds[jax.process_index() :: jax.process_count()]
 
 
-def pooled(job: Callable[[], list[Trial]]) -> list[Trial]:
-    """The trials that `job` gives in every process, however far apart they finish.
+def agreed(text: str) -> str:
+    """The first process's `text`, which must not be empty."""
+    return text if jax.process_count() == 1 else _exchange_reports(text)[0]
+
+
+def together(job: Callable[[], T]) -> T:
+    """`job()`, once it has succeeded in every process, however far apart they finish.
 
     Raises:
         RuntimeError: The job failed in another process. That one raises its own error.
@@ -25,7 +33,7 @@ def pooled(job: Callable[[], list[Trial]]) -> list[Trial]:
     if jax.process_count() == 1:
         return job()
     try:
-        trials = job()
+        result = job()
     except Exception as error:
         report = f"process {jax.process_index()} failed with {type(error).__name__}: {error}"
         logging.getLogger("tvjax").error("%s; waiting for the other processes", report)
@@ -33,6 +41,14 @@ def pooled(job: Callable[[], list[Trial]]) -> list[Trial]:
         raise
     if reports := _exchange_reports(""):
         raise RuntimeError("; ".join(reports))
+    return result
+
+
+def pooled(job: Callable[[], list[Trial]]) -> list[Trial]:
+    """The trials that `job` gives in every process. It fails as `together` does."""
+    trials = together(job)
+    if jax.process_count() == 1:
+        return trials
     most = max(int(count) for count in _exchange(b"%d" % len(trials)))
     turns = [_exchange(_as_bytes(trials[i]) if i < len(trials) else b"") for i in range(most)]
     return [Trial.read(io.BytesIO(message)) for turn in turns for message in turn if message]

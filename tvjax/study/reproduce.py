@@ -20,8 +20,9 @@ from tvjax.problems.problem import Problem
 from tvjax.problems.quartic import quartic
 from tvjax.study import plots
 from tvjax.study.comparison import Comparison
+from tvjax.study.experiment import Experiment
 from tvjax.study.processes import own_share
-from tvjax.study.runner import compare
+from tvjax.study.runner import checked
 from tvjax.study.sampling import MOST_SERIES, SeriesSampler
 from tvjax.study.sweeps import sweep
 from tvjax.study.tables import write_text
@@ -77,6 +78,7 @@ class SharedProtocol:
 
     def __init__(self, tables: Mapping[str, pd.DataFrame], out: Path, **options: int) -> None:
         self.out, self.samplers = out, {}
+        self._unsaved: dict[int, tuple[float, float]] = {}
         for name, table in tables.items():
             try:
                 sampler = SeriesSampler(table.iloc[:ROWS], **options)
@@ -93,45 +95,60 @@ class SharedProtocol:
 
     def constants(self, seed: int) -> tuple[float, float]:
         """The radius and the speed that the tables share for `seed`."""
-        samplers, digest = self.samplers.values(), hashlib.sha256()
-        for sampler in samplers:
-            digest.update(repr(sampler.options).encode())
-            digest.update(sampler.values[:, sampler.columns(seed)].tobytes())
-        path = self.out / "constants" / f"{digest.hexdigest()[:32]}.json"
-        if not path.exists():
+        samplers, path = self.samplers.values(), self._file(seed)
+        if path.exists():
+            radius, speed = json.loads(path.read_bytes())
+            return radius, speed
+        if seed not in self._unsaved:
             with jax.enable_x64(True):
                 radius = max(float(s(seed).g.diameter(0.0)) / 2 for s in samplers)
                 speed = max(minimizer_speed(s(seed, radius)) for s in samplers)
+            self._unsaved[seed] = radius, speed
+        return self._unsaved[seed]
+
+    def keep_constants(self, seed: int) -> None:
+        """Store them. Nothing else does, so that checking a folder leaves it as it was."""
+        if not (path := self._file(seed)).exists():
             path.parent.mkdir(parents=True, exist_ok=True)
-            write_text(json.dumps([radius, speed]), path)
-        radius, speed = json.loads(path.read_bytes())
-        return radius, speed
+            write_text(json.dumps(self.constants(seed)), path)
+
+    def studies(self, seeds: int) -> dict[str, Experiment]:
+        """Each table's study on `seeds` random draws of series, with its folder checked."""
+        return {
+            name: checked(
+                paper_trackers,
+                functools.partial(self.problem, name),
+                seeds if sampler.is_random else 1,
+                every=168,
+                references="recorded",
+                folder=self.out / f"autoregression-{i}",
+            )
+            for i, (name, sampler) in enumerate(self.samplers.items(), 1)
+        }
+
+    def _file(self, seed: int) -> Path:
+        digest = hashlib.sha256()
+        for sampler in self.samplers.values():
+            digest.update(repr(sampler.options).encode())
+            digest.update(sampler.values[:, sampler.columns(seed)].tobytes())
+        return self.out / "constants" / f"{digest.hexdigest()[:32]}.json"
 
 
-def autoregression_figures(protocol: SharedProtocol, seeds: int) -> dict[str, Any]:
+def autoregression_figures(
+    protocol: SharedProtocol, studies: Mapping[str, Experiment]
+) -> dict[str, Any]:
     """Compare the paper's trackers on each table, and write Figures 2 and 4.
 
     Args:
         protocol: The tables, and the folder for results.
-        seeds: How many random draws of series to run on each table.
+        studies: What `protocol.studies` gave.
 
     Returns:
         Each table's `Comparison`, by its name.
     """
-    if not any(sampler.is_random for sampler in protocol.samplers.values()):
-        seeds = 1
-    in_parallel(protocol.constants, own_share(list(range(seeds))), default_workers())
-    results = {
-        name: compare(
-            paper_trackers,
-            functools.partial(protocol.problem, name),
-            seeds if sampler.is_random else 1,
-            every=168,
-            references="recorded",
-            folder=protocol.out / f"autoregression-{i}",
-        )
-        for i, (name, sampler) in enumerate(protocol.samplers.items(), 1)
-    }
+    seeds = max((one.study.seeds for one in studies.values()), key=len)
+    in_parallel(protocol.keep_constants, own_share(seeds), default_workers())
+    results = {name: one.run() for name, one in studies.items()}
     for file, labels in (("figure2", _MAIN_LABELS), ("figure4", LABELS)):
         figure, axes = plots.panels(len(results))
         for ax, (name, result) in zip(axes, results.items(), strict=True):

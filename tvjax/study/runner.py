@@ -1,30 +1,17 @@
 """`compare`: run trackers over seeds, against shared reference optima."""
 
-import functools
-import itertools
-import warnings
+import inspect
 from collections.abc import Callable, Iterable
-from pathlib import Path
+from typing import Any
 
-import jax
-from tqdm.auto import tqdm
-
-from tvjax._core.callables import users_stacklevel
 from tvjax._core.files import PathLike
-from tvjax._core.parameters import require_count
-from tvjax.drivers.run import TrackingWarning
 from tvjax.problems.problem import Problem
 from tvjax.study.comparison import Comparison
-from tvjax.study.means import LEAST_SAMPLE
-from tvjax.study.metrics import Metrics, MetricsOption
-from tvjax.study.processes import own_share, pooled
-from tvjax.study.study import References, Study, TrackersOption
-from tvjax.study.trial import Settings, Trial
-from tvjax.study.tuning import Grids, Tuning
-from tvjax.study.workers import default_workers, in_parallel
+from tvjax.study.experiment import Experiment
+from tvjax.study.metrics import MetricsOption
+from tvjax.study.study import Caller, References, TrackersOption
+from tvjax.study.tuning import Grids
 
-MOST_SEEDS = 100_000
-"""A result holds every seed in memory, and a larger count is more likely a slip than a plan."""
 REFERENCES = 2000
 """The default count of rounds to solve for a seed's mean. It covers most problems whole, and
 bounds the cost of a long one, where solving a round takes many times the gradients of tracking."""
@@ -79,7 +66,8 @@ def compare(
         The metrics, counts of gradients and times of every tracker and seed.
 
     Raises:
-        ValueError: An option is out of range, or `folder` holds another study.
+        ValueError: An option is out of range, or `folder` holds another study, or one that cannot
+            be checked. Nothing has been written then.
         TypeError: `problem` or `trackers` does not give what is described above.
         RuntimeError: Another process of a `jax.distributed` job failed.
 
@@ -95,72 +83,32 @@ def compare(
         >>> result.rounds.tolist(), result.gaps["PG"].shape, result.steps
         ([0, 10, 20, 30, 39], (3, 5), {'PG': 2})
     """
-    require_count(every, "every")
-    if references != "recorded":
-        require_count(references, 'references, unless it is "recorded",', LEAST_SAMPLE)
-    workers = default_workers() if workers is None else workers
-    require_count(workers, "workers")
-    wanted = seed_list(seeds)[: 1 if isinstance(problem, Problem) else None]
-    chosen = Metrics.parse(metrics)
-    tuned: dict[str, Settings] = {}
-    if tune:
-        apart = seed_list(tuning_seeds, "tuning_seeds", MOST_SEEDS)
-        if isinstance(problem, Problem) or set(apart) & set(wanted):
-            raise ValueError(
-                "tuning needs instances apart from those reported; give problem as a function of "
-                "the seed, and tuning_seeds that are not among seeds"
-            )
-        tuning, place = Tuning(trackers, tune), None if folder is None else Path(folder) / "tuning"
-        search = Study(
-            tuning.candidates, problem, every, chosen.only(tune_by), references, place, workers, {}
-        )
-        tuned = tuning.best(_run(search, apart, progress, "tuning"), tune_by)
-        trackers = functools.partial(tuning.tuned, tuned)
-
-    study = Study(trackers, problem, every, chosen, references, folder, workers, tuned)
-    result = _run(study, wanted, progress)
-    if failed := [label for label, counts in result.failures.items() if counts.any()]:
-        message = f"some rounds failed for {', '.join(failed)}; problem.track(tracker) says why"
-        warnings.warn(message, TrackingWarning, stacklevel=users_stacklevel())
-    return result
+    return checked(
+        trackers,
+        problem,
+        seeds,
+        every,
+        metrics=metrics,
+        references=references,
+        tune=tune,
+        tune_by=tune_by,
+        tuning_seeds=tuning_seeds,
+        folder=folder,
+        workers=workers,
+        progress=progress,
+    ).run()
 
 
-def _run(study: Study, wanted: list[int], progress: bool, purpose: str | None = None) -> Comparison:
-    # Processes meet here as well as at the end, so that a refused folder stops them all at once.
-    stored = pooled(lambda: study.resume(wanted))
-    by_seed = {trial.seed: trial for trial in stored}
-    mine = own_share([seed for seed in wanted if seed not in by_seed])
-
-    # The delay holds the bar back until there is progress, so that an error stands alone.
-    quiet = not progress or jax.process_index() > 0
-    total = len(stored) + len(mine)
-    with tqdm(
-        desc=purpose, total=total, initial=len(stored), unit="seed", disable=quiet, delay=1e-3
-    ) as bar:
-
-        def run(seed: int) -> Trial:
-            trial = study.run(seed)
-            bar.update()
-            return trial
-
-        finished = pooled(lambda: in_parallel(run, mine, study.workers))
-
-    by_seed |= {trial.seed: trial for trial in finished}
-    if by_seed.keys() != set(wanted):
-        raise ValueError("the processes of this job asked for different seeds; give all the same")
-    return Comparison([by_seed[seed] for seed in wanted])
+def checked(*arguments: Any, folder: PathLike | None, **options: Any) -> Experiment:
+    """What `compare` would run, once its whole folder has passed. Nothing is written yet."""
+    caller = Caller(folder)
+    experiment = planned(caller, *arguments, folder=caller.claim.root, **options)
+    caller.claim.check(experiment.folders)
+    return experiment
 
 
-def seed_list(seeds: int | Iterable[int], name: str = "seeds", first: int = 0) -> list[int]:
-    """The seeds that an option called `name` asks for. A count starts from `first`."""
-    if not isinstance(seeds, Iterable):
-        require_count(seeds, name)
-        seeds = range(first, first + seeds)
-    chosen = list(itertools.islice(seeds, MOST_SEEDS + 1))
-    if len(chosen) > MOST_SEEDS:
-        raise ValueError(f"a study may have at most {MOST_SEEDS} seeds")
-    for seed in chosen:
-        require_count(seed, f"each of {name}", 0)
-    if not chosen or len(set(chosen)) < len(chosen):
-        raise ValueError(f"{name} must hold one or more seeds, each once")
-    return [int(seed) for seed in chosen]
+def planned(caller: Caller, *arguments: Any, **options: Any) -> Experiment:
+    """The experiment for these arguments of `compare`, with its defaults for the rest."""
+    bound = inspect.signature(compare).bind(*arguments, **options)
+    bound.apply_defaults()
+    return Experiment(caller, **bound.arguments)

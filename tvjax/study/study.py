@@ -1,7 +1,9 @@
 """One study's work on a seed: build it, run its trackers, solve its references and store it."""
 
+import dataclasses
 import threading
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 import jax
@@ -12,12 +14,12 @@ from tvjax._core.points import as_point, map_floats
 from tvjax.convex.boxes import Reals
 from tvjax.problems._dependence import is_reactive
 from tvjax.problems.problem import Problem
+from tvjax.study.claim import Claim
 from tvjax.study.folder import Folder
 from tvjax.study.identity import describe
 from tvjax.study.means import Sample
 from tvjax.study.measure import Bench, Job, Measurement
 from tvjax.study.metrics import TOTALS, Metrics, Plan
-from tvjax.study.processes import own_share
 from tvjax.study.reference import is_known
 from tvjax.study.scoring import Scorer, columns_for, in_every_round
 from tvjax.study.trial import Series, Settings, Trial, recorded_positions
@@ -26,6 +28,8 @@ from tvjax.trackers.base import Tracker
 
 Trackers: TypeAlias = Mapping[str, Tracker[Any]]
 TrackersOption: TypeAlias = Callable[..., Trackers] | Trackers
+Tuned: TypeAlias = dict[str, Settings]
+"""The settings that tuning chose, by label."""
 References: TypeAlias = int | Literal["recorded"]
 
 
@@ -38,42 +42,69 @@ class _Seed(NamedTuple):
     settings: dict[str, str]
 
 
+class Caller:
+    """What the studies of one call of `compare` or `sweep` share.
+
+    Attributes:
+        x64: Whether the caller has float64 enabled.
+        building: Held while a problem is made and traced. A user's function may draw from a global
+            generator, or set a global that the loss reads.
+        claim: The guard of the folder.
+    """
+
+    def __init__(self, folder: PathLike | None) -> None:
+        self.x64, self.building, self.claim = jax.enable_x64.value, threading.Lock(), Claim(folder)
+
+
+@dataclasses.dataclass
 class Study:
-    """Builds, runs and stores seeds, from several threads at once. See `compare` for the fields."""
+    """Builds, runs and stores seeds, from several threads at once. See `compare` for most fields.
 
-    def __init__(
-        self,
-        trackers: TrackersOption,
-        problem: Callable[[int], Problem] | Problem,
-        every: int,
-        metrics: Metrics,
-        references: References,
-        folder: PathLike | None,
-        workers: int,
-        tuned: dict[str, Settings],
-    ) -> None:
-        self.trackers, self.problem, self.workers = trackers, problem, workers
-        self.every, self.metrics, self.references, self.tuned = every, metrics, references, tuned
-        self.folder = None if folder is None else Folder(folder, lambda s: self._build(s).settings)
-        self._callers_x64 = jax.enable_x64.value
+    Attributes:
+        trackers: Gives the trackers, from the settings that tuning chose and a problem.
+        place: The directory of its seeds, if any.
+        tuning: The options of tuning, if any, which are part of what identifies the study.
+    """
+
+    trackers: Callable[[Tuned, Problem], Trackers]
+    problem: Callable[[int], Problem] | Problem
+    seeds: list[int]
+    every: int
+    metrics: Metrics
+    references: References
+    workers: int
+    caller: Caller
+    place: Path | None
+    tuning: dict[str, str]
+
+    def __post_init__(self) -> None:
+        def settings_of(stored: Trial) -> dict[str, str]:
+            return self._build(stored.seed, stored.tuned).settings
+
+        self.folder: Folder | None = None
+        if self.place is not None:
+            self.folder = Folder(self.place, self.seeds, settings_of, self.workers)
         self._bench = Bench()
-        self._building = threading.Lock()
-        self._cores = threading.Semaphore(workers)
+        self._cores = threading.Semaphore(self.workers)
 
-    def resume(self, seeds: list[int]) -> list[Trial]:
-        """This process's share of those `seeds` that the folder holds, each checked."""
-        if (folder := self.folder) is None:
-            return []
-        stored = set(folder.open())
-        found = [seed for seed in own_share(seeds) if seed in stored]
-        trials = in_parallel(folder.load, found, self.workers)
-        in_parallel(Folder.check, [folder], 1)
+    def labels(self) -> list[str]:
+        """The trackers' labels, without running anything."""
+        return list(self.trackers({}, _in_float64(self._instance(self.seeds[0]))))
+
+    def resume(self, tuned: Tuned) -> list[Trial]:
+        """This process's share of the seeds that the folder holds."""
+        trials = [] if self.folder is None else self.folder.resume()
+        if any(trial.tuned != tuned for trial in trials):
+            raise ValueError(
+                f"{self.place} holds a study whose tuning chose other settings; "
+                "choose another folder, or delete this one"
+            )
         return trials
 
-    def run(self, seed: int) -> Trial:
+    def run(self, seed: int, tuned: Tuned) -> Trial:
         """Make one seed's results, and store them if there is a folder."""
         with self._cores:
-            built = self._build(seed)
+            built = self._build(seed, tuned)
 
         def measure(job: Job) -> Measurement:
             with self._cores:
@@ -82,12 +113,13 @@ class Study:
         # A seed's own runs go side by side too, so that one seed can fill the cores.
         runs = in_parallel(measure, built.jobs.values(), self.workers)
         with self._cores:
-            trial = self._trial(seed, built, runs)
+            trial = self._trial(seed, tuned, built, runs)
         if self.folder is not None:
-            self.folder.save(trial)
+            with self.caller.claim.writing():
+                self.folder.save(trial)
         return trial
 
-    def _trial(self, seed: int, built: _Seed, runs: list[Measurement]) -> Trial:
+    def _trial(self, seed: int, tuned: Tuned, built: _Seed, runs: list[Measurement]) -> Trial:
         problem, plan, jobs, settings = built
         columns, steps, seconds, failures = zip(*runs, strict=True)
         losses, moves = (np.array([run[name] for run in columns]) for name in ("loss", "move"))
@@ -123,7 +155,7 @@ class Study:
             sample_error=error[..., drawn],
             metrics={name: series(name) for name in scores[0]},
             constrained=problem.constraints is not None,
-            tuned=self.tuned,
+            tuned=tuned,
         )
 
     def _sample(
@@ -145,25 +177,25 @@ class Study:
         spare = len(recorded) + self.references - len(solved)
         return sample, np.union1d(solved, np.setdiff1d(np.arange(count), solved)[:spare])
 
-    def _build(self, seed: int) -> _Seed:
-        # A user's function may draw from a global generator, or set a global that the loss reads.
-        with self._building:
+    def _build(self, seed: int, tuned: Tuned) -> _Seed:
+        with self.caller.building:
             problem = _in_float64(self._instance(seed))
             traced = problem.traced()
             plan = self.metrics.on(traced)
-        trackers = make_trackers(self.trackers, problem)
+        trackers = self.trackers(tuned, problem)
         traced, columns = jax.device_put(traced), columns_for(traced, plan)
         jobs = {label: self._bench.prepare(traced, one, columns) for label, one in trackers.items()}
         if self.folder is None:
             return _Seed(traced, plan, jobs, {})
-        options = {"every": int(self.every), "references": str(self.references)}
-        return _Seed(traced, plan, jobs, describe(traced, trackers, jobs, plan, **options))
+        options = {"every": int(self.every), "references": str(self.references), **self.tuning}
+        settings = describe(traced, trackers, jobs, plan, self.caller.claim.token, **options)
+        return _Seed(traced, plan, jobs, settings)
 
     def _instance(self, seed: int) -> Problem:
         if isinstance(self.problem, Problem):
             return self.problem
         # jax.random draws other numbers in float64, so this call keeps the caller's precision.
-        with jax.enable_x64(self._callers_x64):
+        with jax.enable_x64(self.caller.x64):
             problem = self.problem(seed)
         if not isinstance(problem, Problem):
             raise TypeError(f"problem(seed) must return a Problem, not {type(problem).__name__}")

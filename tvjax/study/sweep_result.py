@@ -3,7 +3,7 @@
 import itertools
 import json
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
@@ -29,6 +29,18 @@ def folder_of(folder: Path, setting: str, value: float) -> Path:
     return folder / f"{setting}-{value}"
 
 
+def stored_values(folder: Path, setting: str) -> dict[Path, float]:
+    """The value of each subfolder in which a sweep has finished a seed, if only one of tuning."""
+    name = re.compile(re.escape(setting) + r"-(-?\d+(\.\d+)?(e[+-]\d+)?)")
+    named = {at: match[1] for at in sorted(folder.glob("*")) if (match := name.fullmatch(at.name))}
+    return {at: json.loads(text) for at, text in named.items() if any(at.rglob("seed-*.npz"))}
+
+
+def require_same_labels(setting: str, labels: Iterable[list[str]]) -> None:
+    if len(set(map(tuple, labels))) > 1:
+        raise ValueError(f"the trackers' labels must be the same at every value of {setting}")
+
+
 class Sweep(Report):
     """A comparison for each value of a setting. Printing it gives the mean gaps and their slopes.
 
@@ -44,8 +56,7 @@ class Sweep(Report):
         self.setting, self.results = setting, dict(sorted(results.items()))
         self._first = next(iter(self.results.values()))
         self.labels = list(self._first.gaps)
-        if any(list(result.gaps) != self.labels for result in results.values()):
-            raise ValueError(f"the trackers' labels must be the same at every value of {setting}")
+        require_same_labels(setting, (list(result.gaps) for result in results.values()))
 
     @classmethod
     def load(cls, folder: PathLike, setting: str) -> "Sweep":
@@ -61,12 +72,11 @@ class Sweep(Report):
         Raises:
             ValueError: The folder holds no seed of such a sweep, or a damaged one.
         """
-        name = re.compile(re.escape(setting) + r"-(-?\d+(\.\d+)?(e[+-]\d+)?)")
-        places = [place for place in Path(folder).glob("*") if stored_seeds(place)]
-        found = {match[1]: place for place in places if (match := name.fullmatch(place.name))}
+        stored = stored_values(Path(folder), setting)
+        found = {value: at for at, value in stored.items() if stored_seeds(at)}
         if not found:
             raise ValueError(f"{folder} holds no finished seed of a sweep over {setting}")
-        return cls(setting, {json.loads(text): Comparison.load(at) for text, at in found.items()})
+        return cls(setting, {value: Comparison.load(at) for value, at in found.items()})
 
     def curve(self, label: str, metric: str = "gap", *, last: bool = False) -> Estimate:
         """A tracker's `Comparison.estimate` at each value.

@@ -1,6 +1,7 @@
 """`sweep`: one comparison for each value of a setting."""
 
 import functools
+import itertools
 import math
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -11,10 +12,13 @@ import numpy as np
 from tvjax._core.files import PathLike
 from tvjax.problems.problem import Problem
 from tvjax.study.comparison import Comparison
-from tvjax.study.runner import compare, seed_list
+from tvjax.study.experiment import Experiment, seed_list
+from tvjax.study.processes import together
+from tvjax.study.runner import planned
 from tvjax.study.settings import keywords, with_fields
-from tvjax.study.study import Trackers, TrackersOption, make_trackers
-from tvjax.study.sweep_result import Sweep, folder_of
+from tvjax.study.study import Caller, Trackers, TrackersOption, make_trackers
+from tvjax.study.sweep_result import Sweep, folder_of, require_same_labels, stored_values
+from tvjax.study.workers import in_parallel
 
 
 def sweep(
@@ -45,7 +49,8 @@ def sweep(
         The comparisons, with their slopes, table and figure.
 
     Raises:
-        ValueError: Nothing takes the setting, or its values are not distinct finite numbers.
+        ValueError: Nothing takes the setting, its values are not distinct finite numbers, or
+            `folder` holds another sweep over it. Nothing has been written then.
 
     Example:
         >>> from tvjax.study import sweep
@@ -61,12 +66,30 @@ def sweep(
         raise ValueError(
             f'setting must be the name of an argument, such as "steps", not {setting!r}'
         )
-    seeds = seed_list(seeds)
-    results: dict[float, Comparison] = {}
-    for value in _numbers(values):
-        place = None if folder is None else folder_of(Path(folder), setting, value)
+    caller, values, seeds = Caller(folder), _numbers(values), seed_list(seeds)
+    root = caller.claim.root
+
+    @functools.cache
+    def experiment(place: Path | None, value: float) -> Experiment:
         pair = _with_setting(trackers, problem, setting, value)
-        results[value] = compare(*pair, seeds, folder=place, **options)
+        return planned(caller, *pair, seeds, folder=place, **options)
+
+    asked = {value: experiment(root and folder_of(root, setting, value), value) for value in values}
+
+    def whole() -> list[Experiment]:
+        """`Sweep.load` joins all the values that are stored, so those not asked for count too."""
+        stored = stored_values(root, setting) if root else {}
+        return [*dict.fromkeys([*asked.values(), *itertools.starmap(experiment, stored.items())])]
+
+    def check_labels() -> None:
+        require_same_labels(setting, in_parallel(lambda one: one.study.labels(), whole(), 1))
+
+    caller.claim.check(lambda: [folder for one in whole() for folder in one.folders()])
+    if root is not None:  # A folder with other labels at one value would never load again.
+        together(check_labels)
+    results: dict[float, Comparison] = {}
+    for value, one in asked.items():
+        results[value] = one.run()
         result = Sweep(setting, results)  # At once, since it checks the labels.
     return result
 

@@ -58,8 +58,10 @@ class Tuning:
         return chosen
 
     def tuned(self, chosen: Mapping[str, Settings], problem: Problem) -> Trackers:
-        """All of the study's trackers, with the chosen settings."""
-        tuned = {label: self._tracker(problem, label, chosen[label]) for label in chosen}
+        """All of the study's trackers, with those chosen settings that are on their grids."""
+        # A stored seed's choice may be from another grid, and its hashes will say so.
+        known = [label for label in self.grids if chosen.get(label) in self._points(label).values()]
+        tuned = {label: self._tracker(problem, label, chosen[label]) for label in known}
         return {**make_trackers(self.trackers, problem, **self._required), **tuned}
 
     def _points(self, label: str) -> dict[str, Settings]:
