@@ -61,8 +61,7 @@ def glance(
     residual, doubt = reduce_together(["max", "max"], [shares, (~shown).astype(x.dtype)])
     is_shown = (doubt == 0) & (gap <= tolerance * energy + epsilon(x) * linear)
     # F may be as low as rounding x lets it be, and not just passing through 0.
-    is_round_off = (size < epsilon(x) ** 2 * proved) & (to_come <= tolerance**2 * quadratic)
-    residual, is_shown = jnp.where(is_round_off, 0, residual), is_shown | is_round_off
+    is_shown |= (size < epsilon(x) ** 2 * proved) & (to_come <= tolerance**2 * quadratic)
     return residual, is_shown & (residual <= tolerance)
 
 
