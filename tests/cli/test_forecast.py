@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from cli.commands import refusal
-from forecasting.tables import FLAGS, SIZES, sales
+from forecasting.tables import FLAGS, SIZES, assert_identical, sales
 
 from tvjax.__main__ import main
 from tvjax.cli import forecast as command
@@ -21,8 +21,12 @@ def test_it_writes_prints_and_draws(folder, capsys):
     np.testing.assert_array_equal(written.iloc[:, 1:].map(float), expected.forecasts)
     assert (folder / "a/b/forecasts.png").read_bytes().startswith(b"\x89PNG")
     printed = capsys.readouterr()
-    row = next(line for line in printed.out.splitlines() if line.startswith("=1+1"))
-    assert row.split()[1:] == [f"{error:.3f}" for error in expected.errors.iloc[0]]
+    rows = [line.split()[1:] for line in printed.out.splitlines() if line.startswith("=1+1")]
+    tables = expected.errors, expected.horizon_errors
+    assert rows == [[f"{error:.3f}" for error in table.iloc[0]] for table in tables]
+    intervals = pd.read_csv("a/b/forecasts.intervals.csv", float_precision="round_trip")
+    assert intervals["series"].tolist() == 3 * ["'=1+1"] + 3 * [r"$\x^ é"]
+    assert_identical(intervals.iloc[:, 2:], expected.intervals.iloc[:, 2:])
     assert not printed.err
 
 
@@ -42,9 +46,9 @@ def test_a_later_run_keeps_the_options_and_the_folders_other_files(folder):
     assert (folder / "out/notes.txt").read_text() == "mine"
 
 
-@pytest.mark.parametrize("name", ["forecasts.csv", "forecasts.png", "forecasts.json"])
+@pytest.mark.parametrize("name", ["csv", "intervals.csv", "png", "json"])
 def test_it_writes_over_no_file_of_the_users(folder, capsys, name):
-    sales().to_csv(name)
+    sales().to_csv(name := f"forecasts.{name}")
     before = {file: file.read_bytes() for file in folder.iterdir()}
     assert f"{name} exists" in refusal(["forecast", name, "--out", "."], capsys)
     assert {file: file.read_bytes() for file in folder.iterdir()} == before

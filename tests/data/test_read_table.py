@@ -1,4 +1,5 @@
 import re
+import warnings
 
 import numpy as np
 import pandas as pd
@@ -200,7 +201,6 @@ SENTENCE = "Values in this file come from the mast by the old gate unless a note
 NAMES, UNITS = "  year  month  tmax  rain", "               degC    mm"
 
 
-@pytest.mark.filterwarnings("ignore:left out as units")
 @pytest.mark.parametrize(
     "head",
     [
@@ -212,7 +212,10 @@ NAMES, UNITS = "  year  month  tmax  rain", "               degC    mm"
     ],
 )
 def test_a_spaced_table_under_sentences_and_units(read, head):
-    table = read("\n".join([*head, *(f"  1990  {m:5}  {m + 0.5:4}  40.0" for m in range(1, 13))]))
+    rows = (f"  1990  {m:5}  {m + 0.5:4}  40.0" for m in range(1, 13))
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "left out as units")
+        table = read("\n".join([*head, *rows]))
     assert table.to_dict("list") == {"tmax": [m + 0.5 for m in range(1, 13)], "rain": [40] * 12}
 
 

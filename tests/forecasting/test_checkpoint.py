@@ -9,7 +9,7 @@ from support import ROOT
 
 import tvjax as tv
 from tvjax.forecasting import runner
-from tvjax.problems._forecaster import Forecaster
+from tvjax.problems._forecaster.fit import Fit
 from tvjax.study import forecast
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -17,9 +17,9 @@ pytestmark = pytest.mark.filterwarnings("error")
 
 @pytest.fixture
 def rows_read(monkeypatch):
-    """The first unread row at each call that advances a forecaster."""
-    rows, advance = [], Forecaster.advance
-    monkeypatch.setattr(Forecaster, "advance", lambda f, to: rows.append(f.row) or advance(f, to))
+    """The last row of each round that is played."""
+    rows, play = [], Fit.play_round
+    monkeypatch.setattr(Fit, "play_round", lambda f: rows.append(f.rounds[f.played]) or play(f))
     return rows
 
 
@@ -37,10 +37,17 @@ def changed(row, value):
 
 
 def test_a_stored_forecast_goes_on(tmp_path, rows_read):
-    shutil.copy(ROOT / "tests/stored/0.2.0/forecasts.npz", tmp_path)
-    grown = forecast(sales(), folder=tmp_path)
-    assert min(rows_read) >= 349
-    np.testing.assert_allclose(grown.forecasts, forecast(sales(), **SIZES).forecasts, rtol=0.02)
+    stored = ROOT / "tests/stored/0.2.0/forecasts.npz"
+    with np.load(stored) as file:
+        issued = next(file[key] for key in file if file[key].shape == (349, 2))[56:]
+    shutil.copy(stored, tmp_path)
+    fresh = forecast(sales(), **SIZES).forecasts
+    for end in (380, 400):
+        rows_read.clear()
+        grown = forecast(sales()[:end], folder=tmp_path).forecasts
+        np.testing.assert_array_equal(grown[: len(issued)], issued)
+    assert min(rows_read) >= 379
+    assert_identical(grown[len(issued) :], fresh[len(issued) :])
 
 
 def test_a_grown_table_goes_on_with_the_first_settings(tmp_path, rows_read):
@@ -49,7 +56,7 @@ def test_a_grown_table_goes_on_with_the_first_settings(tmp_path, rows_read):
     rows_read.clear()
     for end in (351, 351, 399):
         grown = forecast(table[["south", "north"]][:end], 2, folder=tmp_path)
-    assert min(rows_read) == 350
+    assert min(rows_read) >= 349
     whole = forecast(table, 2, **SIZES)
     assert_identical(grown.forecasts, whole.forecasts)
     assert_identical(grown.errors, whole.errors)
@@ -72,21 +79,22 @@ def test_the_last_rows_may_be_filled_in(tmp_path, rows, column, value):
 
 @pytest.mark.thorough
 def test_an_interrupted_run_goes_on(tmp_path, monkeypatch, rows_read):
-    advance = Forecaster.advance
+    play = Fit.play_round
 
-    def until_interrupted(forecaster, until):
-        if until > 200:
+    def until_interrupted(fit):
+        if fit.played == 150:
             raise KeyboardInterrupt
-        advance(forecaster, until)
-        monkeypatch.setattr(runner, "_SECONDS_BETWEEN_CHECKPOINTS", 0 if until == 190 else 1e9)
+        play(fit)
+        monkeypatch.setattr(runner, "_SECONDS_BETWEEN_CHECKPOINTS", 1e9 * (fit.played != 140))
 
-    monkeypatch.setattr(Forecaster, "advance", until_interrupted)
+    monkeypatch.setattr(Fit, "play_round", until_interrupted)
     with pytest.raises(KeyboardInterrupt):
         forecast(with_gaps(), **SIZES, folder=tmp_path)
-    monkeypatch.setattr(Forecaster, "advance", advance)
+    monkeypatch.setattr(Fit, "play_round", play)
+    first_unsaved = rows_read[140]
     rows_read.clear()
     resumed = forecast(with_gaps(), folder=tmp_path)
-    assert rows_read[0] == 190
+    assert rows_read[0] == first_unsaved
     assert_identical(resumed.forecasts, forecast(with_gaps(), **SIZES).forecasts)
 
 

@@ -3,7 +3,8 @@ import pandas as pd
 import pytest
 
 from tvjax.forecasting.settings import fit_settings
-from tvjax.forecasting.timetable import following
+from tvjax.forecasting.timetable import Timetable
+from tvjax.problems._forecaster.panel import Panel
 from tvjax.problems.autoregression import require_rows
 
 BERLIN = "Europe/Berlin"
@@ -11,6 +12,10 @@ BERLIN = "Europe/Berlin"
 
 def until(end, freq, tz=None, periods=400):
     return pd.date_range(end=end, periods=periods, freq=freq, tz=tz)
+
+
+def zeros(rows, series):
+    return Panel.of(np.zeros((series, rows)), np.arange(rows))
 
 
 FUTURES = {
@@ -37,7 +42,7 @@ FUTURES = {
 @pytest.mark.parametrize("index", FUTURES.values(), ids=FUTURES)
 def test_the_stamps_past_the_data(index):
     known = index[:-4].delete([5, 11])
-    assert list(map(str, following(known, 4))) == list(map(str, index[-4:]))
+    assert list(map(str, Timetable(known).after(known[-1], 4))) == list(map(str, index[-4:]))
 
 
 @pytest.mark.parametrize(
@@ -57,7 +62,7 @@ def test_the_stamps_past_the_data(index):
     ],
 )
 def test_the_defaults_fit_the_frequency(freq, rows, series, season, lags):
-    settings = fit_settings(np.zeros((rows, series)), until("2024", freq, periods=rows), {})
+    settings = fit_settings(zeros(rows, series), until("2024", freq, periods=rows), {})
     assert (settings.season, settings.lags) == (season, lags)
 
 
@@ -65,8 +70,7 @@ def test_the_defaults_fit_the_frequency(freq, rows, series, season, lags):
 @pytest.mark.parametrize("given", [{}, {"lags": 2}, {"calibration": 6}, {"window": 4}])
 def test_the_defaults_fit_any_length(freq, given):
     for rows in (12, 13, 30, 47, 48, 200, 750):
-        values = np.zeros((rows, 1))
-        settings = fit_settings(values, until("2024", freq, periods=rows), given)
-        require_rows(values, *settings[:3])
+        settings = fit_settings(zeros(rows, 1), until("2024", freq, periods=rows), given)
+        require_rows(range(rows), *settings[:3])
         assert settings.season <= rows // 2
         assert given.items() <= settings._asdict().items()

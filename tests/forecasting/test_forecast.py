@@ -5,6 +5,8 @@ from forecasting.tables import SIZES, assert_identical, sales
 from support import thorough_except
 
 import tvjax as tv
+from tvjax.problems._forecaster.fit import Fit
+from tvjax.problems._forecaster.panel import Panel
 from tvjax.study import forecast, read_series
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -32,13 +34,17 @@ def test_forecasts_are_in_the_tables_units_and_go_past_its_end():
 
 
 @pytest.mark.thorough
-def test_they_are_those_of_the_problems_minimizer():
+def test_the_models_are_those_of_the_problems_minimizer():
     table = sales()
-    problem = tv.problems.autoregression(table, **SIZES, radius=4)
-    x = np.asarray(tv.problems.optima(problem, [399]).x[0])
-    mean, spread = table[:56].mean(), table[:56].std(ddof=0)
+    last = table[-294:]  # The problem's scales are from its first rows, and the fit's from these.
+    twice = np.concatenate([last, last])
+    problem = tv.problems.autoregression(twice, **SIZES | {"calibration": 294}, radius=4)
+    x = np.asarray(tv.problems.optima(problem, [587]).x[0])
+    mean, spread = last.mean(), last.std(ddof=0)
     expected = mean + spread * (x[0] + x[1:] @ ((table - mean) / spread)[:-15:-1])
-    np.testing.assert_allclose(forecast(table, **SIZES).ahead.iloc[0], expected, rtol=1e-3)
+    fit = Fit(Panel.of(table.to_numpy().T, np.arange(400)), problem.g, **SIZES)
+    fit.finish()
+    np.testing.assert_allclose(fit.paths(np.array([399, 799]), 1)[:, 0], expected, rtol=1e-3)
 
 
 @pytest.mark.thorough
@@ -61,6 +67,7 @@ def test_no_forecast_depends_on_its_own_row_or_a_later_one(row):
     table = damaged().reset_index(drop=True)  # Without stamps, the season is fitted too.
     changed = table.copy()
     changed.iloc[row:] = [-1e9, np.nan]
+    changed.iloc[-1, 1] = 1.0  # A series that ends has no forecasts past its horizon.
     first, second = forecast(table, **SIZES), forecast(changed, **SIZES)
     assert_identical(first.forecasts.loc[:row], second.forecasts.loc[:row])
     assert not first.forecasts.loc[row + 1].equals(second.forecasts.loc[row + 1])
@@ -107,23 +114,23 @@ def test_a_spike_does_not_spoil_the_other_series():
 
 @pytest.mark.parametrize("before", [np.nan, 0.0])
 @pytest.mark.thorough
-def test_a_series_that_starts_late_is_naive_until_it_has_a_scale(before):
+def test_a_series_that_starts_late_joins_the_fit(before):
     table = sales()
     table.iloc[:150, 1] = before
     result = forecast(table, **SIZES)
-    early = table.index[56:190]
+    early = table.index[56:151]
     np.testing.assert_array_equal(result.forecasts["south"][early], table["south"].shift()[early])
     assert misses(result, sales())[-80:].max().max() < 0.25
     assert misses(result, sales())["south"][-80:].mean() < 0.05
 
 
 @pytest.mark.thorough
-def test_a_constant_series_stays_and_one_that_has_ended_goes_blank():
+def test_a_constant_series_stays_and_one_that_has_ended_stops_at_its_horizon():
     table = sales().assign(north=0.1)
     table.iloc[80:, 1] = np.nan
     result = forecast(table, 2, **SIZES)
     assert (result.forecasts["north"] == 0.1).all()
-    assert result.forecasts["south"].last_valid_index() == table.index[80 + 280]
+    assert result.forecasts["south"].last_valid_index() == table.index[79 + 2]
 
 
 @pytest.mark.thorough

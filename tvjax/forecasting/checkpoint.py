@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import warnings
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -13,12 +14,12 @@ import pandas as pd
 from tvjax._core.files import read_archive
 from tvjax.drivers.checkpoint import FORMAT_VERSION, load, save
 from tvjax.forecasting.settings import Settings
+from tvjax.problems._forecaster.panel import Panel
 from tvjax.problems._regular import grid_rows
 from tvjax.trackers.adaptive import Adaptive, AdaptiveState
 
 FILE = "forecasts.npz"
-_VERSION = 1
-_ARRAYS = ("about", "forecasts", "stamps", "values")
+_VERSION = 2
 
 
 @dataclasses.dataclass
@@ -27,57 +28,72 @@ class Checkpoint:
 
     Attributes:
         settings: Those of the first run.
-        table: The table of the last run.
-        settled: The rows of its grid that may no longer change. Later ones may have been partial.
-        forecasts: Those of the rows read so far, which are all settled.
-        state: The tracker's state after these rows.
+        names: Those of the series.
+        index: The stamps of the last run's table.
+        panel: Its values.
+        settled: Its rows that may no longer change. Later ones may have been partial.
+        issued: For each slot of the panel, its forecast if that is made and settled, or NaN.
+        history: The coefficients after each round so far, all of which read settled rows alone.
+        state: The tracker's state after these rounds, if there are any.
     """
 
     settings: Settings
-    table: pd.DataFrame
+    names: pd.Index
+    index: pd.Index
+    panel: Panel
     settled: int
-    forecasts: np.ndarray
-    state: AdaptiveState
+    issued: np.ndarray
+    history: np.ndarray
+    state: AdaptiveState | None
 
     def save(self, folder: Path) -> None:
         """Write one file, which a kill leaves as it was."""
-        zoned = getattr(self.table.index, "tz", None) is not None
+        zoned = getattr(self.index, "tz", None) is not None
         about = {
             "version": _VERSION,
             "settings": self.settings._asdict(),
-            "names": list(map(str, self.table.columns)),
+            "names": list(map(str, self.names)),
             "zoned": zoned,
             "settled": self.settled,
         }
         tree = {
             "about": np.frombuffer(json.dumps(about).encode(), np.uint8),
-            "forecasts": self.forecasts,
-            "stamps": (self.table.tz_convert(None) if zoned else self.table).index.to_numpy(),
-            "values": self.table.to_numpy(),
+            "stamps": (self.index.tz_convert(None) if zoned else self.index).to_numpy(),
+            **self.panel._asdict(),
+            "forecasts": self.issued,
+            "history": self.history,
             "state": self.state,
         }
         save(folder / FILE, tree)
 
     @classmethod
     def load(cls, folder: Path) -> "Checkpoint":
-        """Read what `save` wrote."""
+        """Read what `save` wrote, in this release or an earlier one."""
         path = folder / FILE
         with path.open("rb") as file:  # Loading needs the sizes, which only the file knows.
             header, members, _ = read_archive(file, "checkpoint", FORMAT_VERSION)
-        leaves = {leaf: members[str(i)] for i, leaf in enumerate(header.get("leaves", ()))}
-        arrays: dict[str, Any] = {name: leaves.get(f"[{name!r}]") for name in _ARRAYS}
-        if any(array is None for array in arrays.values()):
+        leaves = enumerate(header.get("leaves", ()))
+        arrays: dict[str, Any] = {
+            leaf[2:-2]: members[str(i)] for i, leaf in leaves if not leaf.startswith("['state']")
+        }
+        if not arrays.keys() >= {"about", "stamps", "values", "forecasts"}:
             raise ValueError(f"{path} is not a forecast's checkpoint; choose another folder")
         about = json.loads(arrays["about"].tobytes())
         if about["version"] > _VERSION:
             raise ValueError(f"{path} is from a later tvjax; upgrade tvjax")
-        settings = Settings(**about["settings"])
+        settings, index = Settings(**about["settings"]), pd.Index(arrays["stamps"])
+        head = (
+            settings,
+            pd.Index(about["names"]),
+            index.tz_localize("UTC") if about["zoned"] else index,
+        )
+        if about["version"] == 1:
+            return cls(*head, *_from_version_1(arrays, about["settled"]), np.empty(0), None)
         with jax.enable_x64(True):
             like = {**arrays, "state": Adaptive().init(np.zeros(settings.lags + 1))}
             state = load(path, like=like)["state"]
-        table = pd.DataFrame(arrays["values"], arrays["stamps"], about["names"])
-        table = table.tz_localize("UTC") if about["zoned"] else table
-        return cls(settings, table, about["settled"], arrays["forecasts"], state)
+        panel = Panel(*(arrays[field] for field in Panel._fields))
+        return cls(*head, panel, about["settled"], arrays["forecasts"], arrays["history"], state)
 
     def continued(self, table: pd.DataFrame, given: dict[str, int]) -> pd.DataFrame:
         """`table`, with its columns in the first run's order.
@@ -88,20 +104,15 @@ class Checkpoint:
         for name, value in given.items():
             if value != (first := getattr(self.settings, name)):
                 raise ValueError(f"{name} was {first}, and is now {value}")
-        old, names = self.table, pd.Index(map(str, table.columns))
-        for name in old.columns.symmetric_difference(names, sort=False):
+        names = pd.Index(map(str, table.columns))
+        for name in self.names.symmetric_difference(names, sort=False):
             raise ValueError(f"the series {name!r} is {'new' if name in names else 'gone'}")
-        table = table.iloc[:, names.get_indexer(old.columns)]
-        self._check_stamps(table)
-        was, now = old.to_numpy(), table.to_numpy()[: len(old)]
-        changed = np.argwhere((was != now) & ~(np.isnan(was) & np.isnan(now)))
-        if changed.size:
-            row, column = changed[0]
-            if grid_rows(old)[row] < self.settled:
-                raise ValueError(
-                    f"{old.columns[column]!r} at {table.index[row]} was {was[row, column]}, and "
-                    f"is now {now[row, column]}"
-                )
+        table = table.iloc[:, names.get_indexer(self.names)]
+        self._check_stamps(table.index)
+        row, change = min(self._changes(table), default=(None, ""))
+        if row is not None and row < self.settled:
+            raise ValueError(change)
+        if row is not None:
             warnings.warn(
                 f"the last rows have changed from {table.index[row]} on, so the forecasts after "
                 "that are made again",
@@ -109,23 +120,55 @@ class Checkpoint:
             )
         return table
 
-    def _check_stamps(self, table: pd.DataFrame) -> None:
-        old = self.table.index
-        new = table.index[: len(old)]
+    def issued_in(self, panel: Panel) -> np.ndarray:
+        """`issued` for the slots of the continued table.
+
+        Raises:
+            ValueError: If the settled rows now lie in other slots.
+        """
+        issued = np.full(len(panel.values), np.nan)
+        for old, new in zip(self.panel.spans, panel.spans, strict=True):
+            was, now = self.panel.rows[old], panel.rows[new]
+            count = min(np.count_nonzero(was < self.settled), len(now))
+            if not np.array_equal(was[:count], now[:count]):
+                raise ValueError(
+                    f"the stamps after {self.index[-1]} are spaced unlike those before"
+                )
+            issued[new][:count] = self.issued[old][:count]
+        return issued
+
+    def _check_stamps(self, index: pd.Index) -> None:
+        old, new = self.index, index[: len(self.index)]
         if (differ := np.flatnonzero(old[: len(new)] != new)).size:
             row = differ[0]
             raise ValueError(f"row {row + 1} was at {old[row]}, and is now at {new[row]}")
         if len(new) < len(old):
             raise ValueError(f"the table had {len(old)} rows, and now has {len(new)}")
-        if not np.array_equal(grid_rows(self.table), grid_rows(table)[: len(old)]):
-            raise ValueError(f"the stamps after {new[-1]} are spaced unlike those before")
+
+    def _changes(self, table: pd.DataFrame) -> Iterator[tuple[int, str]]:
+        """For each series that has changed, the first such row and what became of it."""
+        is_stamped = self.panel.is_stamped
+        for (name, column), span in zip(table.items(), self.panel.spans, strict=True):
+            was, now = np.full(len(self.index), np.nan), column.to_numpy()[: len(self.index)]
+            was[self.panel.rows[span][is_stamped[span]]] = self.panel.values[span][is_stamped[span]]
+            for row in np.flatnonzero((was != now) & ~(np.isnan(was) & np.isnan(now)))[:1]:
+                yield row, f"{name!r} at {table.index[row]} was {was[row]}, and is now {now[row]}"
 
 
-def settled_rows(values: np.ndarray, lags: int) -> int:
+def settled_rows(panel: Panel, lags: int) -> int:
     """The rows before the last value of each series that is still running.
 
     That value may be partial, and the gaps after it may yet be filled in. A series that is more
     than `lags` rows behind the others has ended.
     """
-    last = np.max(np.where(np.isnan(values), 0, np.arange(len(values))[:, None]), axis=0)
+    last = panel.rows[panel.starts[1:][panel.lengths > 0] - 1]
     return int(last[last >= last.max() - lags].min())
+
+
+def _from_version_1(arrays: dict[str, Any], settled: int) -> tuple[Panel, int, np.ndarray]:
+    """That version has whole tables, in which skipped stamps count as rows, and no history."""
+    panel, grid = Panel.of(arrays["values"].T, arrays["stamps"]), grid_rows(arrays["stamps"])
+    rows, forecasts = grid[panel.rows], arrays["forecasts"]
+    is_issued, issued = rows < len(forecasts), np.full(len(rows), np.nan)
+    issued[is_issued] = forecasts[rows[is_issued], panel.owners[is_issued]]
+    return panel, int(np.searchsorted(grid, settled)), issued

@@ -1,18 +1,24 @@
-"""A table's forecasts: their errors, summary, file and plot."""
+"""A table's forecasts: their errors, summary and files."""
 
 import dataclasses
+import functools
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from matplotlib import dates
 from matplotlib.figure import Figure
 
 from tvjax._core.files import PathLike
 from tvjax.data.writing import write_csv
+from tvjax.forecasting.plot import draw
+from tvjax.forecasting.settings import Settings
+from tvjax.forecasting.timetable import stamps_ahead
+from tvjax.problems._forecaster.panel import Panel
+from tvjax.problems._forecaster.series import LEVELS, SeriesForecast
 
 _MOST_PRINTED = 20
-_MOST_PLOTTED = 4
+_MOST_BLANKS_A_VALUE = 100
+"""With more, a file with a column for each series would be mostly commas."""
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -21,84 +27,123 @@ class Forecast:
 
     Attributes:
         table: The series that were forecast.
-        forecasts: In the table's units, for each of its rows after the calibration, and then for
-            the horizon.
+        intervals: A row for each series and step of the horizon. The columns are `series`, `time`,
+            `forecast`, `lower_80`, `upper_80`, `lower_95` and `upper_95`.
         errors: For each series, the mean absolute error one row ahead, in percent of its mean
             absolute value. The columns are `tvjax`, `naive` and `seasonal-naive`.
+        horizon_errors: The same for the forecasts that were made `horizon` rows ahead.
         settings: The arguments with which `tv.problems.autoregression` gives these forecasts.
         season: The rows that the seasonal-naive forecast goes back.
+        horizon: The steps past the last value of each series.
     """
 
     table: pd.DataFrame
-    forecasts: pd.DataFrame
+    intervals: pd.DataFrame
     errors: pd.DataFrame
+    horizon_errors: pd.DataFrame
     settings: dict[str, Any]
     season: int
+    horizon: int
+    _past: pd.DataFrame
+    _shown: pd.Index
 
-    @property
+    @functools.cached_property
+    def forecasts(self) -> pd.DataFrame:
+        """One-step forecasts for the rows after the calibration, and each series' horizon."""
+        return self._side_by_side(self._cells, self._shown)
+
+    @functools.cached_property
     def ahead(self) -> pd.DataFrame:
-        """The rows of `forecasts` past the table's end."""
-        return self.forecasts[self.forecasts.index > self.table.index[-1]]
+        """The horizon of each series alone, with NaN at the stamps that only others have."""
+        return self._side_by_side(self.intervals, self._shown[:0])
 
     def __repr__(self) -> str:
-        shown = self.errors.head(_MOST_PRINTED)
-        if len(self.errors) > 1:
-            mean = self.errors.mean().to_frame(f"mean of all {len(self.errors)}").T
-            shown = pd.concat([shown, mean])
         settings = ", ".join(f"{name}={value}" for name, value in self.settings.items())
-        return (
-            f"Autoregression with {settings}\n"
-            f"Error one step ahead, in % of the mean value (a season is {self.season} rows)\n"
-            f"{shown.to_string(float_format='{:.3f}'.format, na_rep='-')}"
-        )
+        lines = [f"Autoregression with {settings}", _summary("one step", self.errors)]
+        if self.horizon > 1:
+            lines.append(_summary(f"{self.horizon} steps", self.horizon_errors))
+        return "\n".join(lines)
 
     def to_csv(self, path: PathLike) -> None:
         """Write the stamps, as the column `time`, and then `forecasts`.
 
+        If that would have over 100 blanks for each value, it writes a row for each forecast
+        instead, with the columns `series`, `time` and `forecast`.
+
         Args:
             path: The file.
         """
+        if self.table.size > _MOST_BLANKS_A_VALUE * self.table.count().sum():
+            write_csv(self._cells, path)
+            return
         name = "time"
-        while name in self.forecasts.columns:
+        while name in self.table.columns:
             name += "_"
         write_csv(self.forecasts.reset_index(names=name), path)
 
     def plot(self) -> Figure:
-        """Draw the last rows of the first four series, with their forecasts.
+        """Draw the last rows of the first four series, with their forecasts and intervals.
 
         Returns:
             The figure.
         """
-        count, ahead = min(self.table.shape[1], _MOST_PLOTTED), self.ahead
-        figure = Figure(figsize=(9, 0.8 + 2 * count), layout="constrained", dpi=130)
-        axes = figure.subplots(count, sharex=True, squeeze=False)[:, 0]
-        actual = self.table.tail(max(self.settings["lags"], 3 * len(ahead), 90))
-        past = self.forecasts.loc[actual.index[0] : actual.index[-1]]
-        for i, ax in enumerate(axes):
-            ax.plot(actual.iloc[:, i], ".-", color="0.2", lw=1.2, ms=2, label="actual")
-            ax.plot(past.iloc[:, i], color="#CC6677", lw=1.2, label="forecast one step ahead")
-            ax.plot(ahead.iloc[:, i], "o-", color="#332288", lw=1.2, ms=3, label="past the data")
-            ax.set_title(str(actual.columns[i]), loc="left", parse_math=False, usetex=False)
-            ax.grid(color="0.92")
-        if isinstance(actual.index, pd.DatetimeIndex):
-            axis = axes[-1].xaxis
-            locator = axis.get_major_locator()
-            axis.set_major_formatter(dates.ConciseDateFormatter(locator, tz=actual.index.tz))
-        handles = axes[0].get_lines()
-        figure.legend(handles=handles, loc="outside upper right", ncols=3, frameon=False)
-        return figure
+        return draw(self.table, self._past, self.intervals, self.settings["lags"])
+
+    @property
+    def _cells(self) -> pd.DataFrame:
+        cells = pd.concat([self._past, self.intervals[self._past.columns]])
+        return cells.sort_values("series", kind="stable")
+
+    def _side_by_side(self, cells: pd.DataFrame, rows: pd.Index) -> pd.DataFrame:
+        index = rows.union(pd.Index(cells["time"].unique())).sort_values().rename(None)
+        values = np.full((len(index), self.table.shape[1]), np.nan)
+        values[index.get_indexer(cells["time"]), cells["series"].cat.codes] = cells["forecast"]
+        return pd.DataFrame(values, index, self.table.columns, copy=False)
 
 
-def baseline_errors(
-    values: np.ndarray, forecasts: np.ndarray, first: int, season: int
-) -> pd.DataFrame:
-    """`Forecast.errors` from row `first` on, over the cells for which all three have a forecast."""
-    actual = pd.DataFrame(values)
-    known = actual.ffill()
-    # Where the row a season ago is a gap, the same row of an earlier season stands in.
-    seasonal = actual.groupby(actual.index % season).ffill().shift(season)
-    guesses = {"tvjax": forecasts, "naive": known.shift(), "seasonal-naive": seasonal}
-    misses = {name: (actual - guess).abs().iloc[first:] for name, guess in guesses.items()}
-    common = np.logical_and.reduce([miss.notna() for miss in misses.values()])
-    size = actual.iloc[first:].abs().where(common).sum()
-    return pd.DataFrame({n: 100 * miss.where(common).sum() / size for n, miss in misses.items()})
+def gathered(
+    table: pd.DataFrame,
+    panel: Panel,
+    series: list[SeriesForecast],
+    first_row: int,
+    settings: Settings,
+) -> Forecast:
+    """The forecasts of each series, under the table's names and stamps."""
+
+    def cells(owners: np.ndarray, stamps: pd.Index, values: np.ndarray) -> pd.DataFrame:
+        names = pd.Categorical.from_codes(owners, table.columns.to_flat_index())
+        return pd.DataFrame({"series": names, "time": stamps, "forecast": values})
+
+    past, ahead, margins, _ = map(np.concatenate, zip(*series, strict=True))
+    horizon, has_values = len(series[0].ahead), panel.lengths > 0
+    first, *others = stamps_ahead(table.index, panel, horizon)
+    owners = np.repeat(np.flatnonzero(has_values), horizon)
+    ahead, margins = (part[np.repeat(has_values, horizon)] for part in (ahead, margins))
+    intervals = cells(owners, first.append(others), ahead)
+    floor = np.where(np.isin(owners, panel.owners[panel.values < 0]), -np.inf, 0)
+    for level, margin in zip(LEVELS, margins.T, strict=True):
+        intervals[f"lower_{level}"] = np.maximum(ahead - margin, floor)
+        intervals[f"upper_{level}"] = ahead + margin
+
+    columns = ["tvjax", "naive", "seasonal-naive"]
+    one_step, at_horizon = np.stack([one.errors for one in series], axis=1)
+    shown = panel.is_stamped & (panel.rows >= first_row)
+    return Forecast(
+        table,
+        intervals,
+        errors=pd.DataFrame(one_step, table.columns, columns),
+        horizon_errors=pd.DataFrame(at_horizon, table.columns, columns),
+        settings=settings._asdict(),
+        season=settings.season,
+        horizon=horizon,
+        _past=cells(panel.owners[shown], table.index[panel.rows[shown]], past[shown]),
+        _shown=table.index[first_row:],
+    )
+
+
+def _summary(steps: str, errors: pd.DataFrame) -> str:
+    shown = errors.head(_MOST_PRINTED)
+    if len(errors) > 1:
+        shown = pd.concat([shown, errors.mean().to_frame(f"mean of all {len(errors)}").T])
+    table = shown.to_string(float_format="{:.3f}".format, na_rep="-")
+    return f"Error {steps} ahead, in % of the mean value\n{table}"

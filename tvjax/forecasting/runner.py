@@ -1,5 +1,6 @@
 """Run the forecaster over a table, from its checkpoint if it has one."""
 
+import dataclasses
 import time
 from pathlib import Path
 from typing import Any
@@ -12,12 +13,14 @@ from tqdm import tqdm
 from tvjax._core.files import PathLike
 from tvjax.convex.balls import Ball
 from tvjax.forecasting.checkpoint import FILE, Checkpoint, settled_rows
-from tvjax.forecasting.result import Forecast, baseline_errors
-from tvjax.forecasting.settings import Settings, fit_settings
-from tvjax.forecasting.timetable import following
-from tvjax.problems._forecaster import Forecaster, require_horizon
-from tvjax.problems._regular import grid_rows
-from tvjax.problems.autoregression import as_table
+from tvjax.forecasting.result import Forecast, gathered
+from tvjax.forecasting.settings import fit_settings
+from tvjax.forecasting.timetable import calendar
+from tvjax.problems._forecaster.fit import Fit
+from tvjax.problems._forecaster.panel import Panel
+from tvjax.problems._forecaster.series import forecast_series, require_horizon
+from tvjax.problems._regular import stamps_of
+from tvjax.problems.autoregression import as_floats
 
 _SECONDS_BETWEEN_CHECKPOINTS = 30
 
@@ -32,23 +35,23 @@ def forecast(
     season: int | None = None,
     folder: PathLike | None = None,
 ) -> Forecast:
-    """Forecast each row of a table from the rows before it, and then rows past its end.
+    """Forecast each row of a table from the rows before it, and then past the end of each series.
 
     It is `Autoregression.forecast` with stamps, a checkpoint, and defaults that fit the table's
     frequency and length.
 
     Args:
         table: A DataFrame, Series or array with one column a series, and NaN for gaps.
-        horizon: The number of rows past the end.
+        horizon: The number of steps past the last value of each series.
         lags: The past values that a forecast uses.
         window: The rows to which the coefficients are fitted.
-        calibration: The first rows, which set each series' scale and get no forecast.
+        calibration: The first rows, which get no forecast.
         season: The rows in the table's shortest cycle, such as 24 for hours.
         folder: Where to keep a checkpoint. A later call on the grown table goes on from it, with
             the first call's settings.
 
     Returns:
-        The forecasts, and their errors.
+        The forecasts, with their errors and intervals.
 
     Raises:
         ValueError: If the table is too short or is infinite somewhere, or if it or a setting
@@ -82,67 +85,78 @@ def forecast(
 
 def _as_frame(table: Any) -> pd.DataFrame:
     """The table in float64, indexed by times or integers."""
-    values = as_table(table)[grid_rows(table)]
-    frame = pd.DataFrame(table if isinstance(table, pd.DataFrame | pd.Series) else values)
+    if isinstance(table, pd.DataFrame) and (table.dtypes == np.float64).all():
+        frame = table  # It may be huge and mostly blank, so pandas decides whether to copy it.
+        as_floats(table, copy=False)
+    else:
+        values = as_floats(table)
+        like = pd.DataFrame(table if isinstance(table, pd.DataFrame | pd.Series) else values)
+        frame = pd.DataFrame(values, like.index, like.columns)
     index = frame.index.to_timestamp() if isinstance(frame.index, pd.PeriodIndex) else frame.index
     if index.dtype.kind not in "iM":
         raise ValueError(f"the table's index must hold times or integers, not {index.dtype}")
     if (names := frame.columns.astype(str)).has_duplicates:
         raise ValueError(f"two series are named {names[names.duplicated()][0]!r}")
-    return pd.DataFrame(values, index, frame.columns)
+    return frame.set_axis(index)
 
 
 def _run(table: pd.DataFrame, horizon: int, given: dict[str, int], folder: Path | None) -> Forecast:
-    stored = Checkpoint.load(folder) if folder and (folder / FILE).exists() else None
-    if stored:
-        try:
-            table = stored.continued(table, given)
-        except ValueError as error:
-            raise ValueError(
-                f"the forecast in {folder} cannot go on: {error}; start anew in another folder"
-            ) from None
-    values, rows = as_table(table), grid_rows(table)
-    if np.isnan(values).all():
-        raise ValueError("the table holds no values")
-    require_horizon(horizon, len(values))
-    settings = stored.settings if stored else fit_settings(values, table.index, given)
-    lags, window, calibration, radius, season = settings
-    forecaster = Forecaster(values, Ball(radius), lags=lags, window=window, calibration=calibration)
-    if stored:
-        forecaster.restore(stored.state, stored.forecasts)
-    _read_settled_rows(forecaster, table, settled_rows(values, lags), settings, folder)
-    forecaster.advance(len(values))
+    table, start = _start(table, given, folder)
+    panel, (lags, window, calibration, radius, season) = start.panel, start.settings
+    require_horizon(horizon, panel)
+    fit = Fit(panel, Ball(radius), lags, window, calibration)
+    if start.state is not None:
+        fit.restore(start.state, start.history)
+    settled = _play_settled_rounds(fit, start, folder)
+    fit.finish()
 
-    shown = rows >= calibration
-    forecasts = pd.DataFrame(
-        np.vstack([forecaster.forecasts[rows[shown]], forecaster.ahead(horizon)]),
-        table.index[shown].append(following(table.index, horizon)),
-        table.columns,
-    )
-    errors = baseline_errors(values, forecaster.forecasts, calibration, season)
-    arguments = {"lags": lags, "window": window, "calibration": calibration, "radius": radius}
-    return Forecast(table, forecasts, errors.set_axis(table.columns), arguments, season)
+    first_row = panel.first_row_after(calibration)
+    spans = tqdm(panel.spans, unit="series", leave=False, disable=None)
+    series = [forecast_series(fit, at, season, horizon, first_row, start.issued) for at in spans]
+    past = np.concatenate([one.past for one in series])
+    if folder:
+        issued = np.where(panel.rows < start.settled, past, np.nan)
+        dataclasses.replace(settled, issued=issued).save(folder)
+    return gathered(table, panel, series, first_row, start.settings)
 
 
-def _read_settled_rows(
-    forecaster: Forecaster,
-    table: pd.DataFrame,
-    settled: int,
-    settings: Settings,
-    folder: Path | None,
-) -> None:
-    """Advance to row `settled`, with a checkpoint now and then, and one at the end."""
-    settled = max(settled, forecaster.row)
+def _start(
+    table: pd.DataFrame, given: dict[str, int], folder: Path | None
+) -> tuple[pd.DataFrame, Checkpoint]:
+    """The table with its series in the first run's order, and where its forecast stands."""
+    if not (folder and (folder / FILE).exists()):
+        panel = _panel(table)
+        settings = fit_settings(panel, calendar(table.index, panel), given)
+        settled, issued = settled_rows(panel, settings.lags), np.full(len(panel.values), np.nan)
+        about = settings, table.columns, table.index, panel, settled, issued
+        return table, Checkpoint(*about, history=np.empty(0), state=None)
+    stored = Checkpoint.load(folder)
+    try:
+        table = stored.continued(table, given)
+        issued = stored.issued_in(panel := _panel(table))
+    except ValueError as error:
+        raise ValueError(
+            f"the forecast in {folder} cannot go on: {error}; start anew in another folder"
+        ) from None
+    settled = max(settled_rows(panel, stored.settings.lags), stored.settled)
+    changes = {"index": table.index, "panel": panel, "settled": settled, "issued": issued}
+    return table, dataclasses.replace(stored, **changes)
 
-    def save() -> None:
-        if folder:
-            forecasts = forecaster.forecasts[: forecaster.row]
-            Checkpoint(settings, table, settled, forecasts, forecaster.state).save(folder)
 
-    saved = time.monotonic()
-    for row in tqdm(range(forecaster.row, settled), unit="row", leave=False, disable=None):
-        forecaster.advance(row + 1)
-        if time.monotonic() - saved >= _SECONDS_BETWEEN_CHECKPOINTS:
-            save()
+def _panel(table: pd.DataFrame) -> Panel:
+    return Panel.of((column.to_numpy() for _, column in table.items()), stamps_of(table))
+
+
+def _play_settled_rounds(fit: Fit, start: Checkpoint, folder: Path | None) -> Checkpoint:
+    """Play the rounds that read settled rows alone, and save now and then."""
+
+    def reached() -> Checkpoint:
+        return dataclasses.replace(start, history=fit.history[: fit.played], state=fit.state)
+
+    saved, count = time.monotonic(), np.searchsorted(fit.rounds, start.settled)
+    for _ in tqdm(range(fit.played, count), unit="round", leave=False, disable=None):
+        fit.play_round()
+        if folder and time.monotonic() - saved >= _SECONDS_BETWEEN_CHECKPOINTS:
+            reached().save(folder)
             saved = time.monotonic()
-    save()
+    return reached()

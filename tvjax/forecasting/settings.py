@@ -8,12 +8,13 @@ import pandas as pd
 
 from tvjax._core.parameters import require_count
 from tvjax.forecasting.timetable import seasons
-from tvjax.problems.autoregression import require_rows
+from tvjax.problems._forecaster.backtest import fitted_season
+from tvjax.problems._forecaster.fit import SAMPLES_A_LAG
+from tvjax.problems._forecaster.panel import Panel
+from tvjax.problems.autoregression import require_rows, require_season
 
 _MOST_LAGS = 336
 _LAGS_WITHOUT_SEASON = 168
-_SAMPLES_A_LAG = 20
-"""Each coefficient fitted to this many samples adds about 2.5% to the error of a forecast."""
 _LEAST_WINDOW = 256
 _FEWEST_ROWS = 12
 _RADIUS = 4.0
@@ -21,7 +22,7 @@ _RADIUS = 4.0
 
 
 class Settings(NamedTuple):
-    """The arguments of `autoregression`, and how far the seasonal-naive forecast goes back."""
+    """The arguments of `autoregression`."""
 
     lags: int
     window: int
@@ -30,30 +31,31 @@ class Settings(NamedTuple):
     season: int
 
 
-def fit_settings(values: np.ndarray, index: pd.Index, given: dict[str, int]) -> Settings:
+def fit_settings(panel: Panel, index: pd.Index, given: dict[str, int]) -> Settings:
     """The `given` settings, and the rest. Of the values, only the calibration rows are read."""
     for name, value in given.items():
         require_count(value, name)
-    rows, series = values.shape
+    # The sizes must suit the series in which most values are, and not the calendar that holds all.
+    rows, series = round(np.average(panel.lengths, weights=panel.lengths)), len(panel.lengths)
     if rows < _FEWEST_ROWS:
         raise ValueError(f"the table is too short: it has {rows} rows, and needs {_FEWEST_ROWS}")
-    if given.get("season", 0) > rows // 2:
-        raise ValueError(f"season must be at most half of the table's {rows} rows")
+    if "season" in given:
+        require_season(given["season"], rows)
     cycles = [given["season"]] if "season" in given else seasons(index)
     cycles = [length for length in cycles if length <= rows // 2]
     lags = given.get("lags") or _lags(rows, series, cycles, given)
     calibration = given.get("calibration", max(4 * lags, 8))
-    ideal = max(math.ceil(_SAMPLES_A_LAG * lags / series), _LEAST_WINDOW)
+    ideal = max(math.ceil(SAMPLES_A_LAG * lags / series), _LEAST_WINDOW)
     window = given.get("window", max(min(ideal, rows - calibration), 1))
-    require_rows(values, lags, window, calibration)
-    season = cycles[0] if cycles else _season(values[:calibration], lags)
+    require_rows(range(max(len(index), *panel.lengths)), lags, window, calibration)
+    season = cycles[0] if cycles else fitted_season(panel, lags, calibration)
     return Settings(lags, window, calibration, _RADIUS, season)
 
 
 def _lags(rows: int, series: int, cycles: list[int], given: dict[str, int]) -> int:
     """Whole seasons if the table can afford them, or else one season and a row."""
     # The series of one table move together, so many are worth no more than a few.
-    affordable = rows * min(series, 3) // _SAMPLES_A_LAG
+    affordable = rows * min(series, 3) // SAMPLES_A_LAG
     most = min(_MOST_LAGS, rows // 6, given.get("calibration", rows) // 2)
     if "window" in given:
         most = min(most, given["window"] * series // 2)
@@ -65,10 +67,3 @@ def _lags(rows: int, series: int, cycles: list[int], given: dict[str, int]) -> i
         if season < most:
             return season + 1
     return max(min(affordable, most, _LAGS_WITHOUT_SEASON), 1)
-
-
-def _season(start: np.ndarray, lags: int) -> int:
-    """The lag, from 2 on, at which the changes from row to row repeat most closely."""
-    changes = np.nan_to_num(np.diff(start, axis=0))
-    changes /= np.maximum(np.abs(changes).max(axis=0), np.finfo(float).tiny)
-    return max(range(2, lags + 1), key=lambda k: np.sum(changes[k:] * changes[:-k]), default=2)

@@ -1,13 +1,34 @@
 """What a table's stamps say of its season, and of the stamps to come."""
 
-import itertools
-from collections.abc import Iterator
+import functools
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from tvjax.problems._forecaster.panel import Panel
+
 _DAY, _WEEK, _MONTH = pd.Timedelta(days=1), pd.Timedelta(days=7), pd.Timedelta(days=365.25 / 12)
 _MONTH_MARKS = (pd.offsets.MonthEnd(), pd.offsets.BMonthEnd(), pd.offsets.BMonthBegin())
+
+
+def calendar(index: pd.Index, panel: Panel) -> pd.Index:
+    """The stamps that the series share, or those of the longest if each has its own."""
+    longest = panel.spans[np.argmax(panel.lengths)]
+    return index[np.unique(panel.rows[longest])] if panel.is_interleaved else index
+
+
+def stamps_ahead(index: pd.Index, panel: Panel, count: int) -> list[pd.Index]:
+    """For each series, the `count` stamps after its last value, or none if it has no value."""
+    after = functools.cache(Timetable(calendar(index, panel)).after)
+    is_interleaved = panel.is_interleaved
+
+    def of_series(rows: np.ndarray) -> pd.Index:
+        if is_interleaved and len(rows) > 1:
+            return Timetable(index[np.unique(rows)]).after(index[rows[-1]], count)
+        return after(index[rows[-1]], count) if len(rows) else index[:0]
+
+    return [of_series(panel.rows[span]) for span in panel.spans]
 
 
 def seasons(index: pd.Index) -> list[int]:
@@ -26,23 +47,59 @@ def seasons(index: pd.Index) -> list[int]:
     return [length for length in lengths if length > 1]
 
 
-def following(index: pd.Index, count: int) -> pd.Index:
-    """The next `count` stamps."""
-    steps = np.arange(1, count + 1)
-    if not isinstance(index, pd.DatetimeIndex):
-        return pd.Index(index[-1] + steps * _period(index))
-    period, clock = _period(index), index.tz_localize(None)
-    # Days follow the wall clock across daylight saving, and hours do if the table's own did.
-    skew = _share(clock, period) - _share(index, period)
-    by_clock = skew > 0 or (skew == 0 and period >= _DAY) or period >= 28 * _DAY
-    if period >= 28 * _DAY:
-        stamps = _months(clock, steps * round(period / _MONTH))
-    else:
-        stamps = list(itertools.islice(_open_times(clock if by_clock else index, period), count))
-    future = pd.DatetimeIndex(stamps).as_unit(index.unit)
-    if not by_clock:
-        return future
-    return future.tz_localize(index.tz, ambiguous=np.ones(count, bool), nonexistent="shift_forward")
+class Timetable:
+    """The pattern of a table's stamps, by which it gives those that follow any stamp."""
+
+    def __init__(self, index: pd.Index) -> None:
+        self._index, self._period = index, _period(index)
+
+    def after(self, last: Any, count: int) -> pd.Index:
+        """The `count` stamps after `last`."""
+        index, period = self._index, self._period
+        if not isinstance(index, pd.DatetimeIndex):
+            return pd.Index(last + np.arange(1, count + 1) * period)
+        if not self._by_clock:
+            return self._open_times(last, count).as_unit(index.unit)
+        find = self._months if period >= 28 * _DAY else self._open_times
+        future = find(last.tz_localize(None), count).as_unit(index.unit)
+        return future.tz_localize(index.tz, np.ones(count, bool), nonexistent="shift_forward")
+
+    @functools.cached_property
+    def _by_clock(self) -> bool:
+        """Days follow the wall clock across daylight saving, and hours do if the table's did."""
+        index, period = self._index, self._period
+        skew = _share(index.tz_localize(None), period) - _share(index, period)
+        return skew > 0 or (skew == 0 and period >= _DAY) or period >= 28 * _DAY
+
+    @functools.cached_property
+    def _mark(self) -> pd.DateOffset | None:
+        """The day of the month that the stamps keep to. A holiday may move some off it."""
+        clock = self._index.tz_localize(None)
+        if clock.day.nunique() == 1 and not clock[-1].is_month_end:
+            return None
+        shares = {mark: np.mean([mark.is_on_offset(s) for s in clock]) for mark in _MONTH_MARKS}
+        mark = max(shares, key=shares.__getitem__)
+        return mark if shares[mark] > 0.8 else None
+
+    @functools.cached_property
+    def _slots(self) -> range | list[int]:
+        return _open_slots(self._index, self._period)
+
+    def _months(self, last: pd.Timestamp, count: int) -> pd.DatetimeIndex:
+        months = round(self._period / _MONTH)
+        stamps = [last + pd.DateOffset(months=months * step) for step in range(1, count + 1)]
+        if self._mark is not None:
+            stamps = [self._mark.rollforward(stamp.replace(day=1)) for stamp in stamps]
+        return pd.DatetimeIndex(stamps)
+
+    def _open_times(self, last: pd.Timestamp, count: int) -> pd.DatetimeIndex:
+        """The next stamps, but for times of the week that never occur, such as weekends."""
+        period = self._period
+        if period > _DAY or _DAY % period or len(self._slots) == _WEEK // period:
+            return last + pd.RangeIndex(1, count + 1) * period
+        weeks = count // len(self._slots) + 2
+        stamps = last + pd.RangeIndex(1, weeks * (_WEEK // period)) * period
+        return stamps[np.isin(_slot(stamps, self._index[0], period), self._slots)][:count]
 
 
 def _period(index: pd.Index) -> pd.Timedelta:
@@ -55,34 +112,13 @@ def _share(index: pd.DatetimeIndex, period: pd.Timedelta) -> float:
     return float(np.mean((index[1:] - index[:-1]) % period == pd.Timedelta(0)))
 
 
-def _months(index: pd.DatetimeIndex, months: np.ndarray) -> list[pd.Timestamp]:
-    stamps = [index[-1] + pd.DateOffset(months=int(count)) for count in months]
-    if index.day.nunique() > 1 or index[-1].is_month_end:
-        # A holiday may move some stamps off their mark.
-        shares = {mark: np.mean([mark.is_on_offset(s) for s in index]) for mark in _MONTH_MARKS}
-        if shares[mark := max(shares, key=shares.__getitem__)] > 0.8:
-            return [mark.rollforward(stamp.replace(day=1)) for stamp in stamps]
-    return stamps
-
-
-def _open_times(index: pd.DatetimeIndex, period: pd.Timedelta) -> Iterator[pd.Timestamp]:
-    """The stamps after the last, but for times of the week that never occur, such as weekends."""
-    stamps = (index[-1] + step * period for step in itertools.count(1))
-    if period > _DAY or _DAY % period:
-        return stamps
-    slots = _open_slots(index, period)
-    return (stamp for stamp in stamps if _slot(stamp, index[0], period) in slots)
-
-
-def _open_slots(index: pd.DatetimeIndex, period: pd.Timedelta) -> range | set[int]:
+def _open_slots(index: pd.DatetimeIndex, period: pd.Timedelta) -> range | list[int]:
     if index[-1] - index[0] < 2 * _WEEK:  # Too short to tell a weekend from an outage.
         return range(_WEEK // period)
-    return set(np.unique(_slot(index, index[0], period)).tolist())
+    return np.unique(_slot(index, index[0], period)).tolist()
 
 
-def _slot(
-    stamps: pd.Timestamp | pd.DatetimeIndex, origin: pd.Timestamp, period: pd.Timedelta
-) -> np.ndarray:
+def _slot(stamps: pd.DatetimeIndex, origin: pd.Timestamp, period: pd.Timedelta) -> np.ndarray:
     """The time of the week by the wall clock, in periods."""
     periods = (stamps.tz_localize(None) - origin.tz_localize(None)) / period
     return np.rint(periods).astype(int) % (_WEEK // period)

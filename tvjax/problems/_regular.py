@@ -19,15 +19,15 @@ def on_grid(values: np.ndarray, rows: np.ndarray) -> np.ndarray:
     return filled
 
 
-def grid_rows(table: Any) -> np.ndarray:
-    """Where each row of the table lies, once its index of times or integers skips no stamp."""
+def stamps_of(table: Any) -> np.ndarray:
+    """The table's index if that holds times or integers, which must rise, or else 0, 1, 2, ..."""
     index: Any = getattr(table, "index", None)
     if hasattr(index, "to_timestamp"):
         index = index.to_timestamp()
     if getattr(index, "tz", None) is not None:
         index = index.tz_convert(None)
     stamps = np.asarray(index)
-    if stamps.dtype.kind not in "iuMm" or len(stamps) < 2:
+    if stamps.dtype.kind not in "iuMm":
         return np.arange(len(table))
     rising = stamps[1:] > stamps[:-1]
     if not rising.all():
@@ -36,7 +36,14 @@ def grid_rows(table: Any) -> np.ndarray:
             f"the table's index must rise, but {stamps[row]} follows {stamps[row - 1]}; "
             "sort it, and merge or drop repeated stamps"
         )
-    strides = _strides(stamps)
+    return stamps
+
+
+def grid_rows(stamps: np.ndarray, matters: np.ndarray | bool = True) -> np.ndarray:
+    """Where each stamp lies once none is skipped. A skip counts only where it `matters`."""
+    if len(stamps) < 2:
+        return np.arange(len(stamps))
+    strides = np.where(matters, _strides(stamps), 1)
     rows = np.concatenate([[0], np.cumsum(strides)])
     if rows[-1] >= MAX_GROWTH * len(rows):
         row = int(np.argmax(strides))
@@ -47,11 +54,15 @@ def grid_rows(table: Any) -> np.ndarray:
     return rows
 
 
+def usual_gap(gaps: np.ndarray) -> Any:
+    distinct, counts = np.unique(gaps, return_counts=True)
+    return distinct[np.argmax(counts)]
+
+
 def _strides(stamps: np.ndarray) -> np.ndarray:
     """The number of periods from each stamp to the next: all ones for an irregular series."""
     gaps = np.diff(stamps)
-    distinct, counts = np.unique(gaps, return_counts=True)
-    period = distinct[np.argmax(counts)]
+    period = usual_gap(gaps)
     ratios = gaps / period
     strides = np.maximum(np.rint(ratios), 1).astype(int)
     # The margin admits clock jitter, daylight saving in daily data, and months of unequal length.

@@ -3,6 +3,7 @@
 import dataclasses
 import math
 import warnings
+from collections.abc import Sized
 from typing import Any
 
 import jax
@@ -15,18 +16,22 @@ from tvjax.convex.balls import Ball
 from tvjax.convex.boxes import Reals
 from tvjax.objective import Objective
 from tvjax.problems import _lagged
-from tvjax.problems._forecaster import Forecaster, require_horizon
-from tvjax.problems._regular import grid_rows, on_grid
+from tvjax.problems._forecaster.backtest import fitted_season
+from tvjax.problems._forecaster.fit import Fit
+from tvjax.problems._forecaster.panel import Panel
+from tvjax.problems._forecaster.series import forecast_series, require_horizon
+from tvjax.problems._regular import grid_rows, on_grid, stamps_of
 from tvjax.problems.problem import Problem
 from tvjax.solvers.minimize import minimize
 
 
 class _Source(Module):
-    """The table in its own units, the rows in it that the user gave, and the calibration's size."""
+    """What forecasts need: the series in their own units, and the table's sizes."""
 
-    values: np.ndarray
-    given_rows: np.ndarray
+    panel: Panel
+    rows: int = static()
     calibration: int = static()
+    season: int | None = static()
 
 
 class Autoregression(Problem):
@@ -37,19 +42,20 @@ class Autoregression(Problem):
     def forecast(self, horizon: int = 1) -> np.ndarray:
         """Forecast each row of the whole table from the rows before it, and then rows past its end.
 
-        `Adaptive` tracks the coefficients in float64, from the end of the calibration on. Unlike
-        the rounds of the problem, it fills gaps and keeps every series. With the same settings,
-        these are the forecasts of the command `tvjax forecast`.
+        `Adaptive` tracks the coefficients in float64, and each series weighs the model against its
+        naive and seasonal-naive forecasts. Unlike the rounds of the problem, this fills gaps and
+        keeps every series. With the same settings, these are the forecasts of `tvjax forecast`.
 
         Args:
-            horizon: The number of rows past the end.
+            horizon: The number of steps past the last value of each series.
 
         Returns:
             The forecasts in the table's units, with a column for each of its series, and a row
-            for each of its rows and of the horizon's. The calibration rows hold NaN.
+            for each of its rows and of the horizon's. The calibration rows hold NaN, and so do
+            those before a series starts and after its horizon.
 
         Raises:
-            ValueError: If the horizon is longer than the table.
+            ValueError: If the horizon is longer than every series.
 
         Example:
             >>> load = 500 + 80 * np.sin(np.arange(400) * np.pi / 6)
@@ -59,14 +65,21 @@ class Autoregression(Problem):
             >>> print(problem.forecast(horizon=3)[400:, 0].round())
             [569. 540. 500.]
         """
-        values, calibration = self._source.values, self._source.calibration
-        require_horizon(horizon, len(values))
-        forecaster = Forecaster(
-            values, self.g, lags=self.data.lags, window=self.data.window, calibration=calibration
-        )
-        forecaster.advance(len(values))
-        forecaster.forecasts[:calibration] = np.nan
-        return np.vstack([forecaster.forecasts[self._source.given_rows], forecaster.ahead(horizon)])
+        source, lags = self._source, self.data.lags
+        panel = jax.tree.map(np.asarray, source.panel)
+        require_horizon(horizon, panel)
+        fit = Fit(panel, self.g, lags, self.data.window, source.calibration)
+        fit.finish()
+        season = source.season or fitted_season(panel, lags, source.calibration)
+        first_row, is_stamped = panel.first_row_after(source.calibration), panel.is_stamped
+        table = np.full((source.rows + horizon, len(panel.lengths)), np.nan)
+        issued = np.full(len(panel.values), np.nan)
+        for column, span in zip(table.T, panel.spans, strict=True):
+            past, ahead, *_ = forecast_series(fit, span, season, horizon, first_row, issued)
+            column[panel.rows[span][is_stamped[span]]] = past[is_stamped[span]]
+            column[panel.rows[span].max(initial=0) + 1 :][:horizon] = ahead
+        table[:first_row] = np.nan
+        return table
 
 
 def autoregression(
@@ -76,6 +89,7 @@ def autoregression(
     window: int = 168,
     calibration: int = 720,
     radius: float | None = None,
+    season: int | None = None,
 ) -> Autoregression:
     """One linear forecast for many series, fitted by pseudo-Huber loss over a moving window.
 
@@ -93,6 +107,8 @@ def autoregression(
         calibration: The first rows, which set each series' scale and the radius.
         radius: That of the ball. By default twice the norm of the unconstrained fit to the
             calibration rows, and at least 1.
+        season: For `forecast` alone, the rows that the seasonal-naive forecast goes back. By
+            default the lag at which the changes in the calibration rows repeat best.
 
     Returns:
         The problem, with the constants that the paper's trackers need, and a method `forecast`.
@@ -103,9 +119,12 @@ def autoregression(
     """
     values = as_table(table)
     require_rows(values, lags, window, calibration)
-    source = _Source(values, grid_rows(table), calibration)
-    first = calibration + window - 1
-    values = values[:, usable_series(values, calibration)]
+    if season is not None:
+        require_season(season, len(values))
+    kept, stamps = usable_series(values, calibration), stamps_of(table)
+    panel = Panel.of(values[grid_rows(stamps)].T, stamps)
+    source = _Source(panel, len(stamps), calibration, season)
+    first, values = calibration + window - 1, values[:, kept]
     start = values[:calibration]
     values = (values - np.nanmean(start, axis=0)) / np.nanstd(start, axis=0)
     usable = _trailing_sums(np.isnan(values), lags + 1) == 0
@@ -132,8 +151,13 @@ def autoregression(
 
 def as_table(table: Any) -> np.ndarray:
     """Floats of shape (time, series), with rows of NaN for the stamps that the index skips."""
+    return on_grid(as_floats(table), grid_rows(stamps_of(table)))
+
+
+def as_floats(table: Any, copy: bool = True) -> np.ndarray:
+    """The table's values, of shape (time, series). Unless `copy`, they may be the table's own."""
     try:
-        values = np.asarray(own(table), float)
+        values = np.asarray(own(table) if copy else table, float)
     except (TypeError, ValueError) as error:
         raise TypeError(
             f"table must hold numbers alone, with any time stamps as its index: {error}"
@@ -144,10 +168,10 @@ def as_table(table: Any) -> np.ndarray:
     if np.isinf(values).any():
         row, column = np.argwhere(np.isinf(values))[0]
         raise ValueError(f"table is infinite in row {row}, column {column}; use NaN for a gap")
-    return on_grid(values, grid_rows(table))
+    return values
 
 
-def require_rows(values: np.ndarray, lags: int, window: int, calibration: int) -> None:
+def require_rows(values: Sized, lags: int, window: int, calibration: int) -> None:
     require_count(lags, "lags")
     require_count(window, "window")
     require_count(calibration, f"calibration, which must exceed lags ({lags}),", lags + 1)
@@ -156,6 +180,12 @@ def require_rows(values: np.ndarray, lags: int, window: int, calibration: int) -
             f"the table is too short: it has {len(values)} rows, and calibration + window is "
             f"{calibration + window}; give more rows, or lower calibration, window and lags"
         )
+
+
+def require_season(season: int, rows: int) -> None:
+    require_count(season, "season")
+    if season > rows // 2:
+        raise ValueError(f"season must be at most half of the table's {rows} rows")
 
 
 def usable_series(values: np.ndarray, calibration: int) -> np.ndarray:
