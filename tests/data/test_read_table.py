@@ -219,6 +219,11 @@ def test_a_spaced_table_under_sentences_and_units(read, head):
     assert table.to_dict("list") == {"tmax": [m + 0.5 for m in range(1, 13)], "rain": [40] * 12}
 
 
+def test_a_title_is_no_header_for_having_a_word_for_each_field(read):
+    table = read("Hourly load of plant\n" + CLEAN.replace(",,", ",nan,").replace(",", " "))
+    pd.testing.assert_frame_equal(table, EXPECTED, check_freq=False)
+
+
 def test_parts_of_one_kind_share_a_warning(read):
     text = each_line(lambda line: line + ",p,q,r,s,u") + "\nTotal,1,2\nSource: us\n"
     with pytest.warns(UserWarning, match="left out") as caught:

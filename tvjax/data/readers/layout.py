@@ -73,8 +73,7 @@ def find_layout(text: io.BytesIO, options: Options) -> Layout:
         raise ValueError(f"the table is past the limit of {MAX_COLUMNS:,} columns")
     rows = [Row(line, split(record, sep)) for line, record in content.items()]
 
-    below = rows[1:] if options.header else rows
-    typical = _typical(below)
+    typical = _typical(below := rows[1:] if options.header else rows)
     header = rows[0] if options.header else None
     if options.header is None:
         header = _header(rows, typical, options.gaps)
@@ -148,8 +147,9 @@ def _header(rows: list[Row], typical: list[str], gaps: set[str]) -> Row | None:
 
     def merit(row: Row) -> tuple[int, int, bool]:
         names = {cell for cell in row.cells if cell not in gaps and cell[0] not in "(["}
-        words = sum(not is_value(name) for name in names)
-        return -abs(len(names) - len(typical)), words, any(map(TIME_NAME.fullmatch, names))
+        if (timed := any(map(TIME_NAME.fullmatch, names))) and len(row.cells) == len(typical) - 1:
+            names.add("clock time")  # One name may stand over a date and its time of day.
+        return -abs(len(names) - len(typical)), sum(not is_value(name) for name in names), timed
 
     start = next(i for i, row in enumerate(rows) if is_data(row) or row.cells is typical)
     above = dropwhile(lambda row: gaps.issuperset(row.cells), reversed(rows[:start]))
