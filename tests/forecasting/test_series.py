@@ -141,3 +141,14 @@ def test_trailing_reduces_each_window_and_forgets_a_huge_value(width):
     for reduction in (np.add, np.fmax):
         expected = [reduction.reduce(values[max(k - width, 0) : k]) for k in range(1, 21)]
         np.testing.assert_allclose(trailing(reduction, values, width), expected, rtol=1e-12)
+
+
+def test_series_may_be_named_on_several_levels(tmp_path):
+    flat = sales()
+    names = pd.MultiIndex.from_product([["north"], flat.columns])
+    for _ in range(2):
+        result = forecast(flat.set_axis(names, axis=1), 3, **SIZES, folder=tmp_path)
+    pd.testing.assert_frame_equal(result.ahead["north"], forecast(flat, 3, **SIZES).ahead)
+    result.to_csv(tmp_path / "forecasts.csv")
+    assert "north" in str(result)
+    assert len(result.plot().axes) == min(len(names), 4)

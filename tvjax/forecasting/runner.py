@@ -95,7 +95,7 @@ def _as_frame(table: Any) -> pd.DataFrame:
     index = frame.index.to_timestamp() if isinstance(frame.index, pd.PeriodIndex) else frame.index
     if index.dtype.kind not in "iM":
         raise ValueError(f"the table's index must hold times or integers, not {index.dtype}")
-    if (names := frame.columns.astype(str)).has_duplicates:
+    if (names := pd.Index(map(str, frame.columns))).has_duplicates:
         raise ValueError(f"two series are named {names[names.duplicated()][0]!r}")
     return frame.set_axis(index)
 
