@@ -7,7 +7,7 @@ import pytest
 
 from benchmarks.claims import report
 from benchmarks.claims.judge import judge
-from benchmarks.claims.search import FAMILIES, PRECISIONS, TRACKERS, build, search
+from benchmarks.claims.search import FAMILIES, PRECISIONS, TRACKERS, build, play, search
 from benchmarks.claims.sequence import Kind, Truth
 from tvjax import Status
 
@@ -46,6 +46,24 @@ def test_no_claim_is_false_and_most_sound_rounds_are_solved(tracker, group, prec
     sound = [r for r in records if r.kind == Kind.SOUND]
     unsolved = [r for r in sound if not r.verdict.solved]
     assert 1 - len(unsolved) / len(sound) >= LEAST_SOLVED[tracker], report.listing(unsolved)
+
+
+@pytest.mark.thorough
+@pytest.mark.rounding
+@pytest.mark.parametrize(
+    ("tracker", "family", "precision", "seeds"),
+    [
+        ("ten-steps", "poisson", "float32", [5000058, 5000257, 5000290]),
+        ("ten-steps", "logistic", "float32", [6000515]),
+        ("adaptive", "linear", "float64", [5000452]),
+        ("newton", "curved", "float32", [6000475]),
+    ],
+    ids=["a gradient below its round-off", "stale curvature", "borrowed round-off", "a far point"],
+)
+def test_rare_traps_get_no_false_claim(tracker, family, precision, seeds):
+    for seed in seeds:
+        _, verdicts = play(build(family, seed, precision), tracker)
+        assert not [verdict for verdict in verdicts if verdict.false_claim]
 
 
 def test_the_cases_take_in_every_family_and_tracker():

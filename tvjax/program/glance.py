@@ -18,10 +18,28 @@ from tvjax.program.rows import Rows
 
 
 class Chord(NamedTuple):
-    """A short move, and the change in the gradient of f over it. Both may be 0."""
+    """A point and the gradient of f there, a short move from it, and the gradient's change."""
 
+    x: jax.Array
+    gradient: jax.Array
     move: jax.Array
     change: jax.Array
+
+    @classmethod
+    def none(cls, like: jax.Array) -> "Chord":
+        return cls(*[jnp.zeros_like(like)] * 4)
+
+    def curvature(self, x: jax.Array, gradient: jax.Array) -> jax.Array:
+        """No diagonal entry of the Hessian at x is below this, by the Cauchy-Schwarz inequality."""
+        way, change = x - self.x, self.change
+        bend, across, onward = sums(
+            self.move * change, way * change, way * (gradient - self.gradient)
+        )
+        # That inequality also shows if the curvature has not lasted on the way to x.
+        lasting = jnp.minimum(
+            divide(bend, across, 1) * divide(jnp.maximum(onward, bend), across, 1), 1
+        )
+        return jnp.where(bend > 0, divide(change, bend) * change * lasting, 0)
 
 
 def glance(
@@ -41,9 +59,8 @@ def glance(
     """
     end, leftover = balanced(problem, x, gradient, steps)
     subgradient, error, own = leftover - gradient, jnp.abs(leftover), jnp.abs(x)
-    bend, gap, linear = sums(chord.move * chord.change, subgradient * (end - x), abs(gradient * x))
-    # No diagonal entry of the Hessian is below this, by the Cauchy-Schwarz inequality.
-    curvature = jnp.where(bend > 0, divide(chord.change, bend) * chord.change, 0)
+    gap, linear = sums(subgradient * (end - x), abs(gradient * x))
+    curvature = chord.curvature(x, gradient)
     quadratic, proved, to_come = sums(
         own / steps * own, curvature * own * own, error * steps * error
     )

@@ -46,7 +46,7 @@ class _Descent(NamedTuple):
     @classmethod
     def start(cls, search: Search, growth: Growth) -> Self:
         best, zeros = search.best, jnp.zeros_like(search.best.x)
-        return cls(search, growth, best, best, zeros != 0, Chord(zeros, zeros))
+        return cls(search, growth, best, best, zeros != 0, Chord.none(zeros))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -128,7 +128,8 @@ class Tracking:
             new = own if tilt is None else tilt.added_to(own)
             lowest = select(own.value < old.lowest.value, own, old.lowest)
             growth = old.growth.after_evaluation(new, is_first, search.proposal.kind == JUMP)
-            probe = Chord(new.x - search.best.x, new.gradient - search.best.gradient)
+            x, gradient = search.best.x, search.best.gradient
+            probe = Chord(x, gradient, new.x - x, new.gradient - gradient)
             probe = select(search.proposal.kind == PROBE, probe, old.probe)
             search = descend(search, new, g, like, self.tolerance, budget, False)
             # If the prediction was bad, an earlier point is the next trial.

@@ -215,6 +215,6 @@ class Adaptive(Tracker[AdaptiveState]):
 def _last_round(state: AdaptiveState) -> Played:
     """The state in flat vectors, with a search that is ready to start from the prediction."""
     x, learned = flatten(state.x), state.learned
-    search, probe = Search.start(learned.model, x, flatten(state.solution)), Chord(0 * x, 0 * x)
+    search, probe = Search.start(learned.model, x, flatten(state.solution)), Chord.none(x)
     parts = learned.growth, state.predictor, learned.look_ahead, learned.degree
     return Played(search, *parts, x, probe)

@@ -158,6 +158,9 @@ class Search(NamedTuple):
         # Where the model is not exact, the added curvature need not be why the steps are slow.
         least_relief = 0 if task.evaluator.is_quadratic else _RELIEF**2
         overflows = verdict.says(Status.NONFINITE) & (old.value < jnp.inf)
+        # Far from the origin, round-off would hide a conflict that has been shown.
+        hides = old.says(Status.INFEASIBLE) & ~verdict.says(Status.INFEASIBLE)
+        goes_back = overflows | (hides & ~(verdict.violation < old.violation / 2))
         # An entry that was wrongly tried at 0 may be too small for the check, and gets its step.
         leaves_zero = (self.at.z == 0) & (jnp.abs(self.line.d) > LEAK**0.75 * self.lengths)
         is_over = verdict.says(Status.OK) & (self.accepted > 1) & ~leaves_zero.any()
@@ -166,12 +169,12 @@ class Search(NamedTuple):
         is_settled = verdict.falls | (length <= task.tolerance) | (idle > 0)
         is_over |= verdict.says(Status.INFEASIBLE) & is_settled
         return self._replace(
-            verdict=select(overflows, old, verdict),
+            verdict=select(goes_back, old, verdict),
             caps=self.caps.after(task.yielded(self.y, self.caps), task.rows),
             outdated=slow,
             relief=jnp.maximum(jnp.where(relieved, _RELIEF, 1) * self.relief, least_relief),
             idle=idle,
-            is_over=is_over | overflows | (idle >= _PATIENCE),
+            is_over=is_over | goes_back | (idle >= _PATIENCE),
         )
 
     def _planned(
