@@ -34,15 +34,18 @@ def test_forecasts_are_in_the_tables_units_and_go_past_its_end():
 
 
 @pytest.mark.thorough
-def test_the_models_are_those_of_the_problems_minimizer():
+def test_the_models_forecasts_are_those_of_the_windows_minimizer():
     table = sales()
-    last = table[-294:]  # The problem's scales are from its first rows, and the fit's from these.
-    twice = np.concatenate([last, last])
-    problem = tv.problems.autoregression(twice, **SIZES | {"calibration": 294}, radius=4)
-    x = np.asarray(tv.problems.optima(problem, [587]).x[0])
-    mean, spread = last.mean(), last.std(ddof=0)
-    expected = mean + spread * (x[0] + x[1:] @ ((table - mean) / spread)[:-15:-1])
-    fit = Fit(Panel.of(table.to_numpy().T, np.arange(400)), problem.g, **SIZES)
+    mean, spread = table[-294:].mean(), (table.diff()[-294:] ** 2).mean() ** 0.5
+    scaled = ((table - mean) / spread).to_numpy()
+    runs = np.lib.stride_tricks.sliding_window_view(scaled[-294:], 15, axis=0).reshape(-1, 15)
+
+    def loss(x, _):
+        return tv.losses.pseudo_huber(x[0] + runs[:, :-1] @ x[1:] - runs[:, -1]).mean()
+
+    x = np.asarray(tv.minimize(tv.Objective(loss), tv.Ball(4.0), np.zeros(15)).x)
+    expected = mean + spread * (x[0] + x[1:] @ scaled[-14:])
+    fit = Fit(Panel.of(table.to_numpy().T, np.arange(400)), tv.Ball(4.0), **SIZES)
     fit.finish()
     np.testing.assert_allclose(fit.paths(np.array([399, 799]), 1)[:, 0], expected, rtol=1e-3)
 
@@ -174,3 +177,9 @@ def test_the_hour_ahead_error_on_two_large_regions(data_dir):
     result = forecast(load)
     assert ((result.forecasts / load - 1).abs().mean() < 0.01).all()
     assert (result.errors["tvjax"] < result.errors["naive"] / 3).all()
+
+
+@pytest.mark.thorough
+def test_a_series_without_a_name_is_forecast():
+    result = forecast(sales().set_axis(["north", None], axis=1), **SIZES)
+    assert result.ahead.notna().all().all()

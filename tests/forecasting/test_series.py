@@ -37,6 +37,17 @@ def test_unlike_series_are_each_about_as_good_as_their_plain_forecasts(other):
     assert max(worst) < 1.25
 
 
+@pytest.mark.thorough
+def test_a_rare_event_is_not_forecast_both_a_row_and_a_season_later():
+    """A plain forecast misses each event and then repeats it, which is an error of 200%."""
+    errors = []
+    for rng in map(np.random.default_rng, range(8)):
+        events = rng.exponential(3, 400) * np.isin(np.arange(400), rng.integers(60, 390, 3))
+        errors.append(forecast(sales().assign(south=events), **SIZES).errors.loc["south", "tvjax"])
+    assert np.mean(errors) < 200
+    assert max(errors) < 250
+
+
 def test_a_meter_that_is_idle_at_first_does_not_spoil_the_other():
     idle = sales()
     idle.iloc[:150, 1] = 0

@@ -111,7 +111,7 @@ def gathered(
     """The forecasts of each series, under the table's names and stamps."""
 
     def cells(owners: np.ndarray, stamps: pd.Index, values: np.ndarray) -> pd.DataFrame:
-        names = pd.Categorical.from_codes(owners, table.columns.to_flat_index())
+        names = pd.Categorical.from_codes(owners, table.columns.to_flat_index().fillna(""))
         return pd.DataFrame({"series": names, "time": stamps, "forecast": values})
 
     past, ahead, margins, _ = map(np.concatenate, zip(*series, strict=True))

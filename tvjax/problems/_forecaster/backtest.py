@@ -13,7 +13,9 @@ from tvjax.problems._forecaster.trailing import last_present, trailing
 _MEMORY = 1024
 """The recent errors by which two forecasts are weighed."""
 _SHARPNESS = 2
-"""Two weights are in the inverse ratio of their n errors' sums, to this power times sqrt(n)."""
+"""Two weights are in the inverse ratio of their n errors' sums, to this power times sqrt(n).
+
+That n is Kish's effective count, so a few large errors among many zeros count as few."""
 _STEPS_AT_EVERY_ORIGIN = 24
 """Each doubling of the steps past this halves the origins, so that the work stays in bounds."""
 
@@ -49,7 +51,8 @@ def _backtest(fit: Fit, span: slice, season: int, steps: np.ndarray, stride: int
     targets = origins[:, None] + steps
     padding = 0, steps[-1]
     actual = np.pad(values, padding, constant_values=np.nan)[targets]
-    is_judged = ~np.isnan(actual) & ~np.pad(fit.scales.is_spike[span], padding)[targets]
+    is_spike = fit.scales.is_spike[span]
+    is_judged = ~np.isnan(actual) & ~np.pad(is_spike, padding)[targets]
     # For each forecast, the last origin whose error at the same step is known by then.
     known = (origins[:, None] - steps) // stride
 
@@ -57,9 +60,13 @@ def _backtest(fit: Fit, span: slice, season: int, steps: np.ndarray, stride: int
         return _blended(first, second, np.where(is_judged, actual, np.nan), known)
 
     naive = np.broadcast_to(values[last_present(values)[origins], None], targets.shape)
-    seasonal = _seasonal(values, origins[:, None] - -steps % season, season)
+    sources = origins[:, None] - -steps % season
+    seasonal = _seasonal(values, sources, season)
+    # A spike is not expected again, unless it came a season earlier too.
+    is_alone = is_spike & ~np.pad(is_spike, (season, 0))[: len(values)]
+    expected = _seasonal(np.where(is_alone, np.nan, values), sources, season)
     model = fit.paths(span.start + origins, steps[-1])[:, steps[0] - 1 :]
-    blend = blended(model, blended(seasonal, naive))
+    blend = blended(model, blended(expected, naive))
     return Backtest(targets, actual, blend, naive, seasonal)
 
 
@@ -87,13 +94,14 @@ def _blended(
     misses = np.abs(first - actual), np.abs(second - actual)
     is_compared = ~np.isnan(misses[0])
 
-    def recent(terms: np.ndarray | float) -> np.ndarray:
-        sums = trailing(np.add, np.where(is_compared, terms, 0), _MEMORY)
+    def recent(terms: np.ndarray, merge: np.ufunc = np.add) -> np.ndarray:
+        sums = trailing(merge, np.where(is_compared, terms, 0), _MEMORY)
         return np.where(known >= 0, np.take_along_axis(sums, np.maximum(known, 0), 0), 0)
 
     # Later errors count for more, so that a series with a short past soon outlives its start.
     lateness = np.arange(1.0, len(first) + 1)[:, None]
-    own, other, count = recent(lateness * misses[0]), recent(lateness * misses[1]), recent(1.0)
+    own, other = (recent(lateness * miss) for miss in misses)
     with np.errstate(all="ignore"):  # An error of 0 takes all the weight.
-        odds = np.where(own == other, 1, (own / other) ** (_SHARPNESS * np.sqrt(count)))
+        evidence = (own + other) / recent(lateness * sum(misses), np.hypot)
+        odds = np.where(own == other, 1, (own / other) ** (_SHARPNESS * evidence))
     return np.where(np.isnan(first), second, second + (first - second) / (1 + odds))

@@ -17,7 +17,8 @@ class Scales(NamedTuple):
 
     Attributes:
         center: The mean of the values that a round fits.
-        spread: Their root mean square about the center, or NaN if they are all equal.
+        spread: The root mean square of their changes, or NaN if they are all equal. That is the
+            naive forecast's error, so in these units a rough series counts no more than a smooth.
         floor: The least that the model may forecast: one range below those values, since a fit
             may be unstable, and 0 or more if no value has ever been negative.
         ceiling: The most, one range above them.
@@ -46,7 +47,8 @@ def _of_series(values: np.ndarray, lags: int, span: int, calibration: int) -> Sc
     kept = np.where(is_spike, np.nan, values)
     count = np.maximum(trailing(np.add, 1.0 * ~np.isnan(kept), span), 1)
     center = trailing(np.add, np.nan_to_num(kept), span) / count
-    spread = trailing(np.hypot, np.nan_to_num(kept - center), span) / np.sqrt(count)
+    changes = np.abs(np.diff(kept[last_present(kept)], prepend=np.nan))
+    spread = trailing(np.hypot, np.nan_to_num(changes), span) / np.sqrt(count)
     high, low = trailing(np.fmax, kept, span), trailing(np.fmin, kept, span)
     floor = np.maximum(2 * low - high, np.where(np.logical_or.accumulate(values < 0), -np.inf, 0))
     # A gap is filled with its forecast, while that still rests on some real value.
