@@ -24,9 +24,9 @@ def test_it_writes_prints_and_draws(folder, capsys):
     rows = [line.split()[1:] for line in printed.out.splitlines() if line.startswith("=1+1")]
     tables = expected.errors, expected.horizon_errors
     assert rows == [[f"{error:.3f}" for error in table.iloc[0]] for table in tables]
-    intervals = pd.read_csv("a/b/forecasts.intervals.csv", float_precision="round_trip")
+    intervals = pd.read_csv("a/b/forecasts.intervals.csv", dtype=str)
     assert intervals["series"].tolist() == 3 * ["'=1+1"] + 3 * [r"$\x^ é"]
-    assert_identical(intervals.iloc[:, 2:], expected.intervals.iloc[:, 2:])
+    assert_identical(intervals.iloc[:, 2:].map(float), expected.intervals.iloc[:, 2:])
     assert not printed.err
 
 

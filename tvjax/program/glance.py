@@ -71,15 +71,17 @@ def glance(
     terms = jnp.abs(gradient) + jnp.abs(subgradient) + own / steps
     # An entry near 0 has no size of its own, and borrows the distance over which F would double.
     shares = divide(error, jnp.maximum(error, terms + jnp.sqrt(energy) / jnp.sqrt(steps)))
+    # F may be as low as rounding x lets it be, and not just passing through 0. Then an entry that
+    # a few steps would undo is the others' round-off.
+    is_round_off = (size < epsilon(x) ** 2 * proved) & (to_come <= tolerance**2 * quadratic)
+    shares = jnp.where(is_round_off & (own <= 4 * steps * error), 0, shares)
     # A gradient below its own round-off is that small by chance, unless its terms cancel exactly.
     known = jnp.where(error > 0, jnp.maximum(error, epsilon(x) * terms), 0)
     shown = known <= tolerance * jnp.sqrt(energy) * jnp.sqrt(curvature)
     shown &= error <= tolerance**0.5 * terms  # Beside a barrier, the curvature does not last.
     residual, doubt = reduce_together(["max", "max"], [shares, (~shown).astype(x.dtype)])
     is_shown = (doubt == 0) & (gap <= tolerance * energy + epsilon(x) * linear)
-    # F may be as low as rounding x lets it be, and not just passing through 0.
-    is_shown |= (size < epsilon(x) ** 2 * proved) & (to_come <= tolerance**2 * quadratic)
-    return residual, is_shown & (residual <= tolerance)
+    return residual, (is_shown | is_round_off) & (residual <= tolerance)
 
 
 def is_unbounded(problem: Composite, x: jax.Array, ray: jax.Array) -> jax.Array:
