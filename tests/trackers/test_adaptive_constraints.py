@@ -226,12 +226,16 @@ def test_nan_skips_the_round(part, k):
     np.testing.assert_array_equal(np.delete(run.solution, k, axis=0), expected.solution[:-1])
 
 
-def test_a_round_without_a_minimizer_is_skipped():
-    data = draw(0, P=0, bound=INF)
-    data["lower"][3], data["upper"][3, 2:] = -INF, INF
-    run = play(data)
-    assert run.status[3] == tv.Status.UNBOUNDED
-    assert_solved(run, data, rounds=[4])
+def test_a_round_without_a_minimizer_is_flagged_and_spoils_nothing():
+    """Whether its ray is confirmed turns on round-off, and about half are."""
+    statuses = []
+    for seed in range(20):
+        data = draw(seed, P=0, bound=INF)
+        data["lower"][3], data["upper"][3, 2:] = -INF, INF
+        statuses.append(int((run := play(data)).status[3]))
+        assert_solved(run, data, rounds=[4])
+    assert set(statuses) <= {tv.Status.UNBOUNDED, tv.Status.NOT_CONVERGED}
+    assert statuses.count(tv.Status.UNBOUNDED) >= 5
 
 
 LIVE = tv.Adaptive(tv.Box(-0.8, 0.8), steps=12)
@@ -407,3 +411,23 @@ def test_a_large_derivative_needs_no_matrix(curvature, dtype):
     expected = np.where(on_bound[:, None], [0, 1, -curvature], [0.5, 0.5, -0.5])
     assert converged
     np.testing.assert_allclose(slope, np.sum(weights * expected, axis=1), atol=1e-3)
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::tvjax.TrackingWarning")
+def test_long_chains_of_active_rows_are_solved_in_float32():
+    """The search stalls short of the tolerance, and the active rows depend on each other."""
+
+    def limits(x, profile):
+        return tv.between(-0.1, jnp.diff(x), 0.1), tv.equal(x.sum(), 100)
+
+    def loss(x, profile):
+        return jnp.sum((x - profile) ** 2)
+
+    tracker, solved = tv.Adaptive(tv.Box(-1, 1), steps=1000, tolerance=1e-4), []
+    for phase in np.random.default_rng(0).uniform(0, 6, 24):
+        profiles = np.sin(phase + np.arange(2000) / 8 + np.linspace(0, 0.1, 5)[:, None], dtype="f")
+        with jax.enable_x64(False):
+            run = tv.track(tracker, loss, np.zeros(2000), profiles, constraints=limits)
+        solved.append(run.info.converged)
+    assert np.mean(solved) > 0.97

@@ -6,8 +6,8 @@ Qi and Sun, "A nonsmooth version of Newton's method", on the fixed point of the 
 multipliers' update.
 
 On a large problem that system takes many products. The check needs only the minimizer of the
-Lagrangian at some multipliers, which takes far fewer. So where there is one, a single rough step
-of all unknowns comes between two exact ones of x alone, which are only there to be checked.
+Lagrangian at some multipliers, which takes far fewer. So where there is one, rough steps of all
+unknowns take turns with exact ones of x alone, which are only there to be checked.
 """
 
 from typing import NamedTuple
@@ -117,7 +117,6 @@ def polished(
         stays = old.holds_y | flies
         gains = stays | (error < old.error) | (old.tries < 2)
         is_spent = (used >= old.products) | ~gains | (old.tries + 1 >= _MOST_STEPS)
-        is_spent |= old.holds_y & ~first
         if not problem.is_quadratic:  # Nothing searches along a step, so it must stay near.
             is_spent |= jnp.any(jnp.abs(d) > _FURTHEST * (jnp.abs(at.z) + lengths)) & ~flies
         d, is_rough = jnp.where(stays, 0, d), old.is_rough & ~(old.holds_y & ray.any())
@@ -178,7 +177,8 @@ def _newton_step(
 
     What no step can remove of the error lies in a flat direction, and is the ray.
     """
-    size, most = len(at.z), old.products
+    # A rough step leaves products for the step that is to check it, and for another try.
+    size, most = len(at.z), jnp.where(old.is_rough & ~old.holds_y, old.products // 3, old.products)
     target = jnp.where(old.tries < 2, _REDUCTION, _REDUCTION**2)
     target = jnp.where(old.is_rough, jnp.where(old.holds_y, _REDUCTION, _REDUCTION**0.5), target)
 
