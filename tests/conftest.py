@@ -1,5 +1,6 @@
 import gc
 import os
+import tempfile
 from pathlib import Path
 
 import hypothesis
@@ -21,7 +22,7 @@ hypothesis.settings.load_profile("seeded")
 
 
 def pytest_configure(config):
-    """Make XLA compile quickly, except that `-m rounding` gets the compiler that users get.
+    """Make XLA and C compile quickly, except that `-m rounding` gets the compilers that users get.
 
     Nearly all the time of a short test is compilation, which these flags make up to five times
     faster. Without optimization a loop runs five times slower, so the slow tests keep it.
@@ -30,12 +31,16 @@ def pytest_configure(config):
     if hasattr(config, "workerinput"):
         return
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Idle threads spin on the workers' cores.
+    cache = tempfile.TemporaryDirectory()
+    config.add_cleanup(cache.cleanup)
+    os.environ["TVJAX_CACHE"] = cache.name
     selection = config.getoption("markexpr")
     if selection == "rounding":
         return
     flags = ["--xla_cpu_parallel_codegen_split_count=1"]
     if selection not in ("slow", ""):
         flags += ["--xla_backend_optimization_level=0", "--xla_llvm_disable_expensive_passes=true"]
+        os.environ["TVJAX_CFLAGS"] = "-O0"
     if jax.__version_info__ < (0, 11):  # Later versions abort on this flag.
         flags.append("--xla_cpu_use_fusion_emitters=false")
     os.environ["XLA_FLAGS"] = " ".join([*flags, os.environ.get("XLA_FLAGS", "")])

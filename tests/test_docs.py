@@ -5,6 +5,7 @@ import importlib
 import inspect
 import pkgutil
 import re
+from functools import cached_property
 
 import jax
 import jax.numpy as jnp
@@ -74,6 +75,7 @@ def public_objects():
 def public_methods(cls):
     for name, member in inspect.getmembers(cls):
         is_public = name[0] != "_" or name in ("__call__", "__getitem__")
+        member = property(member.func) if isinstance(member, cached_property) else member
         code = member.fget if isinstance(member, property) else member
         if is_public and inspect.isroutine(code) and "tvjax" in str(inspect.getmodule(code)):
             yield name, member

@@ -3,6 +3,7 @@
 from tvjax import guarantees, losses, problems
 from tvjax._core.module import static
 from tvjax._core.parameters import parameter
+from tvjax.codegen.backend import use_backend
 from tvjax.constraints import Limit, at_least, at_most, between, equal
 from tvjax.convex.balls import Ball, L1Ball
 from tvjax.convex.base import Convex, ConvexSet, gap_bound
@@ -13,10 +14,11 @@ from tvjax.convex.linear import Affine, HalfSpace
 from tvjax.convex.matrices import NuclearNorm, PositiveSemidefinite
 from tvjax.convex.product import Product
 from tvjax.convex.sums import BoxSum, Simplex
+from tvjax.drivers._ticking import Tick
 from tvjax.drivers.checkpoint import load, save
 from tvjax.drivers.closed_loop import ClosedLoopRun, closed_loop
 from tvjax.drivers.horizon import recede, recede_only
-from tvjax.drivers.live import Live, Tick
+from tvjax.drivers.live import Live
 from tvjax.drivers.run import Run, TrackingError, TrackingWarning
 from tvjax.drivers.stream import stream
 from tvjax.drivers.track import track
@@ -121,4 +123,5 @@ __all__ = [
     "static",
     "stream",
     "track",
+    "use_backend",
 ]

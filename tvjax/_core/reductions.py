@@ -1,14 +1,7 @@
-"""Sums and norms, several in one pass.
-
-On the CPU, XLA spends three kernels on each reduction. For a short vector the launches cost more
-than the arithmetic, while a reduction with several results is one kernel. It adds in sequence,
-so long vectors keep XLA's pairwise sums, which are vectorized and round less.
-"""
+"""Sums and norms that keep their precision."""
 
 import functools
-import math
 from collections.abc import Sequence
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -16,19 +9,7 @@ import jax.numpy as jnp
 from tvjax._core.types import Array, Numeric
 
 SHORT = 256
-
-sums_as_products = jax.make_user_context(False)
-"""Set while a program is traced that will be called once a round.
-
-On every call, XLA's runtime allocates for each operand of each reduction, and for no product.
-Inside a scan that is paid only once, and reductions are the faster.
-"""
-
-_KINDS: dict[str, tuple[Any, Any, float]] = {
-    "sum": (jax.lax.add, jnp.sum, 0.0),
-    "min": (jax.lax.min, jnp.min, jnp.inf),
-    "max": (jax.lax.max, jnp.max, -jnp.inf),
-}
+"""Up to this length a vector's sum may be taken in sequence. Longer ones are summed in blocks."""
 
 
 @jax.jit
@@ -42,28 +23,6 @@ def matmul(a: Array, b: Array) -> jax.Array:
     return jax.lax.platform_dependent(a, b, cpu=jnp.matmul, default=exact)
 
 
-def reduce_together(
-    kinds: Sequence[str], vectors: Sequence[jax.Array], by_row: bool = False
-) -> list[jax.Array]:
-    """The "sum", "min" or "max" of each of `vectors`, which share a shape and dtype."""
-    merges, wholes, starts = zip(*(_KINDS[kind] for kind in kinds), strict=True)
-    shape = vectors[0].shape
-    axes = tuple(range(by_row, len(shape)))
-    if math.prod(shape[by_row:]) > SHORT:
-        return [whole(vector, axes) for whole, vector in zip(wholes, vectors, strict=True)]
-    if sums_as_products.value and set(kinds) == {"sum"} and len(vectors) > 1:
-        kept = len(vectors), *shape[:by_row]
-        rows = jnp.stack(vectors).reshape(math.prod(kept), math.prod(shape[by_row:]))
-        totals = matmul(rows, jnp.ones(rows.shape[1], rows.dtype))
-        return list(totals.reshape(kept))
-
-    def merge(left: Sequence[jax.Array], right: Sequence[jax.Array]) -> list[jax.Array]:
-        return [pair(a, b) for pair, a, b in zip(merges, left, right, strict=True)]
-
-    initial = [jnp.asarray(start, vectors[0].dtype) for start in starts]
-    return jax.lax.reduce(list(vectors), initial, merge, axes)
-
-
 def two_sum(a: jax.Array, b: Numeric) -> tuple[jax.Array, jax.Array]:
     """`a + b` as it is rounded, and what the rounding lost (Knuth's error-free sum)."""
     total = a + b
@@ -71,39 +30,24 @@ def two_sum(a: jax.Array, b: Numeric) -> tuple[jax.Array, jax.Array]:
     return total, (a - (total - part)) + (b - part)
 
 
-def compensated_sum(
-    terms: jax.Array, kinds: Sequence[str] = (), vectors: Sequence[jax.Array] = ()
-) -> list[jax.Array]:
-    """The rounded sum of `terms`, what the rounding lost, and `reduce_together(kinds, vectors)`.
+def compensated_sum(terms: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """The rounded sum of `terms`, and what the rounding lost.
 
-    The first two add up to the sum in twice the precision, so large terms do not hide small
-    ones. See Ogita, Rump and Oishi, "Accurate Sum and Dot Product". It has no derivative.
+    They add up to the sum in twice the precision, so large terms do not hide small ones. See
+    Ogita, Rump and Oishi, "Accurate Sum and Dot Product". It has no derivative.
     """
 
     def merge(left: Sequence[jax.Array], right: Sequence[jax.Array]) -> list[jax.Array]:
         total, lost = two_sum(left[0], right[0])
-        others = [
-            _KINDS[kind][0](*ab) for kind, *ab in zip(kinds, left[2:], right[2:], strict=True)
-        ]
-        return [total, left[1] + (right[1] + lost), *others]
+        return [total, left[1] + (right[1] + lost)]
 
-    operands = jax.lax.stop_gradient([terms, jnp.zeros_like(terms), *vectors])
-    starts = [0.0, 0.0, *(_KINDS[kind][2] for kind in kinds)]
-    initial = [jnp.asarray(start, terms.dtype) for start in starts]
-    total, lost, *others = jax.lax.reduce(operands, initial, merge, range(terms.ndim))
-    return [total, jnp.where(jnp.isfinite(total), lost, 0), *others]
+    operands, zero = [jax.lax.stop_gradient(terms), jnp.zeros_like(terms)], terms.dtype.type(0)
+    total, lost = jax.lax.reduce(operands, [zero, zero], merge, range(terms.ndim))
+    return total, jnp.where(jnp.isfinite(total), lost, 0)
 
 
-@jax.custom_jvp
 def sums(*vectors: jax.Array) -> list[jax.Array]:
-    return reduce_together(["sum"] * len(vectors), vectors)
-
-
-@sums.defjvp
-def _sums_jvp(
-    vectors: Sequence[jax.Array], tangents: Sequence[jax.Array]
-) -> tuple[list[jax.Array], list[jax.Array]]:
-    return sums(*vectors), [jnp.sum(tangent) for tangent in tangents]
+    return list(map(jnp.sum, vectors))
 
 
 @jax.custom_jvp
@@ -120,7 +64,7 @@ def _norm(x: jax.Array, by_row: bool) -> jax.Array:
     big = 2.0 ** (info.maxexp * 5 // 8)
     # The `minimum` keeps the compiler from squaring first and scaling after.
     scaled = [jnp.minimum(jnp.abs(x) * scale, info.max) for scale in (big, 1, 1 / big)]
-    raised, plain, lowered = reduce_together(["sum"] * 3, [v * v for v in scaled], by_row)
+    raised, plain, lowered = (jnp.sum(v * v, tuple(range(by_row, x.ndim))) for v in scaled)
     under, over = plain < info.tiny / info.eps**2, plain == jnp.inf
     total = jnp.where(under, raised, jnp.where(over, lowered, plain))
     return jnp.sqrt(total) * jnp.where(under, 1 / big, jnp.where(over, big, 1))
@@ -138,14 +82,6 @@ def _norms_jvp(
 
 
 def largest(values: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """The largest entry of a vector, and its first index, in one pass."""
+    """The largest entry of a vector, and its first index."""
 
-    def merge(left: Sequence[jax.Array], right: Sequence[jax.Array]) -> list[jax.Array]:
-        keep = (left[0] > right[0]) | ((left[0] == right[0]) & (left[1] < right[1]))
-        return [jnp.where(keep, a, b) for a, b in zip(left, right, strict=True)]
-
-    operands = [values, jnp.arange(values.size, dtype=jnp.int32)]
-    value, index = jax.lax.reduce(
-        operands, [jnp.asarray(-jnp.inf, values.dtype), jnp.int32(0)], merge, [0]
-    )
-    return value, index
+    return jnp.max(values), jax.lax.argmax(values, 0, jnp.int32)

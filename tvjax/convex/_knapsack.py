@@ -14,7 +14,7 @@ import jax.numpy as jnp
 from jax.lax import stop_gradient
 
 from tvjax._core.points import divide, epsilon, nan_unless, select
-from tvjax._core.reductions import compensated_sum, reduce_together, sums
+from tvjax._core.reductions import compensated_sum, sums
 from tvjax._core.types import Boolean, Numeric, Scalar
 from tvjax.convex._upward import add_up, multiply_up, sum_up
 from tvjax.convex.base import round_off
@@ -56,9 +56,9 @@ def _project(
     """The projection, `tau`, and which entries are free and which on their upper bounds."""
     target, target_lost = compensated_sum(total) if total.ndim else (total, 0)
 
-    def excess(terms: jax.Array, *others: Sequence[Any]) -> list[jax.Array]:
-        level, lost, *rest = compensated_sum(terms, *others)
-        return [(level - target) + (lost - target_lost), *rest]
+    def excess(terms: jax.Array) -> jax.Array:
+        level, lost = compensated_sum(terms)
+        return (level - target) + (lost - target_lost)
 
     def solve(last: _Pass) -> _Pass:
         u = last.shifted
@@ -71,19 +71,19 @@ def _project(
             )
 
         a, b = _narrow(
-            lambda tau, *others: excess(entries(tau), *others),
+            lambda tau: excess(entries(tau)),
             [leaves_upper, meets_lower],
             near_zero=last.passes > 0,
         )
         free, at_upper = (leaves_upper <= a) & (meets_lower >= b), leaves_upper >= b
         held = jnp.where(at_upper, upper, lower)
-        over, rate = excess(jnp.where(free, u, held), ["sum"], [jnp.where(free, steps, 0)])
+        over, rate = excess(jnp.where(free, u, held)), jnp.sum(jnp.where(free, steps, 0))
         # With no free entry the sum jumps at one end of the bracket.
         tau = jnp.clip(divide(over, rate, jnp.where(over > 0, b, a)), a, b)
         tau = jnp.where(jnp.isfinite(tau), tau, 0)
         shifted = u - steps * tau
         x = jnp.where(free, clip(shifted, lower, upper), held)
-        error, size = excess(x, ["sum"], [jnp.where(free, jnp.abs(x), 0)])
+        error, size = excess(x), jnp.sum(jnp.where(free, jnp.abs(x), 0))
         done = ~(jnp.abs(error) > epsilon(v) * size) | (tau == 0) | (last.passes >= _MAX_PASSES)
         return _Pass(x, last.tau + tau, free, at_upper, shifted, error, done, last.passes + 1)
 
@@ -119,11 +119,8 @@ def gap_on_sum(
     """
     u, costs, low, high = stop_gradient((x, gradient, lower, upper))
 
-    def excess(
-        tau: jax.Array, kinds: Sequence[str], vectors: Sequence[jax.Array]
-    ) -> list[jax.Array]:
-        moves = best_corner(u, costs + tau, low, high) - u
-        return reduce_together(["sum", *kinds], [moves, *vectors])
+    def excess(tau: jax.Array) -> jax.Array:
+        return jnp.sum(best_corner(u, costs + tau, low, high) - u)
 
     def bound(tau: Scalar) -> jax.Array:
         """Each multiplier gives a bound, by weak duality."""
@@ -139,13 +136,12 @@ def shortfall(x: jax.Array, total: Numeric, tau: Scalar) -> jax.Array:
 
 
 def _narrow(
-    excess: Callable[..., list[jax.Array]], knots: list[jax.Array], near_zero: Boolean = False
+    excess: Callable[[jax.Array], jax.Array], knots: list[jax.Array], near_zero: Boolean = False
 ) -> tuple[jax.Array, jax.Array]:
     """The neighbouring knots, or infinities, between which a falling function passes 0.
 
     Args:
-        excess: Takes `(tau, kinds, vectors)`. It returns the function at `tau`, followed by
-            `reduce_together(kinds, vectors)`, so that one pass over the entries gives both.
+        excess: The function.
         knots: Vectors of the points where the function bends or jumps.
         near_zero: Whether to try 0 and the knot next to it first.
     """
@@ -153,16 +149,16 @@ def _narrow(
     def inner_knots(a: Numeric, b: Numeric) -> list[jax.Array]:
         above = functools.reduce(jnp.minimum, [jnp.where(k > a, k, jnp.inf) for k in knots])
         below = functools.reduce(jnp.maximum, [jnp.where(k < b, k, -jnp.inf) for k in knots])
-        return [above, below]
+        return [jnp.min(above), jnp.max(below)]
 
     def halve(ends: jax.Array) -> jax.Array:
         a, b, first, last, guesses = ends
         middle = jnp.clip(jnp.where(guesses > 0, 0, first / 2 + last / 2), first, last)
-        over, after, before = excess(middle, ["min", "max"], inner_knots(middle, middle))
+        over, (after, before) = excess(middle), inner_knots(middle, middle)
         to_the_right, to_the_left = [middle, b, after, last], [a, middle, first, before]
         return jnp.stack([*select(over > 0, to_the_right, to_the_left), guesses - 1])
 
-    outermost = reduce_together(["min", "max"], inner_knots(-jnp.inf, jnp.inf))
+    outermost = inner_knots(-jnp.inf, jnp.inf)
     start = jnp.array([-jnp.inf, jnp.inf, *outermost, 2 * near_zero], knots[0].dtype)
     a, b, *_ = jax.lax.while_loop(lambda ends: ends[2] <= ends[3], halve, start)
     return a, b

@@ -11,7 +11,6 @@ import jax
 import jax.numpy as jnp
 
 from tvjax._core.points import divide, epsilon
-from tvjax._core.reductions import reduce_together
 from tvjax._core.types import Array
 
 _MAX_STEPS = 100
@@ -43,16 +42,15 @@ def secular_root(
     def newton(carry: _Newton) -> _Newton:
         mu, _, count = carry
         y, rates = _terms(a, b, c, mu)
-        square, rate = _reduce(["sum", "sum"], [y * y, y * c * rates], groups)
+        square, rate = _sum(y * y, groups), _sum(y * c * rates, groups)
         over = jnp.sqrt(square) - 1
         rise = jnp.where(over > 0, over * divide(square, rate), 0)
         return mu + rise, jnp.any((over > _SOLVED * epsilon(a)) & (mu + rise > mu)), count + 1
 
     # Two lower bounds: the root if b and c were at their largest, which is exact for equal steps,
     # and the root for the worst single entry, which keeps every square from overflow.
-    square, most_b, most_c, single = _reduce(
-        ["sum", "max", "max", "max"], [a * a, b, c, (jnp.abs(a) - b) / c], groups
-    )
+    square = _sum(a * a, groups)
+    most_b, most_c, single = (_most(part, groups) for part in (b, c, (jnp.abs(a) - b) / c))
     mu = jnp.maximum(jnp.maximum((jnp.sqrt(square) - most_b) / most_c, single), 0)
     start = mu, jnp.asarray(True), jnp.int32(0)
     return jax.lax.while_loop(lambda carry: carry[1] & (carry[2] < _MAX_STEPS), newton, start)[0]
@@ -81,8 +79,7 @@ def _sum(vector: jax.Array, groups: Array | None) -> jax.Array:
     return jax.ops.segment_sum(vector, groups, vector.size)[groups]
 
 
-def _reduce(kinds: list[str], vectors: list[jax.Array], groups: Array | None) -> list[jax.Array]:
+def _most(vector: jax.Array, groups: Array | None) -> jax.Array:
     if groups is None:
-        return reduce_together(kinds, vectors)
-    by_group = {"sum": jax.ops.segment_sum, "max": jax.ops.segment_max}
-    return [by_group[k](v, groups, v.size)[groups] for k, v in zip(kinds, vectors, strict=True)]
+        return jnp.max(vector)
+    return jax.ops.segment_max(vector, groups, vector.size)[groups]

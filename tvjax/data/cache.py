@@ -2,16 +2,12 @@
 
 import contextlib
 import os
-from pathlib import Path
 
 import jax
-import pooch
+
+from tvjax._core.machine import cache_folder
 
 _MOST_BYTES = 2**29
-
-
-def cache_folder() -> Path:
-    return Path(os.environ.get("TVJAX_CACHE") or pooch.os_cache("tvjax")).expanduser()
 
 
 def keep_compilations() -> None:

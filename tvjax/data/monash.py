@@ -11,7 +11,7 @@ from requests.adapters import HTTPAdapter
 from tqdm.auto import tqdm
 from urllib3.util import Retry
 
-from tvjax.data.cache import cache_folder
+from tvjax._core.machine import cache_folder
 
 ARCHIVE = "https://zenodo.org/records"
 USER_AGENT = "tvjax (downloader of the Monash forecasting data sets)"

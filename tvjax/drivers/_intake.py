@@ -9,6 +9,8 @@ from tvjax._core.inputs import own, require_fit, require_range
 from tvjax._core.points import as_arrays
 from tvjax._core.types import PyTree
 
+_ARRAY = np.ndarray
+
 
 class Intake:
     """Takes data that is shaped as an example.
@@ -26,6 +28,10 @@ class Intake:
             jax.ShapeDtypeStruct(leaf.shape, jax.dtypes.canonicalize_dtype(leaf.dtype, True))
             for _, leaf in named
         ]
+        self._expected = [
+            (i, kind.shape, kind.dtype, float if (kind.shape, kind.dtype) == ((), float) else None)
+            for i, kind in enumerate(self.types)
+        ]
 
     def __call__(self, data: PyTree) -> list[Any]:
         """The leaves of `data`, which are not copied if they have the right types already."""
@@ -33,12 +39,20 @@ class Intake:
             leaves = self.structure.flatten_up_to(data)
         except ValueError as error:
             raise ValueError(f"data must have the structure of like: {error}") from None
-        return list(map(_converted, leaves, self.types, self._names))
+        # The usual cases are spelled out, since a call for each leaf would slow a small tick.
+        for i, shape, dtype, number in self._expected:
+            leaf = leaves[i]
+            if type(leaf) is _ARRAY:
+                if leaf.dtype is dtype and leaf.shape == shape:
+                    continue
+            elif type(leaf) is number:
+                continue
+            leaves[i] = _converted(leaf, self.types[i], self._names[i])
+        return leaves
 
 
 def _converted(leaf: Any, kind: Any, name: str) -> Any:
-    is_array = type(leaf) is np.ndarray or isinstance(leaf, jax.Array)
-    if is_array and leaf.dtype == kind.dtype and leaf.shape == kind.shape:
+    if isinstance(leaf, jax.Array) and leaf.dtype == kind.dtype and leaf.shape == kind.shape:
         return leaf
     array = own(leaf)
     if array.dtype.kind not in "biufc":

@@ -12,7 +12,7 @@ from tvjax._core.inputs import require_range
 from tvjax._core.module import Module, function, static
 from tvjax._core.parameters import NO_LIMIT, require_count
 from tvjax._core.points import Point, as_arrays, cast
-from tvjax._core.tracing.compiled import compiled
+from tvjax._core.tracing.compiled import compiled_whole
 from tvjax._core.tracing.gates import has_no_number, with_derivative_unless
 from tvjax._core.tracing.programs import Program, trace, trace_if_given
 from tvjax._core.tracing.sealing import keeping_rules
@@ -188,7 +188,7 @@ def fit_state(tracker: Tracker[Any], state: State, f: Objective, g: MovingG | No
     return tracker._fitted(state, f)
 
 
-@compiled
+@compiled_whole
 def _scan(
     tracker: Tracker[Any], world: World, state: State, data: PyTree, options: Options
 ) -> tuple[Run, PyTree, PyTree]:

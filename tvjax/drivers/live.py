@@ -1,74 +1,30 @@
 """Play one round a tick, in a loop that is compiled before it starts."""
 
-import functools
-import operator
 import threading
 from importlib.util import find_spec
-from typing import Any, NamedTuple
+from pathlib import Path
+from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from tvjax._core.files import PathLike, replacing
-from tvjax._core.packing import Packing
-from tvjax._core.points import Point, as_arrays, dtype_of
-from tvjax._core.reductions import sums_as_products
+from tvjax._core.inputs import own_data
+from tvjax._core.points import Point, as_arrays
 from tvjax._core.serialization import plain
 from tvjax._core.tracing.forks import require_own_runtime
-from tvjax._core.tracing.kernels import fused
+from tvjax._core.tracing.kernels import chosen_backend
+from tvjax._core.tracing.walking import Body
 from tvjax._core.types import PyTree
+from tvjax.codegen.backend import built_if_better
 from tvjax.constraints import Constraints
+from tvjax.drivers._export_c import c_files
 from tvjax.drivers._intake import Intake
 from tvjax.drivers._scan import MovingG, Shift, World, fit_state, play_rounds, prepared, row_of
+from tvjax.drivers._ticking import Answer, InC, InXla, Tick, TickProgram
 from tvjax.objective import Loss
-from tvjax.status import Info, Status
 from tvjax.trackers.base import Tracker
 from tvjax.trackers.state import State
-
-_STATUSES = {float(status): status for status in Status}
-
-
-class _Memory(NamedTuple):
-    """What a tick gives, and the next one takes. All but the state is copied out, so it is last."""
-
-    solution: Point
-    status: jax.Array
-    details: dict[str, PyTree]
-    state: State
-
-
-class Tick:
-    """What one `Live.update` found, in NumPy.
-
-    Attributes:
-        solution: The answer to the round, which is the decision to apply.
-        status: The round's `Status`.
-    """
-
-    def __init__(
-        self, solution: Point, status: Status, details: Packing, fetched: dict[int, np.ndarray]
-    ) -> None:
-        self.solution, self.status, self._packed = solution, status, (details, fetched)
-
-    @property
-    def x(self) -> Point:
-        """The decision for the coming round, after any `shift`."""
-        return self._details["x"]
-
-    @property
-    def dual(self) -> PyTree:
-        """The multipliers that go with `solution`, or `None` without constraints."""
-        return self._details["dual"]
-
-    @property
-    def info(self) -> Info:
-        """How good `solution` is."""
-        return self._details["info"]
-
-    @functools.cached_property
-    def _details(self) -> dict[str, PyTree]:
-        return Packing.unpack(*self._packed)
 
 
 class Live:
@@ -120,32 +76,31 @@ class Live:
         world = World(loss, constraints=constraints, shift=shift, shift_dual=shift_dual)
         world, state, rows, options = prepared(tracker, world, start, _one_row(as_arrays(like)), g)
 
-        def first(state: State) -> State:
+        fixed, structure = jax.tree.flatten((tracker, world, options.g))
+
+        def fitted(state: State) -> State:
             return fit_state(tracker, state, world.objective(row_of(rows, 0)), options.g)
 
-        def play(state: State, leaves: list[jax.Array]) -> _Memory:
+        def play(fixed: list[Any], state: State, leaves: list[Any]) -> tuple[State, Answer]:
+            tracker, world, g = jax.tree.unflatten(structure, fixed)
             data = _one_row(self._intake.structure.unflatten(leaves))
-            with sums_as_products(True):
-                run, _, _ = play_rounds(tracker, world, state, data, options.g)
-            solution, status = row_of((run.solution, run.status.astype(np.int8)), 0)
-            details = {"x": run.state.x, **row_of({"dual": run.dual, "info": run.info}, 0)}
-            return _Memory(solution, status, details, run.state)
+            run, _, _ = play_rounds(tracker, world, state, data, g)
+            status, solution, dual, info = row_of((run.status, run.solution, run.dual, run.info), 0)
+            return run.state, Answer(status, solution, run.state.x, dual, info)
 
-        self._play, self._x64 = jax.jit(play), jax.enable_x64.value
-        shapes = self._play.eval_shape(jax.eval_shape(first, state), self._intake.types)
-        self._whole = Packing.of(shapes, dtype_of(state.x))
-        self._solution, self._status, self._details, self._state, self._shown = (
-            self._whole.part(operator.itemgetter(part)) for part in (0, 1, 2, 3, slice(3))
-        )
+        state, types = jax.jit(fitted)(state), self._intake.types
+        body, constants, results = Body.with_constants(play, fixed, state, types)
+        program = self._program = TickProgram(body, [*constants, *fixed], *results)
+        self._like, self._x64 = jax.device_put(self._intake(own_data(like))), jax.enable_x64.value
+        leaves, device = jax.tree.leaves(state), state.round.device
+        obstacle = None if getattr(device, "platform", "") == "cpu" else "the device is not a CPU"
+        built = built_if_better(program.graph, chosen_backend.value, obstacle)
+        self._engine = InC(program, leaves, built) if built else InXla(program, leaves, types)
 
-        def packed(state: State) -> list[jax.Array]:
-            blank = jax.tree.map(jnp.zeros_like, shapes[:3])
-            return self._whole.pack((*blank, first(state)))
-
-        self._memory = jax.jit(packed)(state)
-        self._unpack_state = jax.jit(self._state.unpack).lower(self._memory).compile()
-        self._call = jax.jit(self._step).lower(self._memory, self._intake.types).compile()
-        self._tick(like)  # The first call is slow, so it is made here, and its result dropped.
+    @property
+    def backend(self) -> str:
+        """What runs the ticks: `"c"` or `"xla"`."""
+        return self._engine.backend
 
     def update(self, data: PyTree) -> Tick:
         """Play one round, and wait for its answer. A bad round is skipped, as `status` says.
@@ -163,14 +118,29 @@ class Live:
         """
         require_own_runtime("Live")  # Before the lock, which a fork may have copied while held.
         with self._turn:
-            self._memory, tick = self._tick(data)
-        return tick
+            return self._engine.tick(self._intake(data))
 
     @property
     def state(self) -> State:
         """The tracker's state, for `save`, `track` or another `Live`. It compiles nothing."""
-        require_own_runtime("Live")
-        return self._unpack_state(self._memory)
+        return jax.tree.unflatten(jax.tree.structure(self._program.state), self._leaves())
+
+    def export_c(self, folder: PathLike, name: str = "tick") -> None:
+        """Write the tick and the present state as C99, which needs only libm and `string.h`.
+
+        Args:
+            folder: It gets `NAME.h`, `NAME.c` and `NAME_example.c`, in place of any earlier ones.
+            name: The prefix of the files, and of every name in them.
+
+        Raises:
+            ValueError: If C lacks one of the tick's operations. The message has its line of Python.
+        """
+        like = self._intake.structure.unflatten(self._like)
+        files = c_files(self._program, self._leaves(), like, name)
+        Path(folder).mkdir(parents=True, exist_ok=True)
+        for file_name, text in files.items():
+            with replacing(Path(folder, file_name)) as file:
+                file.write(text.encode())
 
     def export(self, path: PathLike) -> None:
         """Write the tick and the present state to a file that JAX can run without tvjax.
@@ -185,33 +155,38 @@ class Live:
         Raises:
             ImportError: Without the extra `export`.
         """
-        require_own_runtime("Live")
         if find_spec("flatbuffers") is None:
             raise ImportError(
                 "Live.export needs flatbuffers; install the extra 'export': "
                 'pip install ".[export]" in a checkout of tvjax'
             )
-        example = self._intake.structure.unflatten(self._intake.types)
+        example, state = self._intake.structure.unflatten(self._intake.types), self._leaves()
 
         def tick(memory: list[jax.Array], data: PyTree) -> tuple[list[jax.Array], PyTree]:
-            memory = self._step(memory, jax.tree.leaves(data))
-            solution, status, details, _ = self._whole.unpack(memory)
-            named = {"solution": solution, "status": status, "info": vars(details["info"])}
-            return memory, plain(details | named)
+            memory = list(map(_from_bits, memory, state))
+            memory, answer = self._program.step(memory, jax.tree.leaves(data))
+            return list(map(_bits, memory)), plain(answer._asdict() | {"info": vars(answer.info)})
 
         with jax.enable_x64(self._x64):
-            program = jax.export.export(jax.jit(tick))(self._memory, plain(example)).serialize()
+            memory = list(map(_bits, state))
+            program = jax.export.export(jax.jit(tick))(memory, plain(example)).serialize()
         with replacing(path) as file:
-            np.savez(file, np.frombuffer(program, np.uint8), *self._memory)
+            np.savez(file, np.frombuffer(program, np.uint8), *memory)
 
-    def _step(self, memory: list[jax.Array], leaves: list[jax.Array]) -> list[jax.Array]:
-        return fused(lambda: self._whole.pack(self._play(self._state.unpack(memory), leaves)))
+    def _leaves(self) -> list[jax.Array]:
+        """Those of the state, between two ticks."""
+        require_own_runtime("Live")
+        with self._turn, jax.enable_x64(self._x64):
+            return self._engine.state()
 
-    def _tick(self, data: PyTree) -> tuple[list[jax.Array], Tick]:
-        memory = self._call(self._memory, self._intake(data))
-        fetched = self._shown.fetch(memory)
-        status = _STATUSES[self._status.item(fetched)]
-        return memory, Tick(self._solution.unpack(fetched), status, self._details, fetched)
+
+def _bits(leaf: jax.Array) -> jax.Array:
+    """The leaf itself, unless it is a random key, which only JAX can hold."""
+    return leaf if isinstance(leaf.dtype, np.dtype) else jax.random.key_data(leaf)
+
+
+def _from_bits(bits: jax.Array, like: Any) -> jax.Array:
+    return bits if bits.dtype == like.dtype else jax.random.wrap_key_data(bits, dtype=like.dtype)
 
 
 def _one_row(data: PyTree) -> PyTree:

@@ -14,7 +14,7 @@ import numpy as np
 
 from tvjax._core.module import Module
 from tvjax._core.points import divide, epsilon, matmul
-from tvjax._core.reductions import largest, norms
+from tvjax._core.reductions import norms
 from tvjax._core.types import Boolean
 
 _LAGS = 4
@@ -158,7 +158,7 @@ class Extrapolator(Module):
         sound = jnp.append(np.ones(2, bool), exact & sound[1:])
         handicaps = _HANDICAPS.astype(size.dtype) + _LUCK * _ORDERS / (1 + self.predictions) ** 2
         scores = jnp.where(sound[_ORDERS], after.errors * handicaps, jnp.inf)
-        best = after.filters[largest(-scores)[1]]
+        best = after.filters[jnp.argmin(scores)]
         weights = jnp.stack([jnp.sum(best[lag + 1 :]) for lag in range(_LAGS)])
         weights *= divide(after.pace, sizes[0], 1)
 
@@ -221,7 +221,7 @@ def _no_prediction(dtype: np.dtype) -> jax.Array:
 
 def _form(filters: jax.Array, products: jax.Array) -> jax.Array:
     """The squared error of each filter, from the products of the differences."""
-    return jnp.sum(filters[..., None] * products * filters[..., None, :], axis=(-2, -1))
+    return jnp.sum(matmul(filters, products) * filters, axis=-1)
 
 
 def _lattice(moments: jax.Array, damping: jax.Array) -> jax.Array:

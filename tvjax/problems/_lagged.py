@@ -65,6 +65,7 @@ def prepare(series: Lagged, k: Integer) -> PyTree:
 
 
 @with_gradient
+@jax.jit  # Drivers trace a loss at every call, and this one never changes.
 def loss(x: jax.Array, data: PyTree) -> tuple[jax.Array, jax.Array]:
     spectra, weights = data
     lags, window, length = len(x) - 1, weights.shape[-1], spectra.shape[-1]

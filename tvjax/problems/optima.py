@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from tvjax._core.inputs import own_data
 from tvjax._core.points import Point, as_point, cast, nan_unless, select
-from tvjax._core.tracing.compiled import compiled
+from tvjax._core.tracing.compiled import compiled_whole
 from tvjax.objective import Objective
 from tvjax.problems._dependence import is_reactive
 from tvjax.problems.problem import Problem
@@ -66,7 +66,7 @@ def solve_round(
     return Solution(found, estimate, select(sound & found.converged, after, warm))
 
 
-@compiled
+@compiled_whole
 def _solve_each(solver: Solver, problem: Problem, rounds: jax.Array) -> Minimum:
     def solve(carry: Any, k: jax.Array) -> tuple[Any, Minimum]:
         warm, last, plant = carry

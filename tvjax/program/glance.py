@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 
 from tvjax._core.points import Scalar, divide, epsilon
-from tvjax._core.reductions import reduce_together, sums
+from tvjax._core.reductions import sums
 from tvjax.program.certificates import falls_along
 from tvjax.program.check import balanced
 from tvjax.program.composite import Composite
@@ -79,8 +79,8 @@ def glance(
     known = jnp.where(error > 0, jnp.maximum(error, epsilon(x) * terms), 0)
     shown = known <= tolerance * jnp.sqrt(energy) * jnp.sqrt(curvature)
     shown &= error <= tolerance**0.5 * terms  # Beside a barrier, the curvature does not last.
-    residual, doubt = reduce_together(["max", "max"], [shares, (~shown).astype(x.dtype)])
-    is_shown = (doubt == 0) & (gap <= tolerance * energy + epsilon(x) * linear)
+    residual = jnp.max(shares)
+    is_shown = shown.all() & (gap <= tolerance * energy + epsilon(x) * linear)
     return residual, (is_shown | is_round_off) & (residual <= tolerance)
 
 

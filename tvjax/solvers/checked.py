@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 
 from tvjax._core.points import Scalar, epsilon, map_floats, select
-from tvjax._core.tracing.kernels import fused
+from tvjax._core.tracing.kernels import kernel
 from tvjax._core.tracing.precision import in_float64
 from tvjax.program.check import Verdict
 from tvjax.program.composite import Composite
@@ -66,7 +66,7 @@ class Descent:
             is_done = (search.steps >= least) & search.converged
             return (search.steps < until) & ~is_done & ~undefined
 
-        return fused(lambda: jax.lax.while_loop(unfinished, step, progress))
+        return kernel(lambda: jax.lax.while_loop(unfinished, step, progress))
 
     def standing(self, progress: Standing) -> Standing:
         search = progress.search

@@ -21,7 +21,7 @@ from tvjax._core.points import (
     norm,
     select,
 )
-from tvjax._core.tracing.compiled import compiled
+from tvjax._core.tracing.compiled import compiled_whole
 from tvjax._core.tracing.derivatives import without_derivative
 from tvjax._core.types import PyTree
 from tvjax.constraints import Constraints
@@ -231,7 +231,7 @@ def _certificates(problem: Composite, end: _End) -> tuple[jax.Array, jax.Array]:
     return jnp.maximum(gap, 0), norm(mapping)
 
 
-@compiled
+@compiled_whole
 def _minimize(solver: Solver, f: Objective, x0: Point, fault: jax.Array) -> Minimum:
     found = solver.solve(f, solver.start(x0)).found
     return nan_unless(fault == 0, found).replace(converged=found.converged & (fault == 0))

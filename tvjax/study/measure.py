@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 
 from tvjax._core.points import Point, all_finite, flatten, inner, norm, subtract
-from tvjax._core.tracing.compiled import compiled
+from tvjax._core.tracing.compiled import compiled_whole
 from tvjax._core.tracing.counting import count_gradients
 from tvjax._core.tracing.programs import Program, trace
 from tvjax._core.types import Array, PyTree
@@ -96,7 +96,7 @@ def _trace_run(structure: Any, types: tuple[Any, ...], columns: frozenset[str]) 
     return trace(run, *types, differentiable=False)
 
 
-@compiled
+@compiled_whole
 def _run(program: Program, arguments: list[jax.Array]) -> Any:
     return program(*arguments)
 

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from tvjax._core.points import Point, as_point, cast, epsilon, flatten, inner, norm
-from tvjax._core.tracing.compiled import compiled
+from tvjax._core.tracing.compiled import compiled, compiled_whole
 from tvjax._core.types import PyTree
 from tvjax.objective import Objective
 from tvjax.problems.optima import solve_round
@@ -110,7 +110,7 @@ def _look_up(problem: Problem, rounds: Rounds) -> tuple[jax.Array, PyTree]:
     return jax.lax.map(one, rounds)
 
 
-@compiled
+@compiled_whole
 def _solve_each(solver: Solver, problem: Problem, rounds: Rounds) -> tuple[Any, ...]:
     """Each round's minimum, its error, the minimizer, and whether the search converged."""
 

@@ -3,12 +3,14 @@
 import contextlib
 import contextvars
 import itertools
-import os
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from typing import Any, TypeVar
 
 import jax
+
+from tvjax._core.machine import cores
+from tvjax._core.tracing.kernels import chosen_backend
 
 T = TypeVar("T")
 
@@ -18,8 +20,7 @@ _SWITCHES = [value for value in vars(jax).values() if isinstance(value, type(jax
 
 def default_workers() -> int:
     """The cores that this process may use, or its devices if they are more."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return max(cores or 1, jax.local_device_count())
+    return max(cores(), jax.local_device_count())
 
 
 def in_parallel(function: Callable[..., T], items: Iterable[Any], workers: int) -> list[T]:
@@ -29,7 +30,9 @@ def in_parallel(function: Callable[..., T], items: Iterable[Any], workers: int) 
     A compiled loop holds no Python lock, so threads fill the cores, and share compilations. On
     an error or an interrupt the calls that have begun finish, and the rest never start.
     """
-    settings = {switch: switch.value for switch in _SWITCHES} | {jax.enable_x64: True}
+    settings = {switch: switch.value for switch in (*_SWITCHES, chosen_backend)} | {
+        jax.enable_x64: True
+    }
     chosen = settings[jax.default_device]
     devices = itertools.cycle(jax.local_devices() if chosen is None else [chosen])
 

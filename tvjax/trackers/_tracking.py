@@ -10,7 +10,7 @@ from jax.flatten_util import ravel_pytree
 
 from tvjax._core.points import Point, Scalar, all_finite, epsilon, flatten, select
 from tvjax._core.reductions import norms, sums
-from tvjax._core.tracing.kernels import fused
+from tvjax._core.tracing.kernels import kernel
 from tvjax._core.types import Boolean, Integer
 from tvjax.convex.base import Convex
 from tvjax.objective import Objective
@@ -145,7 +145,7 @@ class Tracking:
         def unfinished(descent: _Descent) -> jax.Array:
             return descent.search.steps < budget
 
-        return fused(lambda: jax.lax.while_loop(unfinished, step, start))
+        return kernel(lambda: jax.lax.while_loop(unfinished, step, start))
 
     def _misled(self, search: Search, last: jax.Array) -> jax.Array:
         """Whether the prediction, just evaluated, is far off and F falls towards `last`."""

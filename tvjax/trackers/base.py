@@ -22,7 +22,7 @@ from tvjax._core.points import (
     nan_unless,
     select,
 )
-from tvjax._core.tracing.compiled import compiled
+from tvjax._core.tracing.compiled import compiled, compiled_whole
 from tvjax._core.tracing.gates import with_derivative_if
 from tvjax._core.types import Integer, PyTree
 from tvjax.convex._flat import trusted
@@ -333,7 +333,7 @@ def _init(tracker: Tracker[S], x0: Point, fault: Integer, f: Objective | None) -
     return _invalidate(state, fault).replace(status=fault)
 
 
-@compiled
+@compiled_whole
 def _update(tracker: Tracker[S], state: S, f: Objective, g: Convex | None) -> S:
     current, state = Round.open(tracker, state)
     if g is not None:

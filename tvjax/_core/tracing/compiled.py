@@ -20,6 +20,7 @@ from jax.extend.core import valid_jaxtype
 
 from tvjax._core.callables import equal, origin, users_stacklevel
 from tvjax._core.inputs import is_owned, own_data
+from tvjax._core.tracing.kernels import kernel
 from tvjax._core.tracing.programs import Code
 
 MOST_PROGRAMS = 32
@@ -101,6 +102,16 @@ class compiled(Generic[R]):
             self._jits = {key: entry for key, entry in self._jits.items() if entry[1] is not oldest}
         self._groups.append(_Group(functions))
         return self._groups[-1]
+
+
+def compiled_whole(function: Callable[..., R]) -> compiled[R]:
+    """`compiled`, for a function that is worth running as one `kernel`."""
+
+    @functools.wraps(function)
+    def whole(*args: Any) -> R:
+        return kernel(lambda: function(*args))
+
+    return compiled(whole)
 
 
 def _flatten(args: tuple[Any, ...]) -> tuple[list[Any], Any]:

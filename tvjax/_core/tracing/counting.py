@@ -15,7 +15,7 @@ import jax.numpy as jnp
 from jax.extend.core import Literal
 
 from tvjax._core.points import Point, Tree
-from tvjax._core.tracing.jaxprs import apply, expansion_of, opened
+from tvjax._core.tracing.jaxprs import apply, body_of_call, opened, scan_sections
 from tvjax._core.tracing.labels import count_in_equation, labeller
 
 _LABEL = "tvjax.study.gradient"
@@ -58,11 +58,8 @@ def _run(program: Any, arguments: Sequence[Any]) -> _Counted:
 
 
 def _call(equation: Any, inputs: list[Any]) -> _Counted:
-    """A call of `jit`, `checkpoint`, or a function with a custom derivative or batching rule."""
-    if (expansion := expansion_of(equation)) is not None:
-        return _run(expansion, inputs)
-    names = "call_jaxpr", "call", "jaxpr"
-    return _run(next(equation.params[name] for name in names if name in equation.params), inputs)
+    """A call of `jit`, an iterative solver such as `cg`, or a function with a custom rule."""
+    return _run(*body_of_call(equation, inputs) or (equation.params["jaxpr"], inputs))
 
 
 def _cond(equation: Any, inputs: list[Any]) -> _Counted:
@@ -71,14 +68,8 @@ def _cond(equation: Any, inputs: list[Any]) -> _Counted:
 
 
 def _scan(equation: Any, inputs: list[Any]) -> _Counted:
-    # The inputs are constants, the carry and the rows, and the results are the carry and rows.
-    # Rows alone have one axis more outside the loop than inside.
-    body = equation.params["jaxpr"]
-    first_row, carried = (
-        sum(a.aval.ndim == b.ndim for a, b in zip(outer, inner, strict=True))
-        for outer, inner in ((equation.invars, body.in_avals), (equation.outvars, body.out_avals))
-    )
-    constants, carry = inputs[: first_row - carried], inputs[first_row - carried : first_row]
+    body, (middle, first_row) = equation.params["jaxpr"], scan_sections(equation)
+    constants, carry, carried = inputs[:middle], inputs[middle:first_row], first_row - middle
 
     def step(state: Any, row: list[Any]) -> Any:
         results, count = _run(body, [*constants, *state[0], *row])
@@ -112,16 +103,4 @@ def _while(equation: Any, inputs: list[Any]) -> _Counted:
     return last, total
 
 
-def _linear_solve(equation: Any, inputs: list[Any]) -> _Counted:
-    """An iterative solver, such as `cg`. Of its four programs, only `solve` runs."""
-    lengths = equation.params["const_lengths"]
-    constants = inputs[lengths.matvec + lengths.vecmat :][: lengths.solve]
-    return _run(equation.params["jaxprs"].solve, [*constants, *inputs[sum(lengths) :]])
-
-
-_WITH_A_COUNTER = {
-    "cond": _cond,
-    "scan": _scan,
-    "while": _while,
-    "custom_linear_solve": _linear_solve,
-}
+_WITH_A_COUNTER = {"cond": _cond, "scan": _scan, "while": _while}

@@ -19,10 +19,9 @@ import jax
 import jax.numpy as jnp
 from jax.extend.core import Jaxpr, Literal, Primitive
 from jax.interpreters import ad, batching, mlir
-from jax.interpreters.partial_eval import dce_jaxpr
 
 from tvjax._core.points import Tree
-from tvjax._core.tracing.jaxprs import batched, evaluate, trace_open, vmap_over
+from tvjax._core.tracing.jaxprs import batched, evaluate, evaluate_needed, trace_open, vmap_over
 from tvjax._core.tracing.sealing import with_rules_kept
 from tvjax._core.tracing.values import ShapedArray
 from tvjax._core.types import Boolean
@@ -95,7 +94,7 @@ def _call(compute: Callable[[], Tree], is_lost: Callable[[jax.Array], jax.Array]
 
 
 def _evaluate(*inputs: Any, jaxpr: Jaxpr, gate: _Gate) -> list[Any]:
-    return evaluate(dce_jaxpr(jaxpr, [True] * len(jaxpr.outvars), instantiate=True)[0], *inputs)
+    return evaluate_needed(jaxpr, *inputs)
 
 
 def _batched(

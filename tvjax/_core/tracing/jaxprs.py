@@ -15,9 +15,18 @@ import jax.extend.core
 import numpy as np
 from jax.core import eval_jaxpr
 from jax.extend.core import Jaxpr, JaxprEqn, Literal, jaxprs_in_params
+from jax.interpreters import partial_eval as pe
 
 _HOLDS_CONSTANTS = hasattr(Jaxpr, "consts")
 _Closed: Any = Jaxpr if _HOLDS_CONSTANTS else jax.extend.core.ClosedJaxpr
+_CALLS = {
+    **dict.fromkeys(["custom_jvp_call", "custom_vjp_call"], "call_jaxpr"),
+    **dict.fromkeys(["closed_call", "eval_jaxpr"], "call_jaxpr"),
+    **dict.fromkeys(["jit", "checkpoint", "remat2"], "jaxpr"),
+    **dict.fromkeys(["float64", "gated", "kernel", "sealed"], "jaxpr"),
+    "custom_vmap_call": "call",
+}
+"""The parameter that holds the body of each kind of call."""
 
 
 class Traced(NamedTuple):
@@ -55,6 +64,19 @@ def trace_open(function: Callable[..., Any], *args: Any) -> Traced:
 def evaluate(jaxpr: Jaxpr, *inputs: Any) -> list[Any]:
     """The outputs of an open jaxpr."""
     return eval_jaxpr(jaxpr, [], *inputs)
+
+
+def evaluate_needed(jaxpr: Jaxpr, *inputs: Any) -> list[Any]:
+    """`evaluate` without the operations that nothing needs, for the lowering of a call.
+
+    JAX drops them only from calls that it knows. In JAX 0.12, one that is left and has an empty
+    result makes XLA fail to find the LAPACK routines beside it.
+    """
+    constants: list[Any] = []
+    if jaxpr.is_high and (lower := getattr(pe, "lower_jaxpr2", None)):  # That leaves more of them.
+        jaxpr, constants = opened(lower(jaxpr))
+    jaxpr, _ = pe.dce_jaxpr(jaxpr, [True] * len(jaxpr.outvars), instantiate=True)
+    return evaluate(jaxpr, *constants, *inputs)
 
 
 def apply(equation: JaxprEqn, *inputs: Any) -> list[Any]:
@@ -127,12 +149,39 @@ def expansion_of(equation: JaxprEqn) -> Any:
 
     Such an operation is an object, and its parameters do not show what it does. From JAX 0.12,
     `searchsorted` and `custom_root` are of this kind, and with `jax_remat3` so is `checkpoint`.
+    A `kernel` under `vmap` is like them.
     """
+    if equation.primitive.name == "kernel" and equation.params["lanes"]:
+        expand = functools.partial(equation.primitive.impl, **equation.params)
+        return jax.make_jaxpr(expand)(*(atom.aval for atom in equation.invars))
     if equation.primitive.name == "call_hi_primitive":
         expand = functools.partial(equation.primitive.to_lojax, **equation.params)
         with contextlib.suppress(NotImplementedError):  # Some exist only to be transformed.
             return jax.make_jaxpr(expand)(*(atom.aval for atom in equation.invars))
     return None
+
+
+def body_of_call(equation: JaxprEqn, inputs: Sequence[Any]) -> tuple[Any, Sequence[Any]] | None:
+    """If an equation only calls a program, that program and its share of the inputs."""
+    name, params = equation.primitive.name, equation.params
+    if (expansion := expansion_of(equation)) is not None:
+        return expansion, inputs
+    if name == "custom_linear_solve":  # Of its four programs, only `solve` runs.
+        lengths = params["const_lengths"]
+        constants = inputs[lengths.matvec + lengths.vecmat :][: lengths.solve]
+        return params["jaxprs"].solve, [*constants, *inputs[sum(lengths) :]]
+    return (params[_CALLS[name]], inputs) if name in _CALLS else None
+
+
+def scan_sections(equation: JaxprEqn) -> tuple[int, int]:
+    """Where the carry starts and ends among a scan's inputs, between its constants and rows."""
+    # Rows alone have one axis more outside the loop than inside.
+    body = equation.params["jaxpr"]
+    first_row, carried = (
+        sum(a.aval.ndim == b.ndim for a, b in zip(outer, inner, strict=True))  # type: ignore
+        for outer, inner in ((equation.invars, body.in_avals), (equation.outvars, body.out_avals))
+    )
+    return first_row - carried, first_row
 
 
 def programs_in(equation: JaxprEqn) -> list[Jaxpr]:

@@ -10,7 +10,7 @@ from jax.interpreters import batching, mlir
 
 from tvjax._core.module import Module
 from tvjax._core.points import Tree, is_traced, map_floats
-from tvjax._core.tracing.jaxprs import evaluate, trace_open
+from tvjax._core.tracing.jaxprs import evaluate, evaluate_needed, trace_open
 
 _float64 = Primitive("float64")
 _float64.multiple_results = True
@@ -33,7 +33,7 @@ def in_float64(compute: Callable[[], Tree]) -> Tree:
 
 def _evaluate(*inputs: Any, jaxpr: Any) -> list[Any]:
     with jax.enable_x64(True):
-        return evaluate(jaxpr, *inputs)
+        return evaluate_needed(jaxpr, *inputs)
 
 
 def _lowered(context: Any, *inputs: Any, jaxpr: Any) -> Any:

@@ -18,7 +18,7 @@ from tvjax._core.points import Tree
 from tvjax._core.tracing.jaxprs import batched, evaluate, map_programs, trace_open
 
 _LOSES_RULES = jax.__version_info__ < (0, 12)
-_CLOSED = {"custom_linear_solve", "float64", "fused", "gated", "sealed"}
+_CLOSED = {"custom_linear_solve", "float64", "gated", "kernel", "sealed"}
 """JAX does not take these apart."""
 
 _sealed = Primitive("sealed")

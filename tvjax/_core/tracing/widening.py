@@ -10,7 +10,7 @@ import numpy as np
 
 from tvjax._core.tracing.jaxprs import (
     apply,
-    expansion_of,
+    body_of_call,
     hoisted,
     is_program,
     opened,
@@ -20,12 +20,6 @@ from tvjax._core.tracing.jaxprs import (
     trace_open,
 )
 
-_CALLS = {
-    **dict.fromkeys(["custom_jvp_call", "custom_vjp_call", "closed_call"], "call_jaxpr"),
-    **dict.fromkeys(["jit", "checkpoint", "remat2"], "jaxpr"),
-    "custom_vmap_call": "call",
-}
-"""Calls that are replaced by their bodies, with the parameter that holds each body."""
 _NARROW = {"bitcast_convert_type", "reduce_precision", "nextafter", "shard_map"}
 _FOREIGN = "callback", "ffi", "pallas", "debug"
 """These mean something else in another precision, or are written for one. So they keep theirs."""
@@ -71,14 +65,8 @@ def _call(program: Any, *inputs: Any) -> list[Any]:
 
 def _widely(equation: Any, inputs: list[Any]) -> list[Any]:
     name = equation.primitive.name
-    if name in _CALLS:
-        return _call(equation.params[_CALLS[name]], *inputs)
-    if (expansion := expansion_of(equation)) is not None:
-        return _call(expansion, *inputs)
-    if name == "custom_linear_solve":
-        lengths = equation.params["const_lengths"]
-        constants = inputs[lengths.matvec + lengths.vecmat :][: lengths.solve]
-        return _call(equation.params["jaxprs"].solve, *constants, *inputs[sum(lengths) :])
+    if call := body_of_call(equation, inputs):
+        return _call(call[0], *call[1])
     if name in _NARROW or any(word in name for word in _FOREIGN):
         if equation.params.get("vmap_method", "") is None:  # The callback takes no batch.
             equation = equation.replace(params=equation.params | {"vmap_method": "sequential"})

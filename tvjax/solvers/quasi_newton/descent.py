@@ -12,7 +12,6 @@ import jax.numpy as jnp
 from jax.flatten_util import ravel_pytree
 
 from tvjax._core.points import Point, Scalar, flatten, select
-from tvjax._core.reductions import reduce_together
 from tvjax._core.types import Integer
 from tvjax.convex.base import Convex
 from tvjax.objective import Objective
@@ -89,9 +88,8 @@ def _compare(
     stepped, probed = (proposal.kind == STEP) & search.defined, proposal.kind == PROBE
     accepted = secant.accepted & ((proposal.kind == STEP) | ~secant.tied)
     move, change = second.x - first.x, second.gradient - first.gradient
-    (resisted,) = reduce_together(["max"], [jnp.abs(proposal.subgradient)])
 
-    on_edge = resisted > 0
+    on_edge = jnp.max(jnp.abs(proposal.subgradient)) > 0
     control, verdict = model.control.after_trial(
         secant, proposal.step, search.gained, on_edge, is_short
     )

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 
 from tvjax._core.points import divide, epsilon
-from tvjax._core.reductions import norms, reduce_together, sums
+from tvjax._core.reductions import norms, sums
 from tvjax.program.proximal import Face, Proximal
 from tvjax.solvers.quasi_newton.scaling import PROBE_LENGTH
 from tvjax.solvers.quasi_newton.search import PROBE, STEP, Proposal, Search
@@ -57,7 +57,7 @@ def find_direction(search: Search, secant: Secant, g: Proximal) -> tuple[Search,
     """Learn from the secant, and find the move that is left and so the residual."""
     model, scale, x = search.model, search.scale, search.best.x
     at = search.best.scaled(scale)
-    size, steepness = reduce_together(["max", "max"], [jnp.abs(at.x), jnp.abs(at.gradient)])
+    size, steepness = jnp.max(jnp.abs(at.x)), jnp.max(jnp.abs(at.gradient))
     step = model.control.step_or_guess(size, steepness, at.value, g.g.diameter(g.like))
     v = x - step * at.gradient * scale
     plain, along_face = g.linearize(v, step)
@@ -77,10 +77,8 @@ def find_direction(search: Search, secant: Secant, g: Proximal) -> tuple[Search,
         at, step * mapping, step * mapping - correction, step, size, model.scaling
     )
     visible = move - RESOLUTION * epsilon(x) * jnp.abs(at.x)
-    residual, stride, visible, doubling, decrease = reduce_together(
-        ["max", "max", "max", "min", "sum"],
-        [residuals, plain_move, visible, at.doubling(step), mapping * newton],
-    )
+    residual, stride, visible = map(jnp.max, (residuals, plain_move, visible))
+    doubling, decrease = jnp.min(at.doubling(step)), jnp.sum(mapping * newton)
     moves = step, plain, mapping, newton, correction, along_face
     return search.replace(
         model=model.replace(curvature=curvature),

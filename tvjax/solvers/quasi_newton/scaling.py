@@ -16,7 +16,6 @@ import numpy as np
 
 from tvjax._core.module import Module
 from tvjax._core.points import divide, epsilon
-from tvjax._core.reductions import reduce_together
 from tvjax.linalg.probes import noise
 
 _SOONEST, _LATEST = 3, 192
@@ -135,8 +134,7 @@ class Scaling(Module):
         An entry on the flat side of an exponential gets a scale that takes it into the wall.
         """
         octaves = jnp.log2(self.scale)
-        (least,) = reduce_together(["min"], [octaves])
-        narrow = _power_of_two(jnp.round((octaves + least) / 2))
+        narrow = _power_of_two(jnp.round((octaves + jnp.min(octaves)) / 2))
         return self.replace(scale=jnp.where(condition, narrow, self.scale))
 
     def next_probe(
@@ -179,7 +177,7 @@ class Scaling(Module):
             jnp.where(hidden, jnp.inf, measured * after.evidence) - chances,
             (probe.pressing & ~measured).astype(scale.dtype),
         ]
-        change, stiffest, odds, unseen = reduce_together(["max"] * 4, figures)
+        change, stiffest, odds, unseen = map(jnp.max, figures)
         changed, far = change > 1, change > _FAR
         missed = (unseen > 0) & ~self.missed
         quiet = probe.finite & ~changed & ((odds < _DOUBT) | (odds == jnp.inf))
@@ -218,7 +216,7 @@ class Scaling(Module):
 def _off_typical(curvature: jax.Array, measured: jax.Array) -> jax.Array:
     """The log of each curvature over the geometric mean of those measured, or 0 if unknown."""
     logs = jnp.log(jnp.where(curvature > 0, curvature, 1))
-    total, count = reduce_together(["sum"] * 2, [measured * logs, measured.astype(logs.dtype)])
+    total, count = jnp.sum(measured * logs), jnp.sum(measured, dtype=logs.dtype)
     return jnp.where((curvature > 0) & (count > 0), logs - divide(total, count), 0)
 
 
@@ -227,14 +225,14 @@ def _row_sizes(probe: Probe, held: jax.Array) -> tuple[jax.Array, jax.Array, jax
 
     A row that was not measured gets a lower bound, which may be 0.
     """
-    (longest,) = reduce_together(["max"], [jnp.abs(probe.move)])
+    longest = jnp.max(jnp.abs(probe.move))
     gradient, eps = jnp.abs(probe.gradient), epsilon(longest)
     move = jnp.where(probe.finite, divide(probe.move, longest), 0)
     usual = jnp.minimum(longest, eps**PROBE_LENGTH * probe.size)
     shows = probe.finite & (jnp.abs(probe.change) > _SHOWS * eps * gradient)
     change = jnp.where(shows, divide(probe.change, longest), 0)
     moved = probe.finite & (jnp.abs(probe.move) > held * usual)
-    bend, least = reduce_together(["sum", "min"], [change * move, moved * change * move])
+    bend, least = jnp.sum(change * move), jnp.min(moved * change * move)
     linear = divide(gradient, _LONGEST_STEP * probe.size)
     ratio = jnp.maximum(jnp.abs(divide(change, move)), linear)
     bound = jnp.where(bend > 0, divide(change, bend) * change, 0)  # By Cauchy-Schwarz.
@@ -246,7 +244,7 @@ def _row_sizes(probe: Probe, held: jax.Array) -> tuple[jax.Array, jax.Array, jax
 def _corrected(scale: jax.Array, log_curvature: jax.Array) -> jax.Array:
     """The power of two nearest to the scale that divides each curvature by the one given."""
     octaves = jnp.round(jnp.log2(scale) - log_curvature / math.log(4))
-    middle = jnp.round(sum(reduce_together(["min", "max"], [octaves, octaves])) / 2)
+    middle = jnp.round((jnp.min(octaves) + jnp.max(octaves)) / 2)
     widest = int(WIDEST * jnp.finfo(scale.dtype).maxexp)
     octaves = jnp.clip(octaves - jnp.where(jnp.abs(middle) > _DRIFT, middle, 0), -widest, widest)
     return _power_of_two(octaves)

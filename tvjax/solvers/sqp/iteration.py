@@ -43,7 +43,7 @@ def iterate(
 ) -> tuple[Search, Factorization]:
     """Search until the check gives a status, or no step is left. This runs inside `in_float64`.
 
-    The inner loop does all that needs no factorization, so that XLA can make it one kernel.
+    The inner loop does all that needs no factorization, and so only reads the model.
     """
 
     def with_one_model(outer: tuple[Search, _Trial, Factorization]) -> tuple:

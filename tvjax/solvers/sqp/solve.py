@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 
 from tvjax._core.points import Point, Scalar, flatten, map_floats, select
-from tvjax._core.tracing.kernels import fused
+from tvjax._core.tracing.kernels import kernel
 from tvjax._core.tracing.precision import in_float64, unpacked
 from tvjax._core.types import PyTree
 from tvjax.prediction.predictor import Estimate
@@ -54,7 +54,7 @@ def solve(
 
     def run() -> tuple:
         kept = unpacked(warm.factored)
-        end, factored = fused(lambda: _search(program, starts, multipliers, kept, allowed, budget))
+        end, factored = kernel(lambda: _search(program, starts, multipliers, kept, allowed, budget))
         model, users = factored.model, slice(program.own_rows, None)
         norms = model.row_lengths[users] / jnp.sqrt(model.energy)
         found = end, _estimate(end, model, program), norms

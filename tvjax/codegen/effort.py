@@ -1,0 +1,60 @@
+"""Rough counts of a program's work, in additions, and where XLA does it faster than C."""
+
+import math
+from collections.abc import Collection, Sequence
+
+from tvjax.codegen.elementwise import LIBM
+from tvjax.codegen.graph import Block, Operation, Value, needed_for
+
+_LARGEST_STEP = 2**21
+"""From about here XLA gains by its threads, and by products that are blocked for the cache."""
+_MOST_LIBM_CALLS = 2**11
+"""In one step. XLA takes these functions of several entries at once."""
+_LARGEST_SHARED_PRODUCT = 2**13
+"""XLA multiplies a matrix with the vectors of all lanes at once, and so reads it only once."""
+_OVERHEAD = 10
+_VIEWS = {"broadcast_in_dim", "reshape", "rev", "row", "slice", "squeeze", "transpose", "undefined"}
+
+
+def why_slower(block: Block, mapped: Sequence[Value], in_vectors: Collection[str]) -> str | None:
+    """Why C would be the slower, if it would.
+
+    Args:
+        mapped: The inputs that differ between the lanes of a `vmap`.
+        in_vectors: The functions of libm that the compiler vectorizes.
+    """
+    operations = list(block.everything())
+    # Where lanes part ways, XLA must run each as long as the slowest.
+    in_step = mapped and all(one.blocks[0].turns for one in operations if one.name == "loop")
+    for operation in operations:
+        name, work = "exp" if operation.name == "logistic" else operation.name, _work(operation)
+        if work > _LARGEST_STEP:
+            return f"one of its steps takes {work:,} operations"
+        if name in (*LIBM, "pow") and name not in in_vectors and work > _MOST_LIBM_CALLS:
+            return f"it takes {name} of {work:,} entries"
+        if in_step and name == "dot_general" and work > _LARGEST_SHARED_PRODUCT:
+            largest = max(operation.inputs, key=lambda value: value.size)
+            if needed_for([largest]).isdisjoint(mapped):
+                return f"its lanes share a matrix of {largest.size:,} entries"
+    return None
+
+
+def least_work(block: Block) -> float:
+    """With one turn of each loop of unknown length."""
+    total = 0.0
+    for operation in block.operations:
+        inner = [(part.turns or 1) * least_work(part) for part in operation.blocks]
+        total += _OVERHEAD + min(inner, default=_work(operation))
+    return total
+
+
+def _work(operation: Operation) -> int:
+    name, inputs = operation.name, operation.inputs
+    if name in _VIEWS or operation.blocks or not operation.outputs:
+        return 0
+    if name in ("dynamic_update_slice", "with_row"):
+        return inputs[1].size
+    if name == "dot_general":
+        (summed, _), _ = operation.params["dimension_numbers"]
+        return operation.outputs[0].size * math.prod(inputs[0].shape[axis] for axis in summed)
+    return (inputs if name.startswith("reduce") else operation.outputs)[0].size
