@@ -19,6 +19,8 @@ nav:
       - constraints.md
       - live.md
       - deployment.md
+      - embedded.md
+      - backends.md
   - Methods:
       - trackers.md
       - check.md

@@ -1,8 +1,10 @@
 """Print the tables of docs/speed.md: python -m benchmarks.speed DATA_FOLDER [--only PART...]"""
 
 import argparse
+import os
 import platform
 import sys
+import tempfile
 from pathlib import Path
 
 import jax
@@ -20,6 +22,7 @@ def main() -> None:
         "numpy": (COLUMNS, lambda _: against_numpy.rows()),
         "overheads": (COLUMNS, overheads.rows),
         "ticks": (ticks.COLUMNS, lambda _: ticks.box_rows()),
+        "sequences": (ticks.SEQUENCE_COLUMNS, ticks.sequence_rows),
         "mpc": (ticks.MPC_COLUMNS, lambda _: ticks.mpc_rows()),
         "accuracy": (to_accuracy.COLUMNS, to_accuracy.rows),
         "scaling": (scaling.COLUMNS, lambda _: scaling.rows()),
@@ -29,6 +32,8 @@ def main() -> None:
     parser.add_argument("data", type=Path, help=f"holds {', '.join(real_data.FILES.values())}")
     parser.add_argument("--only", nargs="+", choices=parts, default=parts)
     args = parser.parse_args()
+    cache = tempfile.TemporaryDirectory()  # So that every compile time is a first one.
+    os.environ["TVJAX_CACHE"] = cache.name
     device = f"{jax.devices()[0].device_kind}, {default_workers()} cores"
     print(f"Python {platform.python_version()}, JAX {jax.__version__}, {device}")
     for columns, rows in map(parts.get, args.only):

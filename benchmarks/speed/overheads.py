@@ -106,17 +106,16 @@ def _start_up() -> Iterator[Row]:
         return once(lambda: subprocess.run([sys.executable, *arguments], **options))[0]
 
     with tempfile.TemporaryDirectory() as folder:
-        cache = {
-            "JAX_COMPILATION_CACHE_DIR": folder,
-            "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
-        }
         bare = ["-c", "import jax; jax.numpy.zeros(1)"]
-        turns = [[seconds(program), seconds(program, **cache), seconds(bare)] for _ in range(5)]
+        caches = [{"TVJAX_CACHE": f"{folder}/program-{turn}"} for turn in range(5)]
+        turns = [
+            [seconds(program, **one), seconds(program, **one), seconds(bare)] for one in caches
+        ]
         whole, cached, bare = np.median(turns, axis=0)
         yield Row(
             "The README's program, start to exit", whole, "starting JAX", bare, whole - cached
         )
-        yield Row("The same with JAX's cache", cached, "starting JAX", bare, 0)
+        yield Row("The same, a second time", cached, "starting JAX", bare, 0)
 
         command = ["-m", "tvjax", "compare", "box-qp", "--seeds=2"]
         first, second = (

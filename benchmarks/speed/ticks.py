@@ -1,12 +1,10 @@
-"""The latency of a live tick, from NumPy data to a NumPy answer.
+"""The latency of a live tick, from NumPy data to a NumPy answer."""
 
-Each table is made in a process of its own, since JAX reads its way of dispatch only at the start.
-"""
-
+import functools
 import itertools
-import multiprocessing
 import time
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -16,21 +14,49 @@ import numpy as np
 from tvopt import costs, sets, solvers
 
 import tvjax as tv
-from benchmarks.constrained import examples, tuning
+from benchmarks.constrained import examples, programs, tuning
 from benchmarks.constrained.peers import PEERS, silenced
 
-COLUMNS = "Tick | Mean, µs | Median | 99th percentile | Inline: mean | Median | 99th percentile"
-MPC_COLUMNS = "Tick | Mean, µs | Slowest round | Inline: mean | Slowest round"
+COLUMNS = "Tick | Mean, µs | Median | 99th percentile"
+MPC_COLUMNS = "Tick | Mean, µs | Slowest round"
+SEQUENCE_COLUMNS = "Sequence | Newton, `Live`, µs | DAQP | Newton / DAQP"
 _TURNS, _TICKS = 40, 100
 Step = Callable[[int], np.ndarray]
 
 
 def box_rows() -> Iterator[str]:
-    yield from _both_ways(_box)
+    yield from _shown(_box())
 
 
 def mpc_rows() -> Iterator[str]:
-    yield from _both_ways(_mpc)
+    yield from _shown(_mpc())
+
+
+def sequence_rows(folder: Path) -> Iterator[str]:
+    """The mean of the best turn, after an untimed first round."""
+    for program in programs.load(folder / "constrained/sequences"):
+        rounds = [
+            {key: rows[k] for key, rows in program.moving.items()} for k in range(len(program))
+        ]
+        start, settings = np.zeros(program.x.shape[1]), tuning.stored()[f"{program.name}: DAQP"]
+        live = tv.Live(
+            program.tracker(), program.loss, start, like=rounds[0], constraints=program.limits
+        )
+        means: list[list[float]] = [[], []]
+        for _ in range(15):
+            ours = functools.partial(_tick, live, rounds)
+            for step, found in zip(
+                [ours, PEERS["DAQP"].set_up(program, **settings)], means, strict=True
+            ):
+                seconds, answers = _timed(step, range(len(program)))
+                found.append(np.mean(seconds[1:]))
+                assert all(tuning.is_solved(program, k, x) for k, x in enumerate(answers))
+        newton, daqp = 1e6 * np.min(means, axis=1)
+        yield f"| {program.label} | {newton:.1f} | {daqp:.1f} | {newton / daqp:.1f} |"
+
+
+def _tick(live: tv.Live, rounds: list[Any], k: int) -> np.ndarray:
+    return live.update(rounds[k]).solution
 
 
 def controller(problem: tv.problems.Problem) -> tv.Live:
@@ -46,19 +72,9 @@ def controller(problem: tv.problems.Problem) -> tv.Live:
     )
 
 
-def _both_ways(measure: Callable[[], dict[str, list[float]]]) -> Iterator[str]:
-    tables = []
-    for is_async in (True, False):
-        setting = "jax_cpu_enable_async_dispatch", is_async
-        with multiprocessing.get_context("spawn").Pool(1, _configure, setting) as pool:
-            tables.append(pool.apply(measure))
-    for name in tables[0]:
-        cells = [f"{1e6 * seconds:,.0f}" for table in tables for seconds in table[name]]
-        yield f"| {name} | {' | '.join(cells)} |"
-
-
-def _configure(name: str, value: bool) -> None:
-    jax.config.update(name, value)
+def _shown(table: dict[str, list[float]]) -> Iterator[str]:
+    for name, times in table.items():
+        yield f"| {name} | {' | '.join(f'{1e6 * seconds:,.1f}' for seconds in times)} |"
 
 
 def _timed(step: Step, ticks: range) -> tuple[list[float], np.ndarray]:
@@ -117,7 +133,8 @@ def _box() -> dict[str, list[float]]:
         return step
 
     steps = {"jaxopt, jitted": with_jaxopt(), "tvopt": with_tvopt()}
-    for tracker, way in itertools.product([tv.TVPG(box, 1.0), tv.Adaptive(box)], [live, pure]):
+    trackers = tv.TVPG(box, 1.0), tv.TVAPG(box, 1.0), tv.Adaptive(box)
+    for tracker, way in itertools.product(trackers, [live, pure]):
         steps[f"{type(tracker).__name__}, `{'Live' if way is live else 'update'}`"] = way(tracker)
     times, answers = {name: [] for name in steps}, {}
     for turn, name in itertools.product(range(_TURNS), steps):
