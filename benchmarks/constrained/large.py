@@ -159,7 +159,8 @@ def by_size() -> None:
         tracker = tv.Adaptive(fleet.g, steps=100)
         f = tv.Objective(fleet.loss, fleet.demand[0], constraints=fleet.limits)
         state = jax.eval_shape(lambda: tracker.init(fleet.start, f))  # noqa: B023
-        used = jax.jit(tracker.update).lower(state, f).compile().memory_analysis()
+        with tv.use_backend("xla"):  # Its analysis would not see the workspace of C.
+            used = jax.jit(tracker.update).lower(state, f).compile().memory_analysis()
         total = used.argument_size_in_bytes + used.temp_size_in_bytes + used.output_size_in_bytes
         size = (batteries + 1) * PERIODS
         figures = used.output_size_in_bytes / 1e6, total / 1e6, total / (2 * size)

@@ -140,6 +140,16 @@ def test_xla_takes_large_products(side, axes, said, choices):
     assert said in choices.messages[0]
 
 
+def test_a_search_keeps_to_c_with_a_larger_product_of_matrices(choices):
+    def square(matrix):
+        return jax.lax.while_loop(lambda m: m[0, 0] < 2, lambda m: m @ m, matrix)
+
+    for side in (150, 250):
+        found = jax.jit(lambda m: kernel(lambda: square(m)))(np.ones((side, side)))
+        np.testing.assert_array_equal(found, side)
+    assert [message.split()[0] for message in choices.messages] == ["C", "XLA"]
+
+
 @pytest.mark.parametrize("count", [0, 1, 3000])
 def test_nested_lanes_each_find_their_own_arrays(count):
     def lane(a, b, c, d):

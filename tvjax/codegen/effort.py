@@ -8,6 +8,8 @@ from tvjax.codegen.graph import Block, Operation, Value, needed_for
 
 _LARGEST_STEP = 2**21
 """From about here XLA gains by its threads, and by products that are blocked for the cache."""
+_LARGEST_IN_A_SEARCH = 2**23
+"""For a product of two matrices. A loop of unknown length has few, among many small steps."""
 _MOST_LIBM_CALLS = 2**11
 """In one step. XLA takes these functions of several entries at once."""
 _LARGEST_SHARED_PRODUCT = 2**13
@@ -24,11 +26,12 @@ def why_slower(block: Block, mapped: Sequence[Value], in_vectors: Collection[str
         in_vectors: The functions of libm that the compiler vectorizes.
     """
     operations = list(block.everything())
-    # Where lanes part ways, XLA must run each as long as the slowest.
-    in_step = mapped and all(one.blocks[0].turns for one in operations if one.name == "loop")
+    searches = any(not one.blocks[0].turns for one in operations if one.name == "loop")
+    in_step = mapped and not searches  # Otherwise XLA must run each lane as long as the slowest.
     for operation in operations:
         name, work = "exp" if operation.name == "logistic" else operation.name, _work(operation)
-        if work > _LARGEST_STEP:
+        of_matrices = all(value.size < work for value in (*operation.inputs, *operation.outputs))
+        if work > (_LARGEST_IN_A_SEARCH if searches and of_matrices else _LARGEST_STEP):
             return f"one of its steps takes {work:,} operations"
         if name in (*LIBM, "pow") and name not in in_vectors and work > _MOST_LIBM_CALLS:
             return f"it takes {name} of {work:,} entries"
