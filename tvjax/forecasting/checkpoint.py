@@ -151,7 +151,8 @@ class Checkpoint:
         for (name, column), span in zip(table.items(), self.panel.spans, strict=True):
             was, now = np.full(len(self.index), np.nan), column.to_numpy()[: len(self.index)]
             was[self.panel.rows[span][is_stamped[span]]] = self.panel.values[span][is_stamped[span]]
-            for row in np.flatnonzero((was != now) & ~(np.isnan(was) & np.isnan(now)))[:1]:
+            differs = (was != now) & ~(np.isnan(was) & np.isnan(now))
+            for row in np.flatnonzero(differs)[:1].tolist():
                 yield row, f"{name!r} at {table.index[row]} was {was[row]}, and is now {now[row]}"
 
 

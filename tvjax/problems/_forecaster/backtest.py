@@ -42,7 +42,7 @@ def backtests(fit: Fit, span: slice, season: int, horizon: int) -> Iterator[Back
     while done < horizon:
         steps = np.arange(done + 1, min(stride * _STEPS_AT_EVERY_ORIGIN, horizon) + 1)
         yield _backtest(fit, span, season, steps, stride)
-        done, stride = steps[-1], 2 * stride
+        done, stride = int(steps[-1]), 2 * stride
 
 
 def _backtest(fit: Fit, span: slice, season: int, steps: np.ndarray, stride: int) -> Backtest:
