@@ -101,9 +101,8 @@ class InXla:
 
     def tick(self, data: list[Any]) -> Tick:
         state, answer = self._call(self._state, data)
-        solution, status = _in_numpy(answer.solution), _STATUSES[int(answer.status)]
-        self._state = state
-        return Tick(solution, status, _first_in_numpy, [answer])
+        answer, self._state = _in_numpy(answer), state
+        return Tick(answer.solution, _STATUSES[int(answer.status)], _in_numpy, answer)
 
     def state(self) -> list[jax.Array]:
         return self._state
@@ -151,10 +150,6 @@ class InC:
 
 def _in_numpy(tree: PyTree) -> PyTree:
     return jax.tree.map(np.array, tree)
-
-
-def _first_in_numpy(answers: list[Answer]) -> Answer:
-    return _in_numpy(answers[0])
 
 
 def _aligned(size: int) -> np.ndarray:
