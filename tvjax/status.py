@@ -1,7 +1,7 @@
 """What happened in a round, and how good its answer is."""
 
 import enum
-from typing import Self
+from typing import Any, ClassVar, Self
 
 import jax
 import jax.numpy as jnp
@@ -95,6 +95,7 @@ class Info(Module):
         violation: That of the worst hard constraint, in its own units, and 0 without any.
         converged: Whether `solution` was checked to be optimal and feasible within the tolerance.
             It errs on the side of false. `Adaptive` and `Newton` report it.
+        iterations: The pivots and factorizations that `Newton` took. Other trackers have `None`.
     """
 
     steps: jax.Array
@@ -102,6 +103,9 @@ class Info(Module):
     value: jax.Array
     violation: jax.Array
     converged: jax.Array
+    iterations: Any = None
+
+    _added_fields: ClassVar[int] = 1
 
     @classmethod
     def unknown(cls, like: Point) -> Self:

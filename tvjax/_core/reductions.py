@@ -59,15 +59,20 @@ def norms(*vectors: jax.Array) -> list[jax.Array]:
 
 
 def _norm(x: jax.Array, by_row: bool) -> jax.Array:
-    """The squares are summed at three fixed scales, and the one that stayed in range is taken."""
-    info = jnp.finfo(x.dtype)
+    """If a sum of squares leaves the range, it is taken again at another scale."""
+    info, axes = jnp.finfo(x.dtype), tuple(range(by_row, x.ndim))
     big = 2.0 ** (info.maxexp * 5 // 8)
-    # The `minimum` keeps the compiler from squaring first and scaling after.
-    scaled = [jnp.minimum(jnp.abs(x) * scale, info.max) for scale in (big, 1, 1 / big)]
-    raised, plain, lowered = (jnp.sum(v * v, tuple(range(by_row, x.ndim))) for v in scaled)
-    under, over = plain < info.tiny / info.eps**2, plain == jnp.inf
-    total = jnp.where(under, raised, jnp.where(over, lowered, plain))
-    return jnp.sqrt(total) * jnp.where(under, 1 / big, jnp.where(over, big, 1))
+    # No square vanishes, so only a vector of zeros has the sum 0.
+    plain = jnp.sum(jnp.where(x == 0, 0, jnp.maximum(x * x, info.tiny)), axes)
+    under, over = (plain > 0) & (plain < info.tiny / info.eps**2), plain == jnp.inf
+
+    def rescaled() -> jax.Array:
+        scale = jnp.where(under, big, jnp.where(over, 1 / big, 1)).astype(x.dtype)
+        # The `minimum` keeps the compiler from squaring first and scaling after.
+        scaled = jnp.minimum(jnp.abs(x) * jnp.expand_dims(scale, axes), info.max)
+        return jnp.sqrt(jnp.sum(scaled * scaled, axes)) / scale
+
+    return jax.lax.cond(jnp.any(under | over), rescaled, lambda: jnp.sqrt(plain))
 
 
 @norms.defjvp
@@ -81,7 +86,13 @@ def _norms_jvp(
     return lengths, [jnp.sum(unit * tangent) for unit, tangent in zip(units, tangents, strict=True)]
 
 
-def largest(values: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """The largest entry of a vector, and its first index."""
+def place_of_largest(sizes: jax.Array) -> jax.Array:
+    """The index of the largest of some float64 that are not negative, or -1 if all are 0.
 
-    return jnp.max(values), jax.lax.argmax(values, 0, jnp.int32)
+    It takes one pass, where `argmax` takes two: each index stands in the last bits of its size.
+    """
+    mask = (1 << len(sizes).bit_length()) - 1
+    bits = jax.lax.bitcast_convert_type(sizes, jnp.int64)
+    keys = jnp.where(sizes > 0, (bits | mask) - jnp.arange(len(sizes), dtype=jnp.int64), -1)
+    key = jnp.max(keys)
+    return jnp.where(key < 0, -1, ~key & mask).astype(jnp.int32)

@@ -11,7 +11,7 @@ import numpy as np
 
 from tvjax._core.tracing.walking import Body, Kind, UnsupportedError
 from tvjax.codegen import elementwise
-from tvjax.codegen.expansions import EXPANSIONS
+from tvjax.codegen.expansions import EXPANSIONS, needs_expansion
 from tvjax.codegen.graph import Block, Operation, Value
 from tvjax.codegen.operations import OPERATIONS
 
@@ -80,8 +80,7 @@ class Builder:
             return inputs
         if name in ("cond", "scan", "split", "unstack", "while"):
             return getattr(self, f"_{name}")(inputs, results, params)
-        if name in EXPANSIONS:
-            kinds = tuple(map(_kind, inputs))
+        if needs_expansion(name, kinds := tuple(map(_kind, inputs)), params):
             return _expansion(name, kinds, tuple(params.items())).walk(self, inputs)
         if name not in OPERATIONS and not elementwise.knows(name):
             raise UnsupportedError(f"the operation {name}")

@@ -122,6 +122,8 @@ def template(name: str, inputs: Sequence[np.dtype], result: np.dtype) -> str:
 def _conversion(source: np.dtype, target: np.dtype) -> str:
     if target.kind == "b":
         return "{0} != 0"
+    if source.kind == "b" and target.kind == "f":  # A cast would not be vectorized.
+        return f"{{0}} ? {literal(1, target)} : {literal(0, target)}"
     cast = f"({TYPES[target]}){{0}}"
     if source.kind != "f" or target.kind == "f":
         return cast

@@ -4,6 +4,7 @@ import collections
 from collections.abc import Sequence
 
 from tvjax._core.tracing.walking import Kind
+from tvjax.codegen import elementwise
 from tvjax.codegen.arrays import Apply, Array, Buffer, Scalar
 from tvjax.codegen.graph import Block, Operation, Value
 from tvjax.codegen.operations import OPERATIONS
@@ -14,6 +15,8 @@ _MOST_REPEATED = 2
 """An array is computed anew for each use while that costs no more than storing it would."""
 _DEAREST = 200
 """A dearer expression is stored, which bounds the work on each."""
+_COUNTLESS: set[object] = set(range(_MOST_REPEATED + 2))
+"""Stands for the readers in all turns of a loop."""
 
 
 class Emitter:
@@ -29,7 +32,7 @@ class Emitter:
 
     def count_uses(self, block: Block, repeats: bool = False) -> None:
         """Call it on all blocks before `emit`. Outer values are reused in one that `repeats`."""
-        self._uses.update(self._outer_uses(block, repeats))
+        self._uses.update({v: len(of) for v, of in self._outer_uses(block, repeats).items()})
 
     def bind(self, value: Value, buffer: Buffer) -> None:
         """Have a value read from a buffer."""
@@ -119,13 +122,23 @@ class Emitter:
             self.replace(places, [block.outputs[i] for i in moving])
         self.writer.statements.append(Loop(body))
 
-    def _outer_uses(self, block: Block, repeats: bool) -> collections.Counter[Value]:
-        """Count the uses of the block's own values, and return those of the others."""
-        uses = collections.Counter(block.outputs)
-        for operation in block.operations:
-            uses.update(operation.inputs)
+    def _outer_uses(self, block: Block, repeats: bool) -> dict[Value, set[object]]:
+        """Count the loops that read each of the block's own values, and return those of the others.
+
+        An operation on entries that only one loop reads becomes a part of that loop.
+        """
+        readers: dict[Value, set[object]] = collections.defaultdict(set)
+        for place, value in enumerate(block.outputs):
+            readers[value].add((block, place))
+        for operation in reversed(block.operations):
+            own: set[object] = {operation}
+            if elementwise.knows(operation.name) and len(readers[operation.outputs[0]]) == 1:
+                own = readers[operation.outputs[0]]
+            for value in operation.inputs:
+                readers[value] |= own
             for inner in operation.blocks:
-                uses.update(self._outer_uses(inner, operation.name == "loop"))
+                for value, theirs in self._outer_uses(inner, operation.name == "loop").items():
+                    readers[value] |= theirs
         for value in (*block.inputs, *(v for one in block.operations for v in one.outputs)):
-            self._uses[value] += uses.pop(value, 0)
-        return collections.Counter(dict.fromkeys(uses, _DEAREST)) if repeats else uses
+            self._uses[value] += len(readers.pop(value, ()))
+        return dict.fromkeys(readers, _COUNTLESS) if repeats else readers

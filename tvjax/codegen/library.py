@@ -53,7 +53,12 @@ def load(graph: Graph) -> tuple[str, ctypes.CDLL]:
         ]
     )
     routines = source.definitions()
-    parts = [repr((compiler(), _FOR_LOOPS, _FOR_STAGES)), jax.__version__, main, *routines]
+    parts = [
+        repr((compiler(), compiler().for_loops, _FOR_STAGES)),
+        jax.__version__,
+        main,
+        *routines,
+    ]
     name = hashlib.sha256("\0".join(parts).encode()).hexdigest()[:32]
     folder = _private_folder()
     for stored in folder.glob(f"{name}-*.so") if folder else ():
@@ -85,11 +90,20 @@ class Compiler(NamedTuple):
     macros: str
 
     @property
+    def is_gcc(self) -> bool:
+        return "__clang__" not in self.macros
+
+    @property
     def in_vectors(self) -> tuple[str, ...]:
         """The functions of libm that it can take of several entries at once."""
         glibc = re.search(r"__GLIBC_MINOR__ (\d+)", self.macros)
-        is_gcc = "__x86_64__" in self.macros and "__clang__" not in self.macros
-        return _IN_VECTORS if is_gcc and glibc and int(glibc[1]) >= 35 else ()
+        has_them = "__x86_64__" in self.macros and glibc and int(glibc[1]) >= 35
+        return _IN_VECTORS if self.is_gcc and has_them else ()
+
+    @property
+    def for_loops(self) -> list[str]:
+        """gcc's search for partial redundancies leaves choices that it then cannot vectorize."""
+        return _FOR_LOOPS + ["-fno-tree-pre"] * self.is_gcc
 
     @property
     def head(self) -> str:
@@ -114,7 +128,8 @@ def _compiler(program: str, overrides: str) -> Compiler:
 def _build(main: str, routines: list[str], target: Path) -> Path:
     count = min(max(len(routines) // _LOOPS_A_FILE, 1), cores())
     files = [(main, _FOR_STAGES)]
-    files += [(compiler().head + "".join(routines[i::count]), _FOR_LOOPS) for i in range(count)]
+    texts = (compiler().head + "".join(routines[i::count]) for i in range(count))
+    files += [(text, compiler().for_loops) for text in texts]
     start, end, _ = compiler()
 
     def compile_one(i: int) -> str:

@@ -9,6 +9,9 @@ from tvjax.codegen.arrays import Apply, Array, Expression, Load, Scalar, merged_
 from tvjax.codegen.elementwise import TYPES, variable_type
 from tvjax.codegen.statements import Step
 
+_ROWS_AT_ONCE = 4
+"""These are joined with each other first, so that the next need not wait for each of them."""
+
 
 class _Body:
     """The names in one function. `target` is an array in memory, which it writes."""
@@ -25,7 +28,10 @@ class _Body:
         place = " + ".join(name if n == 1 else f"{name} * {n}" for name, n in terms) or "0"
         if load.buffer is None:
             return f"{load.offset} + {place}"
-        return f"@{self._loads.setdefault(load, len(self._loads))}[{place}]"
+        return f"{self.start(load)}[{place}]"
+
+    def start(self, load: Load) -> str:
+        return f"@{self._loads.setdefault(load, len(self._loads))}"
 
     def using(self, expression: Expression, index: dict[int, str], use: str) -> str:
         """A block that computes one entry, and then does `use` with it in the place of `$`."""
@@ -36,7 +42,8 @@ class _Body:
             if isinstance(part, Scalar):
                 if part.is_literal:
                     return part.text
-                return f"s{self._scalars.setdefault(part, len(self._scalars))}"
+                own = f"s{self._scalars.setdefault(part, len(self._scalars))}"
+                return f"({own} != 0)" if part.dtype.kind == "b" else own
             if part not in names:
                 if isinstance(part, Apply):
                     text = part.template.format(*map(name, part.arguments))
@@ -58,6 +65,14 @@ def store(target: Load, array: Array) -> Step:
     return body.step(_nested(loops, text))
 
 
+def take(target: Load, table: Load, places: Array) -> Step:
+    """Write the table's entries at these places."""
+    body, loops = _Body(target), _loops(places.shape, [target, *places.loads()])
+    index = _index(loops)
+    use = f"{body.entry(target, index)} = {body.start(table)}[$];"
+    return body.step(_nested(loops, body.using(places.expression, index, use)))
+
+
 def reduce(target: Load, array: Array, merge: str, identity: str) -> Step:
     """Write the reduction of the array's last axis, by the template `merge`.
 
@@ -74,9 +89,22 @@ def reduce(target: Load, array: Array, merge: str, identity: str) -> Step:
         return body.using(array.expression, index | {last: position}, use)
 
     if loops and array.scattered(loops[-1][1]) < array.scattered(last):  # Add up whole rows.
-        row = _nested(loops[-1:], f"{total} = {identity};")
-        rows = _for("j", length, _nested(loops[-1:], merging(total, "j")))
-        return body.step(_nested(loops[:-1], _braced(row, rows)))
+        width = _ROWS_AT_ONCE if _cost(array.expression) <= _ROWS_AT_ONCE else 1
+        first = length % width or width
+
+        def rows(start: str, count: int, result: str) -> str:
+            lines = [
+                f"{kind} part;",
+                body.using(array.expression, index | {last: start}, "part = $;"),
+            ]
+            lines += [merging("part", f"({start} + {k})") for k in range(1, count)]
+            return _nested(loops[-1:], _braced(*lines, f"{total} = {result};"))
+
+        lines = [rows("0", first, "part")]
+        if first < length:
+            rest = rows(f"({first} + j * {width})", width, merge.format(total, "part"))
+            lines.append(_for("j", (length - first) // width, rest))
+        return body.step(_nested(loops[:-1], _braced(*lines)))
 
     # A compiler may not reorder floating-point sums, so they get a partial result in each lane.
     lanes = 1 if array.dtype.kind != "f" or length < 8 else 4 if length < 32 else 8
@@ -93,6 +121,10 @@ def reduce(target: Load, array: Array, merge: str, identity: str) -> Step:
             lines.append(_for("k", lanes, f"part[k] = {halves};"))
         lines.append(f"total = {merge.format('total', 'part[0]')};")
     return body.step(_nested(loops, _braced(*lines, f"{total} = total;")))
+
+
+def _cost(expression: Expression) -> int:
+    return expression.cost if isinstance(expression, Apply) else 0
 
 
 def _loops(shape: Sequence[int], loads: Sequence[Load]) -> list[tuple[int, int]]:

@@ -14,7 +14,7 @@ import numpy as np
 from tvjax.codegen.arrays import Buffer
 from tvjax.codegen.statements import Copy, Fresh, LeaveUnless, Loop, Statement, Step, Switch
 
-_ALIGNMENT = 32
+_ALIGNMENT = 64
 """In bytes. A vector that straddles two lines of the cache is slower to read."""
 
 

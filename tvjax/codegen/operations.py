@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tvjax._core.tracing.walking import Kind
+from tvjax.codegen import loops
 from tvjax.codegen.arrays import Array, Load
 from tvjax.codegen.elementwise import TYPES
 from tvjax.codegen.statements import Step
@@ -84,6 +85,21 @@ def _row(w: Writer, out: Kind, x: Array, k: Array) -> Array:
 
 
 @_operation
+def _gather(w: Writer, out: Kind, x: Array, places: Array, **_: Any) -> Array:
+    """Single entries of a vector. An expansion takes any other gather."""
+    places, last = w.reshape(places, out.shape), Array(out.shape, constant(x.size - 1, _INDEX))
+    places = _clamp(
+        w, Kind(out.shape, _INDEX), last._replace(expression=constant(0, _INDEX)), places, last
+    )
+    table, result = w.stored(x).expression, w.fresh(out)
+    assert isinstance(table, Load)
+    assert isinstance(result.expression, Load)
+    # With other strides than the result's, it cannot be overwritten as it is read.
+    w.statements.append(loops.take(result.expression, table._replace(strides=()), places))
+    return result
+
+
+@_operation
 def _dynamic_update_slice(w: Writer, _: Kind, x: Array, part: Array, *starts: Array) -> Array:
     return _updated(w, x, part, _clamped(w, starts, x.shape, part.shape))
 
@@ -142,6 +158,8 @@ def _dot_general(w: Writer, out: Kind, *pair: Array, dimension_numbers: Any, **_
         if x.dtype != out.dtype:
             x = w.apply("convert_element_type", Kind(x.shape, out.dtype), x)
         rows = [i for i in range(len(axes)) if i not in known]
+        if len(axes) == 1 and x.scattered(0) and out.shape:  # It is read once for each row.
+            x = w.stored(x)
         factors.append(_Factor(x, axes, rows))
     # Whole rows are added faster than many short sums, so the smaller of two matrices is turned.
     if all(one.free and one.array.scattered(one.free[-1]) for one in factors):

@@ -12,7 +12,7 @@ import numpy as np
 from tvjax._core.tracing.walking import Body
 from tvjax.codegen.arrays import Array, Buffer, Load
 from tvjax.codegen.builder import Builder
-from tvjax.codegen.elementwise import TYPES, variable_type
+from tvjax.codegen.elementwise import TYPES
 from tvjax.codegen.emitter import Emitter
 from tvjax.codegen.graph import Block, Value, needed_for, prune
 from tvjax.codegen.memory import Plan
@@ -188,7 +188,9 @@ class _Text:
             f"{'const ' * (i > 0)}{TYPES[dtype]} *restrict p{i}"
             for i, dtype in enumerate(dtypes.values())
         ]
-        head += [f"{variable_type(scalar.dtype)} s{i}" for i, scalar in enumerate(scalars)]
+        # gcc does not vectorize a loop that mixes a `_Bool` from outside with its own.
+        kinds = ("int" if one.dtype.kind == "b" else TYPES[one.dtype] for one in scalars)
+        head += [f"{kind} s{i}" for i, kind in enumerate(kinds)]
         key = ", ".join(head), _filled(step.text, [names[address] for address in addresses])
         name = self._names.setdefault(key, f"{self._prefix}loop{len(self._names)}")
         return f"{name}({', '.join([*names, *(scalar.text for scalar in scalars)])});"

@@ -75,7 +75,10 @@ class Writer:
 
     def broadcast(self, array: Array, shape: Sequence[int], axes: Sequence[int] = ()) -> Array:
         """The array with its own axes at `axes`, or first. No entry is computed twice."""
-        if isinstance(array.expression, Apply) and array.size < math.prod(shape):
+        top = array.expression
+        # A row that is read from its matrix would keep that from being updated in place.
+        is_lazy = isinstance(top, Apply) or (isinstance(top, Load) and top.shift)
+        if is_lazy and array.size < math.prod(shape):
             array = self.stored(array)
         sources = {axis: own for own, axis in enumerate(axes or range(len(array.shape)))}
         return array.with_axes(shape, list(map(sources.get, range(len(shape)))))

@@ -1,5 +1,8 @@
 """Bringing each tick's data to the types for which a live loop was compiled."""
 
+import contextvars
+import itertools
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -9,7 +12,7 @@ from tvjax._core.inputs import own, require_fit, require_range
 from tvjax._core.points import as_arrays
 from tvjax._core.types import PyTree
 
-_ARRAY = np.ndarray
+_ARRAY, _DOUBLE = np.ndarray, np.dtype(np.float64)
 
 
 class Intake:
@@ -28,31 +31,72 @@ class Intake:
             jax.ShapeDtypeStruct(leaf.shape, jax.dtypes.canonicalize_dtype(leaf.dtype, True))
             for _, leaf in named
         ]
-        self._expected = [
-            (i, kind.shape, kind.dtype, float if (kind.shape, kind.dtype) == ((), float) else None)
-            for i, kind in enumerate(self.types)
-        ]
 
     def __call__(self, data: PyTree) -> list[Any]:
         """The leaves of `data`, which are not copied if they have the right types already."""
+        return list(itertools.starmap(self.converted, enumerate(self._leaves(data))))
+
+    def converted(self, place: int, leaf: Any) -> Any:
+        return _converted(leaf, self.types[place], self._names[place])
+
+    def _leaves(self, data: PyTree) -> list[Any]:
         try:
-            leaves = self.structure.flatten_up_to(data)
+            return self.structure.flatten_up_to(data)
         except ValueError as error:
             raise ValueError(f"data must have the structure of like: {error}") from None
-        # The usual cases are spelled out, since a call for each leaf would slow a small tick.
-        for i, shape, dtype, number in self._expected:
-            leaf = leaves[i]
-            if type(leaf) is _ARRAY:
-                if leaf.dtype is dtype and leaf.shape == shape:
-                    continue
-            elif type(leaf) is number:
-                continue
-            leaves[i] = _converted(leaf, self.types[i], self._names[i])
-        return leaves
+
+
+def filler(intake: Intake, arrays: Sequence[np.ndarray]) -> Callable[[PyTree], None]:
+    """A function that copies data into arrays of the intake's types, for one thread at a time.
+
+    The usual cases are spelled out, since a call for each leaf would slow a small tick.
+    """
+    flatten, count, entries = intake.structure.flatten_up_to, len(arrays), slice(None)
+    numbered = intake.structure.unflatten(range(count))
+    is_record = type(numbered) is dict and all(type(i) is int for i in numbered.values())
+    # A vector is copied faster by its `memoryview`, which checks the shape as well.
+    targets = [(array.data, None) if array.ndim == 1 else (array, array.shape) for array in arrays]
+    keys = numbered.items() if is_record else enumerate(range(count))
+    places = [(key, i, arrays[i].dtype, *targets[i]) for key, i in keys]
+    # NumPy keeps its `errstate` in a context. To enter one would take as long as a small tick.
+    strictly = contextvars.Context()
+    strictly.run(np.seterr, all="ignore", over="raise")
+
+    def convert(i: int, leaf: Any) -> None:
+        array = arrays[i]
+        if type(leaf) is _ARRAY:
+            is_double = leaf.dtype is _DOUBLE and leaf.shape == array.shape
+        else:
+            is_double = isinstance(leaf, float) and not array.shape
+        if not (is_double and array.dtype.kind == "f"):
+            leaf = intake.converted(i, leaf)
+        strictly.run(array.__setitem__, (), leaf)
+
+    def fill(data: PyTree) -> None:
+        try:
+            leaves = (
+                data if is_record and type(data) is dict and len(data) == count else flatten(data)
+            )
+            for key, i, dtype, target, shape in places:
+                leaf = leaves[key]
+                if type(leaf) is not _ARRAY or leaf.dtype is not dtype:
+                    convert(i, leaf)
+                elif shape is None:
+                    target[entries] = leaf
+                elif leaf.shape == shape:
+                    target[()] = leaf
+                else:
+                    convert(i, leaf)
+        except (FloatingPointError, KeyError, ValueError):
+            intake(data)  # This names the cause.
+            raise
+
+    return fill
 
 
 def _converted(leaf: Any, kind: Any, name: str) -> Any:
-    if isinstance(leaf, jax.Array) and leaf.dtype == kind.dtype and leaf.shape == kind.shape:
+    is_plain = type(leaf) is _ARRAY or isinstance(leaf, jax.Array)
+    if is_plain and leaf.dtype == kind.dtype and leaf.shape == kind.shape:
         return leaf
     array = own(leaf)
     if array.dtype.kind not in "biufc":

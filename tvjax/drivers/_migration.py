@@ -48,6 +48,12 @@ def upgraded(
             shape, zero = info.steps.shape, np.zeros((), info.value.dtype)
             fill = functools.partial(np.full, shape)
             stored = _with(stored, path, jax.tree.map(fill, Info.unknown(zero)))
+    for path, info in parts_in(like, Info):
+        if info.iterations is not None and f"{keystr(path)}.iterations" not in stored:
+            none = np.zeros(info.iterations.shape, np.int32)  # Up to 0.2.0 they were not counted.
+            stored = _with(
+                stored, path, jax.tree.map(lambda _: None, info).replace(iterations=none)
+            )
     for path, tally in parts_in(like, Failures):
         if tally.counts is not None and f"{keystr(path)}.counts" not in stored:  # Up to 0.2.0.
             zeros = np.zeros(tally.counts.shape, np.int32)

@@ -14,6 +14,7 @@ from tvjax._core.tracing.walking import Body
 from tvjax._core.types import PyTree
 from tvjax.codegen.backend import Built
 from tvjax.codegen.source import Graph
+from tvjax.drivers._intake import Intake, filler
 from tvjax.status import Info, Status
 
 _STATUSES = {int(status): status for status in Status}
@@ -96,11 +97,12 @@ class InXla:
 
     backend = "xla"
 
-    def __init__(self, program: TickProgram, state: list[jax.Array], data: list[Any]) -> None:
-        self._state, self._call = state, jax.jit(program.step).lower(state, data).compile()
+    def __init__(self, program: TickProgram, state: list[jax.Array], intake: Intake) -> None:
+        self._state, self._intake = state, intake
+        self._call = jax.jit(program.step).lower(state, intake.types).compile()
 
-    def tick(self, data: list[Any]) -> Tick:
-        state, answer = self._call(self._state, data)
+    def tick(self, data: PyTree) -> Tick:
+        state, answer = self._call(self._state, self._intake(data))
         answer, self._state = _in_numpy(answer), state
         return Tick(answer.solution, _STATUSES[int(answer.status)], _in_numpy, answer)
 
@@ -113,12 +115,15 @@ class InC:
 
     backend = "c"
 
-    def __init__(self, program: TickProgram, state: list[jax.Array], built: Built) -> None:
+    def __init__(
+        self, program: TickProgram, state: list[jax.Array], intake: Intake, built: Built
+    ) -> None:
         graph, library = built.graph, built.library
         given, _ = _side_by_side(graph.given)
         results, memory = _side_by_side(graph.results)
         first = len(program.fixed) + len(state)
-        self._state, self._data = given[len(program.fixed) : first], given[first:]
+        self._state = given[len(program.fixed) : first]
+        self._fill = filler(intake, given[first : first + len(intake.types)])
         for array, value in zip(given, [*program.fixed, *state], strict=False):
             array[...] = value
         for array, constant in zip(given[::-1], graph.constants[::-1], strict=False):
@@ -128,7 +133,8 @@ class InC:
         self._arrays = [work, *given, *results]
         table = (ctypes.c_void_p * len(self._arrays))(*(a.ctypes.data for a in self._arrays))
         library.tvjax_setup(table)
-        self._run = functools.partial(library.tvjax_run, table)
+        library.tvjax_run.restype = None
+        self._run, self._table = library.tvjax_run, ctypes.byref(table)
 
         structure: Any = jax.tree.structure(program.answer)
         self._unpack = functools.partial(_unpacked, structure, jax.tree.leaves(program.answer))
@@ -137,10 +143,9 @@ class InC:
         is_plain = isinstance(solution, np.ndarray)
         self._solution = solution.copy if is_plain else functools.partial(_in_numpy, solution)
 
-    def tick(self, data: list[Any]) -> Tick:
-        for array, leaf in zip(self._data, data):  # noqa: B905  The constants come last.
-            array[...] = leaf
-        self._run()
+    def tick(self, data: PyTree) -> Tick:
+        self._fill(data)
+        self._run(self._table)
         status = _STATUSES[self._status[0]]
         return Tick(self._solution(), status, self._unpack, self._memory.tobytes())
 

@@ -95,7 +95,8 @@ class Live:
         leaves, device = jax.tree.leaves(state), state.round.device
         obstacle = None if getattr(device, "platform", "") == "cpu" else "the device is not a CPU"
         built = built_if_better(program.graph, chosen_backend.value, obstacle)
-        self._engine = InC(program, leaves, built) if built else InXla(program, leaves, types)
+        parts = program, leaves, self._intake
+        self._engine = InC(*parts, built) if built else InXla(*parts)
 
     @property
     def backend(self) -> str:
@@ -118,7 +119,7 @@ class Live:
         """
         require_own_runtime("Live")  # Before the lock, which a fork may have copied while held.
         with self._turn:
-            return self._engine.tick(self._intake(data))
+            return self._engine.tick(data)
 
     @property
     def state(self) -> State:

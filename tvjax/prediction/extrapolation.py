@@ -20,6 +20,11 @@ from tvjax._core.types import Boolean
 _LAGS = 4
 _ORDERS = np.array([0, *range(1, _LAGS + 1), *range(1, _LAGS + 1)], np.int32)
 _IS_POLYNOMIAL = np.arange(len(_ORDERS)) > _LAGS
+_FITTED = 2
+_REFLECTIONS = np.array(
+    [np.where(_IS_POLYNOMIAL, (-1) ** lag, _FITTED) * (lag < _ORDERS) for lag in range(_LAGS)]
+)
+"""Each rule's coefficient in the lattice at each lag, unless it is `_FITTED`."""
 _HANDICAPS = 1.01**_ORDERS * np.where(_IS_POLYNOMIAL, 2, 1)
 """A rule must win by more than chance, or a random walk would be extended."""
 _LUCK = 8
@@ -183,7 +188,7 @@ class Extrapolator(Module):
         rows = jnp.where(age > _LAGS, divide(table, roughness), 0)
         products = jnp.sum(rows[:, None] * rows, axis=-1)
         moments = kept * self.moments + products
-        errors = kept * self.errors + _form(self.filters, products)
+        errors = kept * self.errors + _form(self.filters.T, products)
         damping = self._damping(moments, noise, exact)
         return self.replace(
             moments=moments,
@@ -198,7 +203,7 @@ class Extrapolator(Module):
     def _damping(self, moments: jax.Array, noise: jax.Array, exact: Boolean) -> jax.Array:
         """A step towards the rates at which each rule has its bias, or else the round-off's."""
         # Damping adds to a rule's error, so that of the undamped polynomial caps what counts.
-        own, undamped = _form(self.filters, moments), jnp.diagonal(moments)[_ORDERS]
+        own, undamped = _form(self.filters.T, moments), jnp.diagonal(moments)[_ORDERS]
         error = jnp.sqrt(divide(jnp.clip(own, 0, undamped), moments[0, 0]))
         # The first weight of a filter is its error on a steady motion.
         wanted = divide(jnp.maximum(_BIAS * error, noise), jnp.abs(self.filters[:, 0]), jnp.inf)
@@ -220,25 +225,26 @@ def _no_prediction(dtype: np.dtype) -> jax.Array:
 
 
 def _form(filters: jax.Array, products: jax.Array) -> jax.Array:
-    """The squared error of each filter, from the products of the differences."""
-    return jnp.sum(matmul(filters, products) * filters, axis=-1)
+    """The squared error of the filter in each column, from the products of the differences."""
+    return jnp.sum(matmul(products, filters) * filters, axis=0)
 
 
 def _lattice(moments: jax.Array, damping: jax.Array) -> jax.Array:
     """Each rule's filter, built one lag at a time from the errors forward and backward in time."""
 
-    def add_lag(
-        lag: jax.Array, filters: tuple[jax.Array, jax.Array]
-    ) -> tuple[jax.Array, jax.Array]:
+    def add_lag(filters: tuple[jax.Array, jax.Array], fixed: jax.Array) -> tuple[tuple, None]:
         forward, backward = filters
         # A round earlier, each difference was less by the next one.
-        earlier = backward - jnp.pad(backward[:, :-1], ((0, 0), (1, 0)))
-        backward = (1 - damping[:, None]) * earlier
+        backward = (1 - damping) * (backward - jnp.vstack([0 * damping, backward[:-1]]))
         # The squares of their sum and their difference give a ratio that cannot pass 1.
-        pair = jnp.stack([forward + backward, forward - backward])
-        plus, minus = jnp.abs(_form(pair, moments))
-        fitted = divide(plus - minus, plus + minus)
-        reflection = jnp.where(_IS_POLYNOMIAL, 1 - 2 * (lag % 2), fitted) * (lag < _ORDERS)
-        return forward - reflection[:, None] * backward, backward - reflection[:, None] * forward
+        pair = jnp.hstack([forward + backward, forward - backward])
+        plus, minus = jnp.split(jnp.abs(_form(pair, moments)), 2)
+        reflection = jnp.where(fixed == _FITTED, divide(plus - minus, plus + minus), fixed)
+        return (forward - reflection * backward, backward - reflection * forward), None
 
-    return jax.lax.fori_loop(0, _LAGS, add_lag, (_no_prediction(moments.dtype),) * 2)[0]
+    # The rules run along the last axis, in step. That of order 0 has nothing to fit.
+    none, damping = _no_prediction(moments.dtype), damping[1:]
+    (forward, _), _ = jax.lax.scan(
+        add_lag, (none[1:].T,) * 2, _REFLECTIONS[:, 1:].astype(none.dtype)
+    )
+    return jnp.vstack([none[0], forward.T])

@@ -33,7 +33,11 @@ class _Part(NamedTuple):
 
 
 class Formulation(Composite):
-    """The problem with g as rows, so that it has no penalty and its prox does nothing."""
+    """The problem with g as rows, so that it has no penalty and its prox does nothing.
+
+    Attributes:
+        identities: The blocks of rows, at the start, whose values are z itself.
+    """
 
     def __init__(self, f: Objective, g: Convex, like: Point) -> None:
         super().__init__(f, g, like)
@@ -46,6 +50,7 @@ class Formulation(Composite):
             start, self.size = start + size, self.size + slacks
         self._bounded = any(part.g.bounds for part in self._parts)
         self._kinked = any(part.g.kink for part in self._parts)
+        self.identities = self._bounded + self._kinked
         z = jax.ShapeDtypeStruct((self.size,), self.dtype)
         self.own_rows = sum(len(rows.value) for rows in jax.eval_shape(self._rows_of_g, z))
         self.row_count = self.own_rows + self.constraints.count
@@ -82,7 +87,7 @@ class Formulation(Composite):
 
     def snapped(self, z: jax.Array, holds: jax.Array, limits: jax.Array) -> jax.Array:
         """z with each entry exactly on its bound or kink, where that row `holds`."""
-        for block in range(self._bounded + self._kinked):
+        for block in range(self.identities):
             rows = slice(block * self.size, (block + 1) * self.size)
             z = jnp.where(holds[rows], limits[rows], z)
         return z

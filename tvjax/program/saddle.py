@@ -62,4 +62,5 @@ def _as_saddle_point(
         return jnp.where(binding, y, side * jnp.where(paid, price, 0))
 
     z = as_stationary(jnp.concatenate([x, y]), jax.grad(lagrangian), problem.g, problem.like)
-    return z[: x.size], multipliers(z[x.size :], constraints.at(x).price)
+    exact = with_derivative_of(lambda: multipliers(z[x.size :], constraints.at(x).price), y)
+    return z[: x.size], exact

@@ -54,8 +54,11 @@ class Sizes(NamedTuple):
         # Some entry is as large as its length, or the lengths are those of another point.
         fitted = lengths * jnp.minimum(jnp.max(divide(own, lengths)), 1)
         reach = own + jnp.where(own.any(), jnp.minimum(fitted, _UNLIKE * jnp.max(own)), lengths)
-        moves = jnp.stack([own, reach])[:, None] * probes(_PROBES, own)
-        curved, moved = jax.vmap(jax.vmap(lambda v: problem.products(at, y, v)))(moves)
+        moves = jnp.vstack([size * probes(_PROBES, own) for size in (own, reach)])
+        products = jax.vmap(lambda v: problem.products(at, y, v))(moves)
+        moves, curved, moved = (
+            both.reshape(2, _PROBES, both.shape[1]) for both in (moves, *products)
+        )
         forces = jax.vmap(lambda u: problem.forces(at, u))(y * probes(_PROBES, y))
         (bend, turn), (change, swing) = jnp.abs(curved).mean(1), jnp.abs(moved).mean(1)
         row_terms = jnp.abs(at.value) + change

@@ -5,8 +5,10 @@ from typing import Generic, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from tvjax._core.points import select
+from tvjax._core.types import Boolean
 from tvjax.program.check import Verdict
 from tvjax.status import Status
 
@@ -67,6 +69,7 @@ def recovered(
     is_warm: jax.Array,
     is_affine: bool,
     budget: int,
+    has_time: Callable[[Memory], Boolean] = lambda _: np.True_,
 ) -> tuple[Attempt, Memory]:
     """The better of a warm attempt and, if that fails with gradients to spare, a cold one.
 
@@ -75,13 +78,16 @@ def recovered(
         nothing: The warm start, as an attempt that has found nothing finite.
         is_warm: Whether it differs from a cold one.
         is_affine: Whether the rows are. Curved ones may conflict only near the warm start.
+        has_time: Whether any limit on other work than gradients allows another attempt.
     """
 
     def is_wanted(carry: _Carry) -> jax.Array:
         says = carry.best.verdict.says
         failed = says(Status.NOT_CONVERGED) | says(Status.NONFINITE)
         failed |= says(Status.INFEASIBLE) & (not is_affine)
-        return (carry.tries <= is_warm) & failed & (carry.best.steps < budget)
+        return (
+            (carry.tries <= is_warm) & failed & (carry.best.steps < budget) & has_time(carry.memory)
+        )
 
     def again(carry: _Carry) -> _Carry:
         is_cold, old = carry.tries > 0, carry.best

@@ -191,7 +191,7 @@ class Tracker(Parametrized, Generic[S]):
         # Python numbers would give weak types, and a second compilation in the second round.
         state = jax.tree.map(lambda leaf: jnp.asarray(leaf, jnp.result_type(leaf)), cast(state, x))
         zero = jnp.zeros((), jnp.int32)
-        return state.replace(solution=state.x, round=zero, status=zero, info=Info.unknown(x))
+        return state.replace(solution=state.x, round=zero, status=zero, info=self._no_info(x))
 
     def next_state(self, state: S, f: Objective) -> S:
         """`update` without its checks, for a `Wrapper` to call in its `advance`.
@@ -208,6 +208,10 @@ class Tracker(Parametrized, Generic[S]):
     def _sized(self, x0: Point) -> Self:
         """A copy with any size fixed that follows from concrete parameters."""
         return self
+
+    def _no_info(self, like: Point) -> Info:
+        """The info from before a round."""
+        return Info.unknown(like)
 
     def _fitted(self, state: S, f: Objective) -> S:
         """The state with room for the multipliers of f. Only shapes are read."""
@@ -244,11 +248,13 @@ class Tracker(Parametrized, Generic[S]):
         )
 
 
-def _settle(before: S, after: S) -> S:
+def _settle(before: S, after: S, unknown: Info) -> S:
     """Count the round, and keep the state from before it if its status has it skipped."""
-    status, unknown = jnp.asarray(after.status, jnp.int32), Info.unknown(before.x)
-    info = jax.tree.map(lambda new, old: jnp.asarray(new, old.dtype), after.info, unknown)
-    skipped = before.replace(info=unknown.replace(steps=info.steps))
+    status = jnp.asarray(after.status, jnp.int32)
+    # A wrapper may hand on the info of `Newton`, and has no place for its iterations.
+    info = after.info.replace(iterations=None) if unknown.iterations is None else after.info
+    info = jax.tree.map(lambda new, old: jnp.asarray(new, old.dtype), info, unknown)
+    skipped = before.replace(info=unknown.replace(steps=info.steps, iterations=info.iterations))
     kept = select(is_played(status), after.replace(info=info), skipped)
     return kept.replace(round=before.round + 1, status=status)
 
@@ -299,7 +305,9 @@ class Round(Generic[S]):
 
     def play(self, state: S, f: Objective) -> S:
         """The next state. The round is skipped if it proves bad, or if a parameter is."""
-        blank = state.replace(status=jnp.zeros_like(state.status), info=Info.unknown(state.x))
+        blank = state.replace(
+            status=jnp.zeros_like(state.status), info=self.tracker._no_info(state.x)
+        )
 
         def attempt() -> tuple[S, jax.Array]:
             after = self.tracker._attempt(blank, f)
@@ -307,7 +315,7 @@ class Round(Generic[S]):
             return after.replace(status=status), is_played(status)
 
         after = with_derivative_if(attempt)
-        return _settle(self.tracker._skipped(state, after), after)
+        return _settle(self.tracker._skipped(state, after), after, blank.info)
 
 
 def _layout(state: State) -> Any:

@@ -5,7 +5,7 @@ from typing import ClassVar
 import jax.numpy as jnp
 
 from tvjax._core.module import static
-from tvjax._core.parameters import parameter
+from tvjax._core.parameters import MOST_STEPS, parameter, require_count
 from tvjax._core.points import Point, Scalar, flatten
 from tvjax._core.tracing.derivatives import without_derivative
 from tvjax.convex.base import Convex
@@ -15,6 +15,7 @@ from tvjax.prediction.predictor import Predictor
 from tvjax.program.formulation import Formulation, refusal
 from tvjax.solvers.sqp.memory import WarmStart
 from tvjax.solvers.sqp.solve import solve
+from tvjax.status import Info
 from tvjax.trackers.base import Tracker
 from tvjax.trackers.constrained import with_dual
 from tvjax.trackers.predicting import PredictorState
@@ -50,6 +51,8 @@ class Newton(Tracker[NewtonState]):
         g: `Reals`, `Box`, `Ball`, `L1Ball`, `Simplex`, `BoxSum`, `HalfSpace`, `Affine`, `L1`,
             `ElasticNet`, or a `Product` of these.
         steps: The most gradients a round. At least 2.
+        iterations: The most pivots and factorizations a round, which bounds its time. A round that
+            needs more has the status `NOT_CONVERGED`, and the next goes on from it.
         tolerance: A round stops once `info.residual` is within this, and has the status
             `NOT_CONVERGED` if it cannot get there. By default it is 1e-5 in float32 and 1e-8 in
             float64.
@@ -70,10 +73,16 @@ class Newton(Tracker[NewtonState]):
 
     g: Convex = Reals()
     steps: int = static(default=100, kw_only=True)
+    iterations: int | None = static(default=None, kw_only=True)
     tolerance: Scalar | None = parameter("non-negative", default=None, kw_only=True)
 
     least_steps: ClassVar[int] = 2
     predicts: ClassVar[bool] = True
+
+    def __post_init__(self) -> None:
+        if self.iterations is not None:
+            require_count(self.iterations, "Newton: iterations", most=MOST_STEPS)
+        super().__post_init__()
 
     def start(self, x: Point) -> NewtonState:
         warm = WarmStart.cold(self._program(_NO_LOSS, x), flatten(x))
@@ -85,7 +94,8 @@ class Newton(Tracker[NewtonState]):
             raise ValueError("inside a wrapper, Newton needs a g of the same kind in every round")
         # A step reaches as far from the last solution, where the loss is likelier to be finite.
         start = state.solution
-        found = solve(program, start, state.dual, state.learned, self.tolerance, self.steps)
+        limits = self.tolerance, self.steps, self.iterations
+        found = solve(program, start, state.dual, state.learned, *limits)
         predictor, x = without_derivative(
             lambda: state.predictor.after(found.estimate, self.g, start)
         )
@@ -96,6 +106,9 @@ class Newton(Tracker[NewtonState]):
     def _attempt(self, state: NewtonState, f: Objective) -> NewtonState:
         """The search has itself counted, projected and tested every point."""
         return self.advance(state, f)
+
+    def _no_info(self, like: Point) -> Info:
+        return Info.unknown(like).replace(iterations=jnp.int32(0))
 
     def _fitted(self, state: NewtonState, f: Objective) -> NewtonState:
         program = self._program(f, state.x)

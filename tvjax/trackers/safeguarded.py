@@ -89,9 +89,8 @@ class Safeguarded(Wrapper[SafeguardedState]):
         fast_value = F(fast.x)
         play_fast = (fast_value < jnp.inf) & (fast_value <= F(safe.x) + 2 * delta)
         values = F(fast.solution), F(safe.solution)
-        solution, info = select(
-            values[0] < values[1], (fast.solution, fast.info), (safe.solution, safe.info)
-        )
+        answers = ((one.solution, one.info.replace(iterations=None)) for one in (fast, safe))
+        solution, info = select(values[0] < values[1], *answers)
         # A point that is at least as good as a converged one is converged too.
         converged = fast.info.converged | safe.info.converged
         # Only the safe tracker carries the guarantee, so only its faults have the round skipped.

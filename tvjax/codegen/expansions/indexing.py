@@ -10,9 +10,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from tvjax._core.tracing.walking import UnsupportedError
+from tvjax._core.tracing.walking import Kind, UnsupportedError
 
 _MODES = lax.GatherScatterMode
+_OF_ENTRIES = lax.GatherDimensionNumbers((), (0,), (0,))
 _slice = functools.partial(lax.dynamic_slice, allow_negative_indices=False)
 _update = functools.partial(lax.dynamic_update_slice, allow_negative_indices=False)
 
@@ -29,10 +30,32 @@ def gather(x: jax.Array, indices: jax.Array, **params: Any) -> jax.Array:
         return jnp.where(_fits(start, x, sizes), part, np.array(params["fill_value"], x.dtype))
 
     count = math.prod(indices.shape[:-1])
-    parts = lax.scan(lambda _, start: (None, one(start)), None, starts, count)[1]
+    if math.prod(sizes) == 1:
+        parts = _entries(x, starts, count)
+        if params["mode"] == _MODES.FILL_OR_DROP:
+            parts = jnp.where(
+                _fits(starts, x, sizes), parts, np.array(params["fill_value"], x.dtype)
+            )
+    else:
+        parts = lax.scan(lambda _, start: (None, one(start)), None, starts, count)[1]
     window = [n for axis, n in enumerate(sizes) if axis not in (*collapsed, *batched)]
     parts = parts.reshape((*indices.shape[:-1], *window))
     return jnp.moveaxis(parts, range(indices.ndim - 1, parts.ndim), offset_axes)
+
+
+def is_of_entries(x: Kind, indices: Kind, **params: Any) -> bool:
+    """Whether a gather takes single entries of a vector, at the nearest places within it."""
+    is_flat = len(x.shape) == 1 and indices.shape[1:] == (1,) and indices.dtype == np.int32
+    return is_flat and params["dimension_numbers"] == _OF_ENTRIES and params["mode"] == _MODES.CLIP
+
+
+def _entries(x: jax.Array, starts: list[Any], count: int) -> jax.Array:
+    places = jnp.zeros(count, np.int32)
+    for at, length in zip(starts, x.shape, strict=True):
+        places *= length
+        if at is not None:
+            places += jnp.clip(at, 0, min(length - 1, np.iinfo(at.dtype).max)).astype(np.int32)
+    return lax.gather(x.ravel(), places[:, None], _OF_ENTRIES, (1,), mode=_MODES.CLIP)
 
 
 def scatter(

@@ -1,4 +1,4 @@
-"""Sorts, and the places of extremes."""
+"""Sorts, extremes and their places."""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -22,14 +22,24 @@ def top_k(x: jax.Array, *, k: int, axis: int, **_: Any) -> tuple[jax.Array, jax.
     return _taken(x, order, axis), order
 
 
-def place_of(extreme: Callable[..., jax.Array], x: jax.Array, **params: Any) -> jax.Array:
+def place_of(best: Callable[..., jax.Array], x: jax.Array, **params: Any) -> jax.Array:
     """That of the first NaN, or else of the first extreme."""
     (axis,) = params["axes"]
-    is_found = (x == extreme(x, axis, keepdims=True)) | (x != x)
+    is_found = (x == best(x, axis, keepdims=True)) | (x != x)
     places = lax.broadcasted_iota(np.int32, x.shape, axis)
     return jnp.min(jnp.where(is_found, places, np.int32(x.shape[axis])), axis).astype(
         params["index_dtype"]
     )
+
+
+def extreme(is_max: bool, x: jax.Array, *, axes: Sequence[int], **_: Any) -> jax.Array:
+    """Of floats, by way of integers. A compiler may join those in any order, and NaN is no case."""
+    ends, infinity = np.iinfo(f"i{x.dtype.itemsize}"), x.dtype.type(np.inf)
+    if not all(x.shape[axis] for axis in axes):
+        return jnp.full(np.delete(x.shape, axes).tolist(), -infinity if is_max else infinity)
+    keys = jnp.where(x != x, ends.max if is_max else ends.min, _as_integers(x))
+    found = (lax.reduce_max if is_max else lax.reduce_min)(keys, axes)
+    return lax.bitcast_convert_type(_mirrored(found), x.dtype)
 
 
 def in_total_order(compare: Callable[..., jax.Array], a: jax.Array, b: jax.Array) -> jax.Array:
@@ -80,7 +90,11 @@ def _as_integers(x: jax.Array) -> jax.Array:
     """Integers in the order that IEEE 754 gives to all floats, from -NaN to NaN."""
     if x.dtype.kind != "f":
         return x
-    bits = lax.bitcast_convert_type(x, np.dtype(f"i{x.dtype.itemsize}"))
+    return _mirrored(lax.bitcast_convert_type(x, np.dtype(f"i{x.dtype.itemsize}")))
+
+
+def _mirrored(bits: jax.Array) -> jax.Array:
+    """With the order of the negative ones reversed."""
     return jnp.where(bits < 0, bits ^ np.iinfo(bits.dtype).max, bits)
 
 
@@ -90,6 +104,8 @@ EXPANSIONS: dict[str, Callable[..., Any]] = {
     "eq_to": functools.partial(in_total_order, jnp.equal),
     "le_to": functools.partial(in_total_order, jnp.less_equal),
     "lt_to": functools.partial(in_total_order, jnp.less),
+    "reduce_max": functools.partial(extreme, True),
+    "reduce_min": functools.partial(extreme, False),
     "sort": sort,
     "top_k": top_k,
 }

@@ -14,7 +14,7 @@ import numpy as np
 
 from tvjax._core.module import Module
 from tvjax._core.points import divide
-from tvjax._core.reductions import largest, sums
+from tvjax._core.reductions import sums
 from tvjax.solvers.quasi_newton.secant import Evaluation
 
 _DEGREES = np.arange(2, 9, dtype=np.int32)
@@ -66,10 +66,9 @@ class Degree(Module):
         shares = share**powers
         rises = powers * (start / first.value + shares * divide(end, best.value)) / 2
         misfits = jnp.abs(rises / (shares - 1) - 1)
-        own = misfits[self.current - 2]
-        misfit, index = largest(-misfits)
+        own, best_fit = misfits[self.current - 2], jax.lax.argmin(misfits, 0, jnp.int32)
         verdict = jnp.where(misfits[0] < own, 2, self.current)
-        verdict = jnp.where(_CLEARER * -misfit < own, 2 + index, verdict)
+        verdict = jnp.where(_CLEARER * jnp.min(misfits) < own, 2 + best_fit, verdict)
 
         counts = (share > 0) & (share < _FALL)
         rival = jnp.where(counts, verdict, self.rival)

@@ -45,19 +45,20 @@ class Caps(NamedTuple):
 
     def revised(self, first: jax.Array, model: Model, gradient: jax.Array, rows: Rows) -> Self:
         """The caps at a new point, which may be the round's `first`."""
-        lengths = jnp.where(first, model.lengths, self.lengths)
-        shortest, swing = jnp.min(lengths), model.matrix_sizes @ lengths
-        way = divide(jnp.where(rows.violation < INFINITE, rows.violation, 0), swing)
+        caps = jax.lax.cond(first, lambda: self._first(model, gradient, rows), lambda: self)
+        price = _DOMINANCE * jnp.max(jnp.abs(gradient) * caps.lengths) / jnp.min(caps.lengths)
+        # A price that crept up would keep a conflict from ever being settled.
+        return caps._replace(
+            price=jnp.where(price > _DOMINANCE**0.5 * caps.price, price, caps.price)
+        )
+
+    def _first(self, model: Model, gradient: jax.Array, rows: Rows) -> Self:
+        lengths, swing, shortest = model.lengths, model.row_lengths, jnp.min(model.lengths)
+        violation = jnp.where(rows.violation < INFINITE, rows.violation, 0)
         prices = jnp.max(jnp.where(rows.is_hard, 0, rows.price) * swing)
         pull = jnp.maximum(jnp.max(jnp.abs(gradient) * lengths), prices)
-        pull += jnp.where(first, model.energy * (1 + jnp.max(way)), 0)
-        flat = jnp.where(rows.leaf_size > 0, rows.leaf_size, 1) / shortest
+        pull += model.energy * (1 + jnp.max(divide(violation, swing)))
+        size = jnp.abs(rows.value) + violation
+        flat = jnp.where(size > 0, size, 1) / shortest
         norms = jnp.where(model.euclidean_norms > 0, model.euclidean_norms, flat)
-        price = _DOMINANCE * pull / shortest
-        # A price that crept up would keep a conflict from ever being settled.
-        outgrown = first | (price > _DOMINANCE**0.5 * self.price)
-        return self._replace(
-            norms=jnp.where(first, norms, self.norms),
-            lengths=lengths,
-            price=jnp.where(outgrown, price, self.price),
-        )
+        return self._replace(norms=norms, lengths=lengths, price=_DOMINANCE * pull / shortest)

@@ -54,6 +54,7 @@ def iterate(
             return old.rebuilt(task.evaluator, at, rows, search.y, search.relief, search.damping)
 
         factored = when(trial.needs_model, build, old)
+        search = search._replace(iterations=search.iterations + trial.needs_model)
 
         def look(pair: tuple[Search, _Trial]) -> tuple[Search, _Trial]:
             return _evaluate(task, pair[0], factored.model)
@@ -86,7 +87,8 @@ def _evaluate(task: Task, search: Search, model: Model) -> tuple[Search, _Trial]
     else:
         (accepted, search), outdated = search.judged(task, new, model), jnp.asarray(True)
     accepted &= task.rows_at(new).is_defined.all()
-    return search, _Trial(new, accepted, jnp.asarray(True), accepted & outdated)
+    needs_model = accepted & outdated & (search.iterations < task.iterations)
+    return search, _Trial(new, accepted, jnp.asarray(True), needs_model)
 
 
 def _proceed(task: Task, allowance: Allowance, carry: _Carry, model: Model) -> _Carry:
@@ -108,7 +110,9 @@ def _proceed(task: Task, allowance: Allowance, carry: _Carry, model: Model) -> _
     )
     # A feasible point below the origin has made headway, though its residual may not show it.
     verdict = search.verdict
-    is_ahead = (verdict.violation == 0) & (verdict.value < task.value_at_origin)
+    matters = (steps >= allowance.review) & (verdict.violation == 0)
+    is_ahead = when(matters, lambda _: verdict.value < task.value_at_origin(), jnp.asarray(False))
     is_over = search.is_over | allowance.is_over(steps, jnp.where(is_ahead, 0, verdict.residual))
+    is_over |= (search.iterations >= task.iterations) & (search.accepted > 1)
     trial = trial._replace(pending=jnp.asarray(False))
     return _Carry(search._replace(is_over=is_over), trial, rows)

@@ -28,22 +28,25 @@ class Line(NamedTuple):
 
     Attributes:
         d: The full step.
-        pull: `M d`, which is minus the gradient of the Lagrangian at the step's multipliers.
-        held: Whether the curvature that was added to the Hessian limits the step more than it does.
         share: How much of the step the present trial takes.
         failures: The trials that were rejected.
     """
 
     d: jax.Array
-    pull: jax.Array
-    held: jax.Array
     share: jax.Array
     failures: jax.Array
 
     @classmethod
-    def along(cls, d: jax.Array, model: Model) -> Self:
-        pull = model.metric @ d
-        return cls(d, pull, d @ pull > 2 * (d @ (model.hessian @ d)), jnp.ones(()), jnp.int32(0))
+    def along(cls, d: jax.Array) -> Self:
+        return cls(d, jnp.ones(()), jnp.int32(0))
+
+    def pull(self, model: Model) -> jax.Array:
+        """`M d`, which is minus the gradient of the Lagrangian at the step's multipliers."""
+        return self.d @ model.metric
+
+    def is_held(self, model: Model) -> jax.Array:
+        """Whether the curvature that was added to the Hessian limits the step more than it does."""
+        return self.pull(model) @ self.d > 2 * (self.d @ model.hessian @ self.d)
 
     def judge(
         self, old: Evaluation, new: Evaluation, y: jax.Array, model: Model, limits: Limits
@@ -60,7 +63,7 @@ class Line(NamedTuple):
         bend = jnp.where(jnp.abs(new.value - expected) > LEAK * sizes, new.value - expected, 0)
         before, planned, after = map(limits.violation, (old.value, expected, expected + bend))
 
-        promised = jnp.maximum(self.pull @ move, 0)
+        promised = jnp.maximum(self.pull(model) @ move, 0)
         local = jnp.all((y == 0) | (jnp.abs(bend) <= _NEARLY_LINEAR * swing))
         falls = local & (rise + y @ bend <= (1 - _SUFFICIENT) * promised)
         prices = jnp.where(limits.cap < jnp.inf, jnp.minimum(_MARGIN * jnp.abs(y), limits.cap), 0)
@@ -88,8 +91,8 @@ class Line(NamedTuple):
         After a step that was cut short, it is that which would have made the step as short.
         """
         scaled = jnp.sum((self.d / model.lengths) ** 2)
-        raised = damping + divide(self.d @ self.pull, scaled * self.share) / model.lengths**2
-        lowered = jnp.where(self.held, damping / 10, 0)
+        raised = damping + divide(self.pull(model) @ self.d, scaled * self.share) / model.lengths**2
+        lowered = jnp.where(self.is_held(model), damping / 10, 0)
         return jnp.where(self.share < _SHORT, raised, jnp.where(self.share < 1, damping, lowered))
 
 

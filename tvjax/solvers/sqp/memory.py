@@ -15,6 +15,7 @@ from tvjax.program.evaluation import Evaluation, Evaluator
 from tvjax.program.formulation import Formulation
 from tvjax.program.rows import INFINITE, Rows
 from tvjax.solvers.sqp.model import Derivatives, Model
+from tvjax.solvers.sqp.row_matrix import RowMatrix
 from tvjax.solvers.sqp.working_set import WorkingSet
 
 
@@ -31,9 +32,11 @@ class Factorization(Module):
     fingerprint: jax.Array
 
     @classmethod
-    def blank(cls, size: int, rows: int) -> Self:
-        model = Model.blank(size, rows)
-        return cls(model, WorkingSet.empty(model.metric, rows), jnp.zeros(2, jnp.int32))
+    def blank(cls, program: Formulation) -> Self:
+        model = Model.blank(program.size, program.row_count, program.identities)
+        return cls(
+            model, WorkingSet.empty(model.metric, program.row_count), jnp.zeros(2, jnp.int32)
+        )
 
     def rebuilt(
         self,
@@ -47,10 +50,12 @@ class Factorization(Module):
         """With the model at a point, where the rows are `rows`. See `Model.build` for the rest."""
         below, above = jnp.abs(rows.value - rows.lower), jnp.abs(rows.upper - rows.value)
         room = jnp.where((below > 0) & ((below < above) | (above == 0)), below, above)
-        columns = jax.vmap(lambda v: evaluator.products(at, y, v), out_axes=(0, 1))
+        size, identities = len(at.z), self.model.matrix.identities
+        hessian, columns = jax.vmap(lambda v: evaluator.products(at, y, v))(jnp.eye(size))
         derivatives = Derivatives(
             at.z,
-            *columns(jnp.eye(len(at.z))),
+            hessian,
+            RowMatrix(columns[:, identities * size :], identities),
             at.gradient,
             violation=jnp.where(rows.is_hard & (rows.violation < INFINITE), rows.violation, 0),
             room=jnp.where(room < INFINITE, room, 0),
@@ -79,14 +84,14 @@ class WarmStart(WorkingMemory):
 
     @classmethod
     def cold(cls, program: Formulation, origin: jax.Array) -> Self:
-        sizes = program.size, program.row_count
-        factored = in_float64(lambda: stored(Factorization.blank(*sizes), program))
+        factored = in_float64(lambda: stored(Factorization.blank(program), program))
         return cls(factored, jnp.zeros(program.own_rows, program.dtype), origin, jnp.asarray(False))
 
     def suits(self, program: Formulation) -> bool:
         rows = self.factored.rows
         sizes = len(rows.row_in), len(rows.slot_of), len(self.multipliers)
-        return sizes == (program.size, program.row_count, program.own_rows)
+        is_alike = self.factored.model.matrix.identities == program.identities
+        return is_alike and sizes == (program.size, program.row_count, program.own_rows)
 
     def migrated(self, version: int, solution: jax.Array, old: Mapping[str, jax.Array]) -> Self:
         """That of 0.2.0 had no origin, and a model that may be out of date."""

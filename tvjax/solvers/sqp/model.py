@@ -9,6 +9,7 @@ from tvjax._core.loops import by_rows
 from tvjax._core.module import Module
 from tvjax._core.points import divide
 from tvjax.program.round_off import LEAK
+from tvjax.solvers.sqp.row_matrix import RowMatrix
 
 _LINEAR = 1e-8
 """The curvature given to an unknown that has none, so that a step is at most 1e8 of its lengths.
@@ -44,7 +45,7 @@ class Derivatives(NamedTuple):
 
     z: jax.Array
     hessian: jax.Array
-    matrix: jax.Array
+    matrix: RowMatrix
     gradient: jax.Array
     violation: jax.Array
     room: jax.Array
@@ -71,9 +72,9 @@ class Model(Module):
 
     hessian: jax.Array
     metric: jax.Array
-    matrix: jax.Array
+    matrix: RowMatrix
     hessian_sizes: jax.Array
-    matrix_sizes: jax.Array
+    matrix_sizes: RowMatrix
     curvature: jax.Array
     lengths: jax.Array
     energy: jax.Array
@@ -83,8 +84,9 @@ class Model(Module):
     penalties: jax.Array
 
     @classmethod
-    def blank(cls, size: int, rows: int) -> Self:
-        square, matrix, ones = jnp.zeros((size, size)), jnp.zeros((rows, size)), jnp.ones(rows)
+    def blank(cls, size: int, rows: int, identities: int) -> Self:
+        square, ones = jnp.zeros((size, size)), jnp.ones(rows)
+        matrix = RowMatrix(jnp.zeros((size, rows - identities * size)), identities)
         matrices = square, square, matrix, square, matrix
         return cls(*matrices, jnp.zeros(size), jnp.ones(size), jnp.ones(()), *[ones] * 4)
 
@@ -99,31 +101,28 @@ class Model(Module):
             relief: A factor up to 1 on the curvature that a singular Hessian is given.
             damping: Further curvature, for each unknown.
         """
-        hessian, matrix = (
-            (at.hessian + at.hessian.T) / 2,
-            jnp.nan_to_num(at.matrix, posinf=0, neginf=0),
-        )
-        at = at._replace(matrix=matrix)
+        hessian = (at.hessian + at.hessian.T) / 2
+        matrix = at.matrix.map(lambda entry: by_rows(jnp.where(jnp.isfinite(entry), entry, 0)))
+        at, sizes = at._replace(matrix=matrix), matrix.map(jnp.abs)
         curvature = jnp.abs(jnp.diag(hessian))
         lengths, curved = _lengths(at, curvature)
         energy = jnp.max((jnp.abs(at.gradient) + curvature * lengths) * lengths)
         energy = jnp.where(energy > 0, energy, 1)
-        row_lengths = jnp.abs(at.matrix) @ lengths
         floor = jnp.where(
             curved, 0, jnp.maximum(relief, _LINEAR) * _LINEAR * energy / lengths / lengths
         )
         shifted = hessian + jnp.diag(jnp.maximum(floor - curvature, 0) + damping)
         metric, penalties, factor = _convexified(shifted, at, lengths, eps, relief)
         basis = jax.scipy.linalg.solve_triangular(factor, jnp.eye(len(factor)), lower=True)
-        norms = jnp.linalg.norm(matrix @ basis.T, axis=1), jnp.linalg.norm(matrix, axis=1)
-        hessian, metric, matrix, basis = map(by_rows, (hessian, metric, matrix, basis))
-        matrices = hessian, metric, matrix, jnp.abs(hessian), jnp.abs(matrix)
-        return cls(*matrices, curvature, lengths, energy, row_lengths, *norms, penalties), basis
+        hessian, metric, basis = map(by_rows, (hessian, metric, basis))
+        norms = matrix.norms(basis), jnp.sqrt(matrix.map(jnp.square) @ jnp.ones_like(lengths))
+        matrices = hessian, metric, matrix, jnp.abs(hessian), sizes
+        return cls(*matrices, curvature, lengths, energy, sizes @ lengths, *norms, penalties), basis
 
 
 def _lengths(at: Derivatives, curvature: jax.Array) -> tuple[jax.Array, jax.Array]:
     """A typical size for each unknown, and whether the loss is curved enough to give it."""
-    units = curvature**-0.5
+    units = jax.lax.rsqrt(curvature)
     newton_step = jnp.max(jnp.abs(at.gradient) * units)
     size = _size(at, units, jnp.where(newton_step > 0, newton_step, 1))
     curved = jnp.all(curvature > 0) & (_LINEAR * newton_step <= size)
@@ -137,13 +136,17 @@ def _lengths(at: Derivatives, curvature: jax.Array) -> tuple[jax.Array, jax.Arra
 
 def _size(at: Derivatives, units: jax.Array, default: jax.Array) -> jax.Array:
     """The size of the point in these units, or of the way to the rows that it violates."""
-    per_unit = divide(1, jnp.abs(at.matrix) @ units)
+    per_unit = divide(1, at.matrix.map(jnp.abs) @ units)
     size = jnp.maximum(jnp.max(jnp.abs(at.z) / units), jnp.max(at.violation * per_unit))
-    # A feasible origin has no size, so the distances to the limits stand in.
-    room = at.room * per_unit
-    known = (room > 0) & (room < jnp.inf)
-    typical = jnp.exp(divide(jnp.sum(jnp.log(jnp.where(known, room, 1))), jnp.sum(known * 1.0)))
-    return jnp.where(size > 0, size, jnp.where(jnp.any(known), typical, default))
+
+    def from_limits() -> jax.Array:
+        """A feasible origin has no size, so the distances to the limits stand in."""
+        room = at.room * per_unit
+        known = (room > 0) & (room < jnp.inf)
+        typical = jnp.exp(divide(jnp.sum(jnp.log(jnp.where(known, room, 1))), jnp.sum(known * 1.0)))
+        return jnp.where(jnp.any(known), typical, default)
+
+    return jax.lax.cond(size > 0, lambda: size, from_limits)
 
 
 def _equilibrated(at: Derivatives, curvature: jax.Array) -> jax.Array:
@@ -153,7 +156,7 @@ def _equilibrated(at: Derivatives, curvature: jax.Array) -> jax.Array:
     energy = jnp.max((slopes + curvature * sizes) * sizes)
     energy = jnp.where(energy > 0, energy, jnp.max(divide(slopes**2, curvature)))
     terms = slopes + jnp.sqrt(curvature * energy)
-    squares = jnp.vstack([at.matrix**2, terms**2, curvature])
+    squares = jnp.vstack([at.matrix.dense**2, terms**2, curvature])
     # A row with one entry says nothing of how the unknowns compare.
     squares *= jnp.sum((squares > 0) * 1.0, axis=1, keepdims=True) > 1
 
@@ -176,7 +179,7 @@ def _convexified(
     The first shift is for a singular Hessian, and is large enough that round-off in the data
     moves x little along the flat directions.
     """
-    diagonal, none = jnp.abs(jnp.diag(hessian)), jnp.zeros(len(at.matrix))
+    diagonal, none = jnp.abs(jnp.diag(hessian)), jnp.zeros(at.matrix.shape[0])
 
     def if_singular(shift: jax.Array) -> tuple[jax.Array, jax.Array]:
         return shift * jnp.diag(diagonal), none
@@ -184,8 +187,11 @@ def _convexified(
     def if_indefinite(shift: jax.Array) -> tuple[jax.Array, jax.Array]:
         weights = jnp.abs(hessian) @ lengths / lengths
         across = jnp.minimum(shift / _LEAST_SHIFT, _ACROSS_ROWS) * at.active
-        penalties = divide(across, at.matrix**2 @ (1 / weights))
-        return shift * jnp.diag(weights) + (at.matrix.T * penalties) @ at.matrix, penalties
+        penalties, matrix = (
+            divide(across, at.matrix.map(jnp.square) @ (1 / weights)),
+            at.matrix.dense,
+        )
+        return shift * jnp.diag(weights) + (matrix.T * penalties) @ matrix, penalties
 
     def attempt(carry: tuple) -> tuple:
         *_, tries = carry

@@ -17,7 +17,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from tvjax._core.loops import when
-from tvjax._core.reductions import largest
+from tvjax._core.reductions import place_of_largest
 from tvjax.program.round_off import rounding
 from tvjax.solvers.sqp.model import Model
 from tvjax.solvers.sqp.working_set import WorkingSet
@@ -126,23 +126,36 @@ def solve(
     y: jax.Array,
     residual: jax.Array,
     precision: Precision,
+    left: jax.Array,
 ) -> tuple[Step, jax.Array]:
-    """The step, and whether it was found within the most pivots.
+    """The step, and whether it is of use, as it is not if the pivots seem to have no end.
 
     Args:
         value: The rows' values before the step.
         y: Admissible multipliers to start from.
         residual: `gradient + y @ matrix`. Solving for corrections keeps the step accurate.
+        left: The pivots that the user allows. The step is then as far as those have come.
     """
-    d, y, rows, pivots = _settle(model, rows, limits, value, y, residual)
+    most = jnp.minimum(left, _PIVOTS * sum(model.matrix.shape))
+    d, y, rows, pivots, _ = _settle(model, rows, limits, value, y, residual, most)
     start = Step(d, y, value + model.matrix @ d, rows, jnp.zeros_like(y), pivots)
-    step, solved, longest = _enter_rows(model, limits, start, precision)
+    step, solved, longest = _enter_rows(model, limits, start, precision, most)
 
     def polish(d: jax.Array) -> jax.Array:
         after = value + model.matrix @ d
         return d + step.rows.by_slot(limits.target(after, step.y) - after) @ step.rows.basis
 
-    return step._replace(d=when(longest > _FAR, polish, step.d)), solved
+    return step._replace(d=when(longest > _FAR, polish, step.d)), solved | (most == left)
+
+
+class _Settling(NamedTuple):
+    """The minimizer d on a working set, and its multipliers y, which may be outside their spans."""
+
+    d: jax.Array
+    y: jax.Array
+    rows: WorkingSet
+    pivots: jax.Array
+    row: jax.Array
 
 
 def _settle(
@@ -152,35 +165,47 @@ def _settle(
     value: jax.Array,
     y: jax.Array,
     residual: jax.Array,
-) -> tuple[jax.Array, jax.Array, WorkingSet, jax.Array]:
-    """Minimize on the working set, dropping each row whose multiplier would leave its span."""
-    shortfall, span = limits.target(value, y) - value, limits.span(y, y)
+    most: jax.Array,
+) -> _Settling:
+    """Minimize on the working set, dropping each row whose multiplier leaves its span."""
+    shortfall, (low, high) = limits.target(value, y) - value, limits.span(y, y)
 
-    def attempt(rows: WorkingSet, y: jax.Array, residual: jax.Array) -> tuple[jax.Array, ...]:
+    def worst(y: jax.Array) -> jax.Array:
+        return place_of_largest(jnp.abs(y - jnp.clip(y, low, high)) * model.row_norms)
+
+    def drop(old: _Settling) -> _Settling:
+        rows, move, shares = old.rows.without(old.row, model.metric)
+        held = jnp.clip(old.y, low, high)
+        beyond = old.y[old.row] - held[old.row]
+        y = jnp.where(rows.members, old.y - beyond * rows.by_row(shares), held)
+        return _Settling(old.d + beyond * move, y, rows, old.pivots + 1, worst(y))
+
+    def from_scratch(carry: tuple) -> tuple:
+        _, residual, (_, start, rows, pivots, _) = carry
         d = jnp.where(rows.used, rows.by_slot(shortfall), -(rows.basis @ residual)) @ rows.basis
-        change = -rows.by_row(rows.basis @ (residual + model.metric @ d))
-        share, blocker = _ratio_test(y, change, *span)
-        return d, _moved(y, jnp.minimum(share, 1), change, *span), share < 1, blocker
+        y = start - rows.by_row(rows.basis @ (residual + d @ model.metric))
+        end = jax.lax.while_loop(
+            lambda now: (now.row >= 0) & (now.pivots < most),
+            drop,
+            _Settling(d, y, rows, pivots, worst(y)),
+        )
+        end = end._replace(y=jnp.clip(end.y, low, high))
+        # The way back from far off leaves much round-off.
+        again = (end.pivots > pivots) & jnp.any(jnp.abs(d) > _FAR * model.lengths)
+        return again, when(again, lambda old: old + (end.y - start) @ model.matrix, residual), end
 
-    def drop(carry: tuple) -> tuple:
-        rows, pivots, (_, moved, _, blocker) = carry
-        rows = rows.without(blocker, model.metric)
-        return rows, pivots + 1, attempt(rows, moved, residual + (moved - y) @ model.matrix)
-
-    start = rows, jnp.int32(0), attempt(rows, y, residual)
-    rows, pivots, (d, settled, *_) = jax.lax.while_loop(lambda carry: carry[2][2], drop, start)
-    return d, settled, rows, pivots
+    start = jnp.asarray(True), residual, _Settling(residual, y, rows, *[jnp.int32(0)] * 2)
+    return jax.lax.while_loop(lambda carry: carry[0], from_scratch, start)[2]
 
 
 def _enter_rows(
-    model: Model, limits: Limits, start: Step, precision: Precision
+    model: Model, limits: Limits, start: Step, precision: Precision, most: jax.Array
 ) -> tuple[Step, jax.Array, jax.Array]:
     """Move the multiplier of the worst row until that row is met, and repeat.
 
     Returns:
         The last step, whether all rows are met, and the most lengths that any step went.
     """
-    most = _PIVOTS * sum(model.matrix.shape)
 
     def worst(step: Step, longest: jax.Array) -> tuple[jax.Array, ...]:
         longest = jnp.maximum(longest, jnp.max(jnp.abs(step.d) / model.lengths))
@@ -188,31 +213,31 @@ def _enter_rows(
         allowed = precision.allowed + step.excused + _DRIFT * longest * model.row_lengths
         unmet = ~step.rows.members & (excess > allowed)
         distance = excess / model.row_norms * jnp.where(step.y == 0, 1, _FIRST)
-        distance, row = largest(jnp.where(unmet, distance, -1))
-        return distance >= 0, row, longest
+        return place_of_largest(jnp.where(unmet, distance, 0)), longest
 
     def pivot(carry: tuple) -> tuple:
-        step, (_, row, longest) = carry
+        step, (row, longest) = carry
         step = _pivot(model, limits, step, row, precision)
         return step, worst(step, longest)
 
     def unfinished(carry: tuple) -> jax.Array:
-        return carry[1][0] & (carry[0].pivots < most)
+        return (carry[1][0] >= 0) & (carry[0].pivots < most)
 
     first = start, worst(start, jnp.zeros(()))
-    step, (unmet, *_, longest) = jax.lax.while_loop(unfinished, pivot, first)
-    return step, ~unmet, longest
+    step, (row, longest) = jax.lax.while_loop(unfinished, pivot, first)
+    return step, row < 0, longest
 
 
 def _pivot(model: Model, limits: Limits, step: Step, row: jax.Array, precision: Precision) -> Step:
     """Move one row's multiplier until the row is met, or some multiplier ends its span."""
     rows, y, (sizes, _, eps) = step.rows, step.y, precision
     chosen = jnp.arange(len(y), dtype=jnp.int32) == row
-    excess = limits.excess(step.value, y)[row]
+    excess = Limits(*(part[row] for part in limits)).excess(step.value[row], y[row])
     sign = jnp.sign(excess)
-    coordinates = rows.basis @ model.matrix[row]
+    coordinates = model.matrix.coordinates(rows.basis, row)
     free = jnp.where(rows.used, 0, coordinates)
     square, direction = free @ free, free @ rows.basis
+    slopes = model.matrix @ direction
 
     # The other multipliers change so as to keep their rows at their limits.
     change = sign * jnp.where(chosen, 1, -rows.by_row(coordinates))
@@ -221,45 +246,40 @@ def _pivot(model: Model, limits: Limits, step: Step, row: jax.Array, precision: 
         terms = jnp.abs(change) @ (model.matrix_sizes @ jnp.abs(direction))
         independent &= square > rounding(eps) * terms
     span = limits.span(y, jnp.where(chosen & (y == 0), sign, y))
-    to_block, blocker = _ratio_test(y, change, *span)
-    to_meet = jnp.where(independent, jnp.abs(excess) / square, jnp.inf)
-    # A row that the others fix, and that is unmet only by their round-off, is no conflict.
-    weights = jnp.abs(change) * model.row_lengths
-    gives_way = (weights > rounding(eps) * jnp.sum(weights)) & (change * y < 0) & ~chosen
-    is_fixed = ~independent & ~jnp.any(gives_way & (limits.lower < limits.upper))
-    excused = is_fixed & (jnp.abs(excess) <= rounding(eps) * (jnp.abs(change) @ sizes))
+    room = _room(y, change, *span)
+    to_block, to_meet = jnp.min(room), jnp.where(independent, jnp.abs(excess) / square, jnp.inf)
+
+    def is_round_off(_: jax.Array) -> jax.Array:
+        """A row that the others fix, and that is unmet only by their round-off, is no conflict."""
+        weights = jnp.abs(change) * model.row_lengths
+        gives_way = (weights > rounding(eps) * jnp.sum(weights)) & (change * y < 0) & ~chosen
+        is_fixed = ~jnp.any(gives_way & (limits.lower < limits.upper))
+        return is_fixed & (jnp.abs(excess) <= rounding(eps) * (jnp.abs(change) @ sizes))
+
+    excused = when(~independent, is_round_off, jnp.asarray(False))
     excused |= jnp.minimum(to_meet, to_block) == jnp.inf
     length = jnp.where(excused, 0, jnp.minimum(to_meet, to_block))
-    move = jnp.where(independent, -sign * length, 0) * direction
+    stride = jnp.where(independent, -sign * length, 0)
 
     enters = ~excused & (to_meet <= to_block)
-    leaves = ~excused & ~enters & (blocker != row)
-    slot = largest(jnp.where(rows.used, -1, jnp.abs(free)))[1]
+    leaves = ~excused & ~enters & (room[row] > to_block)
     rows = jax.lax.switch(
         enters + 2 * leaves.astype(jnp.int32),
         [
             lambda: rows,
-            lambda: rows.adding(row, slot, coordinates, direction),
-            lambda: rows.without(blocker, model.metric),
+            lambda: rows.adding(row, coordinates, direction),
+            lambda: rows.without(jax.lax.argmin(room, 0, jnp.int32), model.metric)[0],
         ],
     )
-    value = step.value + model.matrix @ move
+    d, value = step.d + stride * direction, step.value + stride * slopes
     excuses = jnp.where(chosen & excused, 2 * jnp.abs(excess), step.excused)
     y = _moved(y, length, change, *span)
-    return Step(step.d + move, y, value, rows, excuses, step.pivots + 1)
+    return Step(d, y, value, rows, excuses, step.pivots + 1)
 
 
 def _room(y: jax.Array, change: jax.Array, low: jax.Array, high: jax.Array) -> jax.Array:
     """How many times `change` each multiplier can move within its span."""
     return jnp.where(change == 0, jnp.inf, (jnp.where(change > 0, high, low) - y) / change)
-
-
-def _ratio_test(
-    y: jax.Array, change: jax.Array, low: jax.Array, high: jax.Array
-) -> tuple[jax.Array, jax.Array]:
-    """The least room, and its row."""
-    least, row = largest(-_room(y, change, low, high))
-    return -least, row
 
 
 def _moved(

@@ -51,6 +51,7 @@ class Search(NamedTuple):
         accepted: The points that were accepted.
         idle: The negligible steps that gained nothing.
         steps: The round's evaluations.
+        iterations: Its pivots and models.
     """
 
     at: Evaluation
@@ -71,15 +72,18 @@ class Search(NamedTuple):
     accepted: jax.Array
     idle: jax.Array
     steps: jax.Array
+    iterations: jax.Array
     is_over: jax.Array
 
     @classmethod
-    def start(cls, task: Task, z: jax.Array, y: jax.Array, steps: jax.Array) -> Self:
+    def start(
+        cls, task: Task, z: jax.Array, y: jax.Array, steps: jax.Array, iterations: jax.Array
+    ) -> Self:
         zero, zeros, no, none = jnp.zeros(()), 0 * z, jnp.asarray(False), jnp.int32(0)
         return cls(
             at=Evaluation(z, zero + jnp.nan, z, task.rows.value, z),
             verdict=Verdict.undefined(task.evaluator.rounded(z)),
-            line=Line(zeros, zeros, no, zero + 1, none),
+            line=Line.along(zeros),
             y=task.rows.admissible(jnp.where(jnp.isfinite(y), y, 0)),
             trial=z,
             caps=Caps(jnp.ones_like(y), zeros, zero, no),
@@ -95,6 +99,7 @@ class Search(NamedTuple):
             accepted=none,
             idle=none,
             steps=steps,
+            iterations=iterations,
             is_over=no,
         )
 
@@ -129,32 +134,35 @@ class Search(NamedTuple):
         )._planned(task, model, rows)
         d, line = search.line.d, search.line
         now, before = (jnp.max(jnp.abs(step) / reach) for step in (d, self.line.d))
-        is_long = jnp.max(jnp.abs(d) / search.lengths) > RUNAWAY
-        is_long |= ~first & line.held & (now > before / 2)
-        ray = jnp.where(self.ray.any(), self.ray, is_long * without_strays(d, reach))
+        slow = ~first & (now >= _SLOW * before)
+        held = when(slow, lambda _: line.is_held(model), jnp.asarray(False))
+        is_long = jnp.any(jnp.abs(d) > RUNAWAY * search.lengths) | (held & (now > before / 2))
+        ray = when(is_long & ~self.ray.any(), lambda _: without_strays(d, reach), self.ray)
         candidate = Candidate(new, d, search.y, model.lengths, ray)
         verdict = when(
             ~first | is_long | needs_verdict,
             lambda _: check(task.evaluator, candidate, task.tolerance),
             self.verdict,
         )
-        search = search._paced(task, verdict, now, ~first & (now >= _SLOW * before))
+        search = search._paced(task, verdict, now, slow, held)
         search = search._replace(outdated=search.outdated | ~solved)
         # Far along the ray a conflict would be lost in round-off, so stay near with short steps.
         stays = search._replace(
             trial=new.z,
-            line=line._replace(d=0 * d, pull=0 * d),
+            line=line._replace(d=0 * d),
             ray=ray,
             outdated=jnp.asarray(True),
             damping=model.energy / search.lengths**2,
         )
         return select(verdict.falls & ~self.ray.any(), stays, search), rows
 
-    def _paced(self, task: Task, verdict: Verdict, length: jax.Array, slow: jax.Array) -> Self:
+    def _paced(
+        self, task: Task, verdict: Verdict, length: jax.Array, slow: jax.Array, held: jax.Array
+    ) -> Self:
         """The search after a verdict, and a step of this relative `length` that may be `slow`."""
         negligible, old = length <= _NEGLIGIBLE, self.verdict
         idle = self.idle + (slow & negligible & ~(verdict.residual < old.residual / 2))
-        relieved = slow & (self.line.held | negligible) & ~self.damping.any()
+        relieved = slow & (held | negligible) & ~self.damping.any()
         # Where the model is not exact, the added curvature need not be why the steps are slow.
         least_relief = 0 if task.evaluator.is_quadratic else _RELIEF**2
         overflows = verdict.says(Status.NONFINITE) & (old.value < jnp.inf)
@@ -191,7 +199,8 @@ class Search(NamedTuple):
         precision = qp.Precision(sizes, LEAK / 8 * sizes, eps)
         y = limits.admissible(self.y)
         gradient = at.gradient + y @ model.matrix
-        step, solved = qp.solve(model, rows, limits, at.value, y, gradient, precision)
+        left = task.iterations - self.iterations
+        step, solved = qp.solve(model, rows, limits, at.value, y, gradient, precision, left)
         solved &= jnp.isfinite(jnp.sum(step.d) + jnp.sum(step.y))
         d, y = select(solved, (step.d, step.y), (0 * at.z, y))
         holds = solved & limits.holds(y) & (step.excused == 0)
@@ -202,9 +211,10 @@ class Search(NamedTuple):
         y = limits.admissible(y + jnp.where(holds, model.penalties * (step.value - at.value), 0))
         # Where F is flat, the multipliers shrink to 0 without ever being small beside their terms.
         is_flat = ~at.gradient.any() & ~jnp.any(jnp.abs(y) >= limits.cap)
-        line = Line.along(d, model)
+        line = Line.along(d)
         search = self._replace(line=line, y=jnp.where(is_flat, 0, y), trial=trial, extent=extent)
         # A row of g is met by a projection, which passes its round-off to the user's rows.
         passed = jnp.any((step.excused > 0) & ~task.may_yield)
         excused = task.may_yield & ((step.excused > 0) | (passed & (y != 0)))
-        return search._replace(excused=self.excused | excused), step.rows, solved
+        spent = self.iterations + step.pivots
+        return search._replace(excused=self.excused | excused, iterations=spent), step.rows, solved

@@ -22,6 +22,8 @@ from tvjax.solvers.sqp.search import Search
 from tvjax.solvers.sqp.task import Task
 from tvjax.status import Info, Status
 
+_UNLIMITED = 2**31 - 1
+
 
 class Answer(NamedTuple):
     """A round's solution and the user's multipliers, in their own trees.
@@ -38,6 +40,13 @@ class Answer(NamedTuple):
     estimate: Estimate
 
 
+class _Work(NamedTuple):
+    """What a round's attempts pass on."""
+
+    factored: Factorization
+    iterations: jax.Array
+
+
 def solve(
     program: Formulation,
     x: Point,
@@ -45,8 +54,9 @@ def solve(
     warm: WarmStart,
     tolerance: Scalar | None,
     budget: int,
+    iterations: int | None = None,
 ) -> Answer:
-    """Solve a program from a feasible x, with at most `budget` gradients."""
+    """Solve a program from a feasible x, within `budget` gradients and any `iterations`."""
     y = jnp.concatenate([warm.multipliers, program.constraints.flatten(dual)])
     start, multipliers = select(warm.is_spoiled, (warm.origin, 0 * y), (flatten(x), y))
     starts = program.lift(start), program.lift(warm.origin)
@@ -54,20 +64,22 @@ def solve(
 
     def run() -> tuple:
         kept = unpacked(warm.factored)
-        end, factored = kernel(lambda: _search(program, starts, multipliers, kept, allowed, budget))
+        limits = allowed, budget, iterations or _UNLIMITED
+        end, (factored, spent) = kernel(
+            lambda: _search(program, starts, multipliers, kept, *limits)
+        )
         model, users = factored.model, slice(program.own_rows, None)
         norms = model.row_lengths[users] / jnp.sqrt(model.energy)
-        found = end, _estimate(end, model, program), norms
+        found = end, spent, _estimate(end, model, program), norms
         return *map_floats(lambda a: a.astype(program.dtype), found), stored(factored, program)
 
-    (verdict, y, steps), estimate, norms, factored = in_float64(run)
+    (verdict, y, steps), spent, estimate, norms, factored = in_float64(run)
     own, users = jnp.split(y, [program.own_rows])
     found = verdict._replace(z=program.x_of(verdict.z))
     x, dual, info = as_solution(program, found, users, norms, steps)
     is_spoiled = has_run_away(verdict, starts[0]) & (budget >= LEAST_BUDGET)
-    return Answer(
-        x, dual, WarmStart(factored, own, warm.origin, is_spoiled), verdict, info, estimate
-    )
+    warm = WarmStart(factored, own, warm.origin, is_spoiled)
+    return Answer(x, dual, warm, verdict, info.replace(iterations=spent), estimate)
 
 
 def _search(
@@ -77,27 +89,33 @@ def _search(
     kept: Factorization,
     tolerance: Scalar,
     budget: int,
-) -> tuple[Attempt, Factorization]:
+    iterations: int,
+) -> tuple[Attempt, _Work]:
     z, origin, y, tolerance = (jnp.float64(a) for a in (*starts, multipliers, tolerance))
-    task = Task.of(program, origin, tolerance)
+    task = Task.of(program, origin, tolerance, iterations)
     none = jnp.zeros_like(kept.fingerprint)
     fingerprint = task.evaluator.fingerprint() if task.evaluator.is_quadratic else none
 
-    def attempt(factored: Factorization, allowance: Allowance) -> tuple[Attempt, Factorization]:
-        cold = allowance.is_cold
-        search = Search.start(
-            task, jnp.where(cold, origin, z), jnp.where(cold, 0, y), allowance.spent
-        )._replace(outdated=jnp.any(factored.fingerprint != fingerprint))
-        search, factored = iterate(task, allowance, search, factored)
+    def attempt(work: _Work, allowance: Allowance) -> tuple[Attempt, _Work]:
+        start = select(allowance.is_cold, (origin, jnp.zeros_like(y)), (z, y))
+        search = Search.start(task, *start, allowance.spent, work.iterations)
+        search = search._replace(outdated=jnp.any(work.factored.fingerprint != fingerprint))
+        search, factored = iterate(task, allowance, search, work.factored)
         # Multipliers at their caps measure the caps, and would spoil the next round's start.
         in_conflict = task.yielded(search.y, search.caps).any()
         end = Attempt(search.verdict, jnp.where(in_conflict, 0, search.y), search.steps)
-        serves = _is_exact(search.verdict) & ~search.damping.any()
-        return end, factored.replace(fingerprint=jnp.where(serves, fingerprint, none))
+        is_cut_short = search.iterations >= iterations
+        serves = (_is_exact(search.verdict) | is_cut_short) & ~search.damping.any()
+        factored = factored.replace(fingerprint=jnp.where(serves, fingerprint, none))
+        return end, _Work(factored, search.iterations)
+
+    def has_time(work: _Work) -> jax.Array:
+        return work.iterations < iterations
 
     is_warm = jnp.any(z != origin) | y.any() | kept.fingerprint.any()
     nothing = Attempt(Verdict.undefined(starts[0]), y, jnp.int32(0))
-    return recovered(attempt, kept, nothing, is_warm, task.evaluator.is_affine, budget)
+    work, is_affine = _Work(kept, jnp.int32(0)), task.evaluator.is_affine
+    return recovered(attempt, work, nothing, is_warm, is_affine, budget, has_time)
 
 
 def _is_exact(verdict: Verdict) -> jax.Array:
@@ -106,10 +124,8 @@ def _is_exact(verdict: Verdict) -> jax.Array:
 
 def _estimate(end: Attempt, model: Model, program: Formulation) -> Estimate:
     """The point of least violation in an impossible round says nothing of a trend."""
-    own = slice(program.own_rows)
-    x, subgradient, lengths = map(
-        program.x_of, (end.verdict.z, end.y[own] @ model.matrix[own], model.lengths)
-    )
+    of_g = end.y[: program.own_rows] @ model.matrix.first(program.own_rows)
+    x, subgradient, lengths = map(program.x_of, (end.verdict.z, of_g, model.lengths))
     longest = jnp.max(lengths)
     scale = jnp.maximum(lengths / longest, float(jnp.finfo(program.dtype).tiny) ** WIDEST)
     step = longest / model.energy * longest

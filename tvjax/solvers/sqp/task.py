@@ -16,38 +16,47 @@ class Task(NamedTuple):
     """A round's program, rows and tolerance.
 
     Attributes:
-        rows: The rows at the origin.
-        value_at_origin: F there.
+        rows: The rows, with values of 0.
+        origin: Where a cold start begins.
         lower: Each row's lower limit, as the quadratic programs take it.
         upper: Its upper limit.
         may_yield: The user's hard rows. Those of g are never given up.
+        iterations: The most pivots and models.
     """
 
     program: Formulation
     evaluator: Evaluator
     rows: Rows
-    value_at_origin: jax.Array
+    origin: jax.Array
     lower: jax.Array
     upper: jax.Array
     may_yield: jax.Array
     tolerance: jax.Array
+    iterations: int
 
     @classmethod
-    def of(cls, program: Formulation, origin: jax.Array, tolerance: jax.Array) -> Self:
+    def of(
+        cls, program: Formulation, origin: jax.Array, tolerance: jax.Array, iterations: int
+    ) -> Self:
         evaluator = Evaluator(program)
-        value, rows = evaluator.values(origin)
+        rows = evaluator.values(origin)[1]
         # Between limits that cross, every value has the same violation.
         lower, upper = jnp.minimum(rows.lower, rows.upper), jnp.maximum(rows.lower, rows.upper)
         return cls(
             program,
             evaluator,
-            rows,
-            value + rows.charge,
+            rows._replace(value=jnp.zeros_like(lower)),
+            origin,
             jnp.where(lower == jnp.inf, -jnp.inf, lower),
             jnp.where(upper == -jnp.inf, jnp.inf, upper),
             may_yield=rows.is_hard & (jnp.arange(len(lower)) >= program.own_rows),
             tolerance=tolerance,
+            iterations=iterations,
         )
+
+    def value_at_origin(self) -> jax.Array:
+        value, rows = self.evaluator.values(self.origin)
+        return value + rows.charge
 
     def rows_at(self, at: Evaluation) -> Rows:
         return self.rows._replace(value=at.value)

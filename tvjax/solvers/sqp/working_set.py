@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 
 from tvjax._core.module import Module
+from tvjax._core.reductions import place_of_largest
 
 NONE = -1
 
@@ -52,18 +53,15 @@ class WorkingSet(Module):
         """The inverse of `by_row`."""
         return jnp.where(self.used, _take(of_rows, self.row_in), 0)
 
-    def adding(
-        self, row: jax.Array, slot: jax.Array, coordinates: jax.Array, direction: jax.Array
-    ) -> Self:
+    def adding(self, row: jax.Array, coordinates: jax.Array, direction: jax.Array) -> Self:
         """The set with one more row.
 
         Args:
-            slot: A free slot.
             coordinates: The basis times the row's gradient.
             direction: The free vectors, combined by their coordinates.
         """
         free = jnp.where(self.used, 0, coordinates)
-        square = free @ free
+        square, slot = free @ free, place_of_largest(jnp.abs(free))
         length = jnp.sqrt(square)
         # A Householder reflection of the free vectors turns the one in `slot` along `direction`.
         pivot = coordinates[slot]
@@ -73,14 +71,21 @@ class WorkingSet(Module):
         basis = self.basis - coordinates[:, None] * jnp.where(self.used[:, None], vector, mirror)
         return self._with(slot, vector, basis, row, slot)
 
-    def without(self, row: jax.Array, metric: jax.Array) -> Self:
-        """The set less one of its rows. `metric` is M."""
+    def without(self, row: jax.Array, metric: jax.Array) -> tuple[Self, jax.Array, jax.Array]:
+        """The set less one of its rows. `metric` is M.
+
+        Returns:
+            That set. Then, for each unit by which the row's multiplier falls, how the minimizer
+            moves, and by how much the multiplier in each slot falls.
+        """
         slot = self.slot_of[row]
         vector = self.basis[slot]
-        products = self.basis @ (metric @ vector)
+        products = self.basis @ (vector @ metric)
         square = products[slot]
-        basis = self.basis - jnp.where(self.used, products / square, 0)[:, None] * vector
-        return self._with(slot, vector / jnp.sqrt(square), basis, row, jnp.int32(NONE))
+        shares = jnp.where(self.used, products / square, 0)
+        basis = self.basis - shares[:, None] * vector
+        rest = self._with(slot, vector / jnp.sqrt(square), basis, row, jnp.int32(NONE))
+        return rest, vector / square, shares
 
     def _with(
         self, slot: jax.Array, vector: jax.Array, basis: jax.Array, row: jax.Array, held: jax.Array
@@ -96,4 +101,4 @@ class WorkingSet(Module):
 
 
 def _take(values: jax.Array, indices: jax.Array) -> jax.Array:
-    return values.at[jnp.maximum(indices, 0)].get(mode="promise_in_bounds")
+    return values.at[indices].get(mode="clip", wrap_negative_indices=False)
