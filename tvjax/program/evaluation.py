@@ -47,6 +47,7 @@ class Evaluator:
         is_quadratic: Whether the loss is sure to be quadratic too.
         face: Takes v, w and steps, and gives the derivative of the prox at v times w.
         values: `loss + penalty` and the rows, at z. The other operators are the problem's.
+        limits: The rows `without_values`, which are the same at every z where they are defined.
     """
 
     def __init__(self, problem: Composite) -> None:
@@ -81,6 +82,7 @@ class Evaluator:
         self._derivatives = lambda v: (_jvp(gradient, z, v), _jvp(rows, z, v, y))
         self.is_quadratic = is_parabola and self.is_affine
         self.values = wide(lambda z: (problem.loss(z) + problem.penalty(z), problem.rows(z)), z)
+        self.limits = wide(lambda z: problem.rows(z).without_values(), z)
         self.penalty, self.restore = wide(problem.penalty, z), wide(problem.restore, z)
         self.prox, self.project = wide(problem.prox, z, z), wide(problem.project, z, z)
         self.admissible = wide(problem.admissible, z)

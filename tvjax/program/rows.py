@@ -65,6 +65,9 @@ class Rows(NamedTuple):
         empty = cls(*[jnp.zeros(0, dtype)] * len(cls._fields))
         return cls(*map(jnp.concatenate, zip(empty, *blocks, strict=True)))
 
+    def without_values(self) -> Self:
+        return self._replace(value=jnp.zeros_like(self.value), leaf_size=jnp.zeros_like(self.value))
+
     @property
     def is_hard(self) -> jax.Array:
         return self.price == jnp.inf

@@ -59,13 +59,17 @@ class Sizes(NamedTuple):
         moves, curved, moved = (
             both.reshape(2, _PROBES, both.shape[1]) for both in (moves, *products)
         )
-        forces = jax.vmap(lambda u: problem.forces(at, u))(y * probes(_PROBES, y))
+
+        def pulls() -> jax.Array:
+            forces = jax.vmap(lambda u: problem.forces(at, u))(y * probes(_PROBES, y))
+            return jnp.abs(forces).mean(0)
+
         (bend, turn), (change, swing) = jnp.abs(curved).mean(1), jnp.abs(moved).mean(1)
         row_terms = jnp.abs(at.value) + change
         penalty = problem.penalty(at.z)
         paid = jnp.where(rows.is_hard, 0, jnp.abs(y)) @ row_terms + jnp.abs(penalty)
         return cls(
-            jnp.abs(at.gradient) + bend + jnp.abs(forces).mean(0),
+            jnp.abs(at.gradient) + bend + jax.lax.cond(y.any(), pulls, lambda: jnp.zeros_like(own)),
             row_terms,
             reach,
             turn,

@@ -18,7 +18,7 @@ import numpy as np
 
 from tvjax._core.loops import when
 from tvjax._core.reductions import place_of_largest
-from tvjax.program.round_off import rounding
+from tvjax.program.round_off import LEAK, rounding
 from tvjax.solvers.sqp.model import Model
 from tvjax.solvers.sqp.working_set import WorkingSet
 
@@ -84,18 +84,21 @@ class Limits(NamedTuple):
         )
 
 
-class Precision(NamedTuple):
-    """How exact the rows are, and must be.
+class Origin(NamedTuple):
+    """The point that a step starts from.
 
     Attributes:
-        sizes: The size of each row.
-        allowed: The violation that each may keep.
-        eps: The precision of the values and the matrix.
+        value: The rows' values there.
+        eps: The precision of those, and of the matrix.
     """
 
-    sizes: jax.Array
-    allowed: jax.Array
+    z: jax.Array
+    value: jax.Array
     eps: float
+
+    def sizes(self, model: Model) -> jax.Array:
+        """The terms of each row."""
+        return model.matrix_sizes @ jnp.abs(self.z) + jnp.abs(self.value)
 
 
 class Step(NamedTuple):
@@ -122,24 +125,27 @@ def solve(
     model: Model,
     rows: WorkingSet,
     limits: Limits,
-    value: jax.Array,
+    at: Origin,
     y: jax.Array,
-    residual: jax.Array,
-    precision: Precision,
+    gradient: jax.Array,
     left: jax.Array,
 ) -> tuple[Step, jax.Array]:
     """The step, and whether it is of use, as it is not if the pivots seem to have no end.
 
     Args:
-        value: The rows' values before the step.
         y: Admissible multipliers to start from.
-        residual: `gradient + y @ matrix`. Solving for corrections keeps the step accurate.
         left: The pivots that the user allows. The step is then as far as those have come.
     """
-    most = jnp.minimum(left, _PIVOTS * sum(model.matrix.shape))
+    value, most = at.value, jnp.minimum(left, _PIVOTS * sum(model.matrix.shape))
+    # Solving for corrections keeps the step accurate.
+    residual = when(y.any(), lambda gradient: gradient + y @ model.matrix, gradient)
     d, y, rows, pivots, _ = _settle(model, rows, limits, value, y, residual, most)
     start = Step(d, y, value + model.matrix @ d, rows, jnp.zeros_like(y), pivots)
-    step, solved, longest = _enter_rows(model, limits, start, precision, most)
+    step, solved, longest = when(
+        jnp.any(~rows.members & (limits.excess(start.value, y) != 0)),
+        lambda first: _enter_rows(model, limits, first[0], at, most),
+        (start, jnp.asarray(True), _lengths_gone(start, model)),
+    )
 
     def polish(d: jax.Array) -> jax.Array:
         after = value + model.matrix @ d
@@ -149,7 +155,11 @@ def solve(
 
 
 class _Settling(NamedTuple):
-    """The minimizer d on a working set, and its multipliers y, which may be outside their spans."""
+    """The minimizer d on a working set, and its multipliers y, which may be outside their spans.
+
+    Attributes:
+        row: That whose multiplier is the furthest outside, or -1.
+    """
 
     d: jax.Array
     y: jax.Array
@@ -169,9 +179,13 @@ def _settle(
 ) -> _Settling:
     """Minimize on the working set, dropping each row whose multiplier leaves its span."""
     shortfall, (low, high) = limits.target(value, y) - value, limits.span(y, y)
+    none = jnp.int32(-1)
 
     def worst(y: jax.Array) -> jax.Array:
         return place_of_largest(jnp.abs(y - jnp.clip(y, low, high)) * model.row_norms)
+
+    def is_blocked(now: _Settling) -> jax.Array:
+        return (now.row >= 0) & (now.pivots < most)
 
     def drop(old: _Settling) -> _Settling:
         rows, move, shares = old.rows.without(old.row, model.metric)
@@ -183,41 +197,42 @@ def _settle(
     def from_scratch(carry: tuple) -> tuple:
         _, residual, (_, start, rows, pivots, _) = carry
         d = jnp.where(rows.used, rows.by_slot(shortfall), -(rows.basis @ residual)) @ rows.basis
-        y = start - rows.by_row(rows.basis @ (residual + d @ model.metric))
-        end = jax.lax.while_loop(
-            lambda now: (now.row >= 0) & (now.pivots < most),
-            drop,
-            _Settling(d, y, rows, pivots, worst(y)),
-        )
-        end = end._replace(y=jnp.clip(end.y, low, high))
+
+        def with_multipliers(old: _Settling) -> _Settling:
+            y = old.y - old.rows.by_row(old.rows.basis @ (residual + d @ model.metric))
+            end = jax.lax.while_loop(is_blocked, drop, old._replace(y=y, row=worst(y)))
+            return end._replace(y=jnp.clip(end.y, low, high))
+
+        end = when(rows.used.any(), with_multipliers, _Settling(d, start, rows, pivots, none))
         # The way back from far off leaves much round-off.
         again = (end.pivots > pivots) & jnp.any(jnp.abs(d) > _FAR * model.lengths)
         return again, when(again, lambda old: old + (end.y - start) @ model.matrix, residual), end
 
-    start = jnp.asarray(True), residual, _Settling(residual, y, rows, *[jnp.int32(0)] * 2)
+    start = jnp.asarray(True), residual, _Settling(residual, y, rows, jnp.int32(0), none)
     return jax.lax.while_loop(lambda carry: carry[0], from_scratch, start)[2]
 
 
 def _enter_rows(
-    model: Model, limits: Limits, start: Step, precision: Precision, most: jax.Array
+    model: Model, limits: Limits, start: Step, at: Origin, most: jax.Array
 ) -> tuple[Step, jax.Array, jax.Array]:
     """Move the multiplier of the worst row until that row is met, and repeat.
 
     Returns:
         The last step, whether all rows are met, and the most lengths that any step went.
     """
+    sizes = at.sizes(model)
 
     def worst(step: Step, longest: jax.Array) -> tuple[jax.Array, ...]:
-        longest = jnp.maximum(longest, jnp.max(jnp.abs(step.d) / model.lengths))
+        longest = jnp.maximum(longest, _lengths_gone(step, model))
         excess = jnp.abs(limits.excess(step.value, step.y))
-        allowed = precision.allowed + step.excused + _DRIFT * longest * model.row_lengths
+        allowed = LEAK / 8 * sizes + step.excused + _DRIFT * longest * model.row_lengths
         unmet = ~step.rows.members & (excess > allowed)
         distance = excess / model.row_norms * jnp.where(step.y == 0, 1, _FIRST)
         return place_of_largest(jnp.where(unmet, distance, 0)), longest
 
     def pivot(carry: tuple) -> tuple:
         step, (row, longest) = carry
-        step = _pivot(model, limits, step, row, precision)
+        step = _pivot(model, limits, step, row, sizes, at.eps)
         return step, worst(step, longest)
 
     def unfinished(carry: tuple) -> jax.Array:
@@ -228,9 +243,11 @@ def _enter_rows(
     return step, row < 0, longest
 
 
-def _pivot(model: Model, limits: Limits, step: Step, row: jax.Array, precision: Precision) -> Step:
+def _pivot(
+    model: Model, limits: Limits, step: Step, row: jax.Array, sizes: jax.Array, eps: float
+) -> Step:
     """Move one row's multiplier until the row is met, or some multiplier ends its span."""
-    rows, y, (sizes, _, eps) = step.rows, step.y, precision
+    rows, y = step.rows, step.y
     chosen = jnp.arange(len(y), dtype=jnp.int32) == row
     excess = Limits(*(part[row] for part in limits)).excess(step.value[row], y[row])
     sign = jnp.sign(excess)
@@ -275,6 +292,10 @@ def _pivot(model: Model, limits: Limits, step: Step, row: jax.Array, precision: 
     excuses = jnp.where(chosen & excused, 2 * jnp.abs(excess), step.excused)
     y = _moved(y, length, change, *span)
     return Step(d, y, value, rows, excuses, step.pivots + 1)
+
+
+def _lengths_gone(step: Step, model: Model) -> jax.Array:
+    return jnp.max(jnp.abs(step.d) / model.lengths)
 
 
 def _room(y: jax.Array, change: jax.Array, low: jax.Array, high: jax.Array) -> jax.Array:

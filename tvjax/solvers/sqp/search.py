@@ -192,15 +192,16 @@ class Search(NamedTuple):
         at, limits, eps = self.at, task.limits(self.caps), task.evaluator.eps
         if not task.evaluator.is_quadratic:
             limits = limits.short_of(self.walls, at.value, TO_BOUNDARY)
-        sizes = model.matrix_sizes @ jnp.abs(at.z) + jnp.abs(at.value)
-        # Were they met again, that round-off would pass from row to row without end.
-        is_slight = limits.violation(at.value) <= rounding(eps) * sizes
-        limits = limits.eased(self.excused & is_slight, at.value)
-        precision = qp.Precision(sizes, LEAK / 8 * sizes, eps)
-        y = limits.admissible(self.y)
-        gradient = at.gradient + y @ model.matrix
-        left = task.iterations - self.iterations
-        step, solved = qp.solve(model, rows, limits, at.value, y, gradient, precision, left)
+        origin = qp.Origin(at.z, at.value, eps)
+
+        def eased(limits: qp.Limits) -> qp.Limits:
+            """Were those rows met again, their round-off would pass from row to row without end."""
+            is_slight = limits.violation(at.value) <= rounding(eps) * origin.sizes(model)
+            return limits.eased(self.excused & is_slight, at.value)
+
+        limits = when(self.excused.any(), eased, limits)
+        y, left = limits.admissible(self.y), task.iterations - self.iterations
+        step, solved = qp.solve(model, rows, limits, origin, y, at.gradient, left)
         solved &= jnp.isfinite(jnp.sum(step.d) + jnp.sum(step.y))
         d, y = select(solved, (step.d, step.y), (0 * at.z, y))
         holds = solved & limits.holds(y) & (step.excused == 0)

@@ -39,13 +39,13 @@ class Task(NamedTuple):
         cls, program: Formulation, origin: jax.Array, tolerance: jax.Array, iterations: int
     ) -> Self:
         evaluator = Evaluator(program)
-        rows = evaluator.values(origin)[1]
+        rows = evaluator.limits(origin)
         # Between limits that cross, every value has the same violation.
         lower, upper = jnp.minimum(rows.lower, rows.upper), jnp.maximum(rows.lower, rows.upper)
         return cls(
             program,
             evaluator,
-            rows._replace(value=jnp.zeros_like(lower)),
+            rows,
             origin,
             jnp.where(lower == jnp.inf, -jnp.inf, lower),
             jnp.where(upper == -jnp.inf, jnp.inf, upper),
