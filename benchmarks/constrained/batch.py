@@ -1,8 +1,8 @@
 """A thousand closed loops of the built-in MPC problem, by Newton under `vmap` and by DAQP.
 
-Both get the same condensed matrices, and one process on each core with a share of the loops. DAQP
-is set up beforehand, and NumPy prepares its vectors for many loops at once. Newton starts each loop
-cold.
+Both get the same condensed matrices. Newton takes one call, and starts each loop cold. DAQP has a
+process on each core with a share of the loops. It is set up beforehand, and NumPy prepares its
+vectors for many loops at once.
 """
 
 import contextlib
@@ -121,7 +121,8 @@ def rows() -> Iterator[list[object]]:
         workers = [stack.enter_context(ProcessPoolExecutor(1, spawn)) for _ in range(cores)]
         for name in [*SOLVERS] * (1 + TURNS):  # The first turn compiles.
             began = time.perf_counter()
-            jobs = [worker.submit(_play, name, at, cores) for at, worker in enumerate(workers)]
+            shares = 1 if name == "Newton" else cores
+            jobs = [workers[at].submit(_play, name, at, shares) for at in range(shares)]
             totals[name] = np.sum([job.result() for job in jobs], axis=0)
             seconds[name].append(time.perf_counter() - began)
     for name, (cost, unsolved) in totals.items():

@@ -23,6 +23,8 @@ from benchmarks.constrained.programs import Program
 
 Solve = Callable[[int], np.ndarray]
 Arguments = dict[str, Any]
+Vectors = Callable[[int], tuple[np.ndarray, ...]]
+"""Computes `vectors_of` a round within the timed call, if nothing else changes."""
 
 
 def silenced() -> contextlib.AbstractContextManager[object]:
@@ -30,7 +32,14 @@ def silenced() -> contextlib.AbstractContextManager[object]:
     return contextlib.redirect_stdout(io.StringIO())
 
 
-def with_daqp(program: Program, tolerance: float, **settings: Any) -> Solve:
+def vectors_of(terms: Arguments) -> tuple[np.ndarray, ...]:
+    """The linear term, and the lower and upper limits of the bounds and rows."""
+    return terms["q"], *_with_bounds(terms)[1:]
+
+
+def with_daqp(
+    program: Program, tolerance: float, vectors: Vectors | None = None, **settings: Any
+) -> Solve:
     def arguments(terms):
         _, lower, upper = _with_bounds(terms)
         rows = np.ascontiguousarray(terms["A"])
@@ -48,10 +57,21 @@ def with_daqp(program: Program, tolerance: float, **settings: Any) -> Solve:
             model.update(**updates[k])
         return model.solve()[0]
 
-    return solve
+    def compute_and_solve(k):
+        q, lower, upper = vectors(k)
+        model.update(f=q, bupper=upper, blower=lower)
+        return model.solve()[0]
+
+    return compute_and_solve if vectors else solve
 
 
-def with_osqp(program: Program, tolerance: float, start: str = "last", **settings: Any) -> Solve:
+def with_osqp(
+    program: Program,
+    tolerance: float,
+    start: str = "last",
+    vectors: Vectors | None = None,
+    **settings: Any,
+) -> Solve:
     """A `start` that is "predicted" is shifted on a receding horizon, and else extrapolated."""
     pattern = np.triu(_pattern(program))
 
@@ -83,7 +103,7 @@ def with_osqp(program: Program, tolerance: float, start: str = "last", **setting
         if k:
             if start == "predicted":
                 predict(solver.solution)
-            entries, q, lower, upper = updates[k]
+            entries, q, lower, upper = (None, *vectors(k)) if vectors else updates[k]
             solver.update_data_vec(q, lower, upper)
             if entries is not None:
                 solver.update_data_mat(entries, None, None, None)

@@ -11,7 +11,16 @@ import jax
 
 from benchmarks import real_data
 from benchmarks.constrained.peers import silenced
-from benchmarks.speed import against_numpy, overheads, scaling, soak, ticks, to_accuracy
+from benchmarks.speed import (
+    against_numpy,
+    drivers,
+    overheads,
+    scaling,
+    soak,
+    start,
+    ticks,
+    to_accuracy,
+)
 from tvjax.study.workers import default_workers
 
 COLUMNS = "Work | tvjax, a round | Peer | Peer, a round | Times faster | Compile time"
@@ -21,9 +30,11 @@ def main() -> None:
     parts = {
         "numpy": (COLUMNS, lambda _: against_numpy.rows()),
         "overheads": (COLUMNS, overheads.rows),
+        "start": (start.COLUMNS, lambda _: start.rows()),
         "ticks": (ticks.COLUMNS, lambda _: ticks.box_rows()),
         "sequences": (ticks.SEQUENCE_COLUMNS, ticks.sequence_rows),
         "mpc": (ticks.MPC_COLUMNS, lambda _: ticks.mpc_rows()),
+        "drivers": (drivers.COLUMNS, lambda _: drivers.rows()),
         "accuracy": (to_accuracy.COLUMNS, to_accuracy.rows),
         "scaling": (scaling.COLUMNS, lambda _: scaling.rows()),
         "soak": (soak.COLUMNS, lambda _: soak.rows()),

@@ -1,11 +1,6 @@
-"""What the library costs beyond the arithmetic: in a scan, and at start-up."""
+"""What the library costs beyond the arithmetic, in a scan."""
 
 import functools
-import os
-import re
-import subprocess
-import sys
-import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -16,7 +11,7 @@ import numpy as np
 
 import tvjax as tv
 from benchmarks import real_data
-from benchmarks.speed.timing import Row, once, race
+from benchmarks.speed.timing import Row, race
 from tvjax.problems import Problem
 
 BOX = tv.Box(-1, 1)
@@ -28,7 +23,6 @@ def rows(folder: Path) -> Iterator[Row]:
     yield _scan(size=100_000, rounds=50)
     yield from map(_adaptive_scan, (60, 10))
     yield _adaptive_round(folder)
-    yield from _start_up()
 
 
 def _smoothing(x: jax.Array, target: jax.Array) -> jax.Array:
@@ -95,31 +89,3 @@ def _adaptive_round(folder: Path) -> Row:
     ours, theirs = race(dict(enumerate(calls))).values()
     rounds, work = len(problem.rounds), "Adaptive on the traffic autoregression"
     return Row(work, ours.seconds / rounds, "TVAPG", theirs.seconds / rounds, ours.compiling)
-
-
-def _start_up() -> Iterator[Row]:
-    readme = (Path(__file__).parents[2] / "README.md").read_text()
-    program = ["-c", re.findall(r"```python\n(.*?)```", readme, re.DOTALL)[0]]
-
-    def seconds(arguments: list[str], **variables: str) -> float:
-        options = {"env": os.environ | variables, "check": True, "capture_output": True}
-        return once(lambda: subprocess.run([sys.executable, *arguments], **options))[0]
-
-    with tempfile.TemporaryDirectory() as folder:
-        bare = ["-c", "import jax; jax.numpy.zeros(1)"]
-        caches = [{"TVJAX_CACHE": f"{folder}/program-{turn}"} for turn in range(5)]
-        turns = [
-            [seconds(program, **one), seconds(program, **one), seconds(bare)] for one in caches
-        ]
-        whole, cached, bare = np.median(turns, axis=0)
-        yield Row(
-            "The README's program, start to exit", whole, "starting JAX", bare, whole - cached
-        )
-        yield Row("The same, a second time", cached, "starting JAX", bare, 0)
-
-        command = ["-m", "tvjax", "compare", "box-qp", "--seeds=2"]
-        first, second = (
-            seconds([*command, f"--out={folder}/{turn}"], TVJAX_CACHE=f"{folder}/command")
-            for turn in range(2)
-        )
-        yield Row("`tvjax compare box-qp`, a second time", second, "the first time", first, 0)

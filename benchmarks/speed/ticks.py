@@ -15,12 +15,13 @@ from tvopt import costs, sets, solvers
 
 import tvjax as tv
 from benchmarks.constrained import examples, programs, tuning
-from benchmarks.constrained.peers import PEERS, silenced
+from benchmarks.constrained.peers import PEERS, Vectors, silenced, vectors_of
 
 COLUMNS = "Tick | Mean, µs | Median | 99th percentile"
 MPC_COLUMNS = "Tick | Mean, µs | Slowest round"
 SEQUENCE_COLUMNS = "Sequence | Newton, `Live`, µs | DAQP | Newton / DAQP"
 _TURNS, _TICKS = 40, 100
+_LAID_OUT = ", with its vectors laid out beforehand"
 Step = Callable[[int], np.ndarray]
 
 
@@ -153,14 +154,33 @@ def _mpc() -> dict[str, list[float]]:
     settings = {name: tuning.stored()[f"mpc: {name}"] for name in ("OSQP", "DAQP")}
 
     def set_up(name: str) -> Step:
-        if name in settings:
-            return PEERS[name].set_up(program, **settings[name])
-        return lambda k: live.update(plants[k]).solution
+        if name == "Newton, `Live`":
+            return lambda k: live.update(plants[k]).solution
+        peer = name.removesuffix(_LAID_OUT)
+        vectors = {} if name != peer else {"vectors": _from_measurement(program, plants)}
+        return PEERS[peer].set_up(program, **settings[peer], **vectors)
 
-    times = {name: [] for name in ("Newton, `Live`", *settings)}
+    peers = [name + way for name in settings for way in ("", _LAID_OUT)]
+    times = {name: [] for name in ("Newton, `Live`", *peers)}
     for _, name in itertools.product(range(9), times):
         with silenced():
             seconds, answers = _timed(set_up(name), range(len(plants)))
         assert all(tuning.is_solved(program, k, x.ravel()) for k, x in enumerate(answers))
         times[name].append(seconds[1:])
     return {name: [np.mean(s, axis=1).min(), np.min(s, axis=0).max()] for name, s in times.items()}
+
+
+def _from_measurement(program: programs.Program, plants: list[Any]) -> Vectors:
+    """A round's vectors from its plant, in as few calls of NumPy as there can be."""
+    wanted = np.array([np.concatenate(vectors_of(program[k])) for k in range(len(plants))])
+    measured = np.array([np.concatenate([*plant, [1]]) for plant in plants])
+    matrix, one, out = np.linalg.lstsq(measured, wanted)[0], np.ones(1), np.empty(wanted.shape[1])
+    np.testing.assert_allclose(measured @ matrix, wanted, atol=1e-9)
+    size = program.x.shape[1]
+    views = out[:size], *np.split(out[size:], 2)
+
+    def vectors(k: int) -> tuple[np.ndarray, ...]:
+        np.dot(np.concatenate((*plants[k], one)), matrix, out)
+        return views
+
+    return vectors

@@ -144,10 +144,16 @@ def test_a_search_keeps_to_c_with_a_larger_product_of_matrices(choices):
     def square(matrix):
         return jax.lax.while_loop(lambda m: m[0, 0] < 2, lambda m: m @ m, matrix)
 
-    for side in (150, 250):
-        found = jax.jit(lambda m: kernel(lambda: square(m)))(np.ones((side, side)))
+    def with_a_factor(matrix):
+        def step(m):
+            return m @ m + 0 * jnp.linalg.cholesky(m + jnp.eye(len(m)))
+
+        return jax.lax.while_loop(lambda m: m[0, 0] < 2, step, matrix)
+
+    for search, side in [(square, 150), (square, 250), (with_a_factor, 250)]:
+        found = jax.jit(lambda m, search=search: kernel(lambda: search(m)))(np.ones((side, side)))
         np.testing.assert_array_equal(found, side)
-    assert [message.split()[0] for message in choices.messages] == ["C", "XLA"]
+    assert [message.split()[0] for message in choices.messages] == ["C", "XLA", "C"]
 
 
 @pytest.mark.parametrize("count", [0, 1, 3000])

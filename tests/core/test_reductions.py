@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from tvjax._core.points import inner, matmul
-from tvjax._core.reductions import norms, sums
+from tvjax._core.reductions import norms, place_of_largest, sums
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
@@ -32,3 +32,12 @@ def test_the_precision_of_products_follows_the_target_of_an_export(platform, ask
     text = export(np.ones(3, "f"), np.eye(3, dtype="f")).mlir_module()
     lines = [line for line in text.splitlines() if "stablehlo.dot_general" in line]
     assert {"HIGHEST" in line for line in lines} == {asks}
+
+
+@pytest.mark.parametrize("count", [1, 2, 7, 8, 300])
+def test_the_place_of_the_largest_is_its_first(count):
+    rng, find = np.random.default_rng(count), jax.jit(place_of_largest)
+    for _ in range(50):
+        sizes = rng.choice([0, 1e-300, 0.5, 1, 1 + 1e-9, 1e300, np.inf], count)
+        assert find(sizes) == (np.argmax(sizes) if sizes.any() else -1)
+    assert find(np.zeros(count)) == -1

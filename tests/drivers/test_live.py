@@ -63,6 +63,9 @@ def test_a_gap_skips_the_round_and_bad_data_loses_nothing(live):
         ({"index": 1.5}, ValueError, "holds 1.5.*give it as a float"),
         ({"index": 2**40}, ValueError, "does not fit the int32"),
         ({"weight": 1e60}, ValueError, "beyond the range of float32"),
+        ({"target": np.array([1, 1e60, 1])}, ValueError, "beyond the range of float32"),
+        ({"target": np.ones(4, "f")}, ValueError, r"has shape \(4,\)"),
+        ({"target": np.ones((3, 1), "f")}, ValueError, r"has shape \(3, 1\)"),
         ({"weight": "2"}, TypeError, "must hold numbers, not '2'"),
         ({"weight": None}, TypeError, "must hold numbers, not None"),
         ({"weight": 2j}, TypeError, "is complex"),
@@ -70,6 +73,8 @@ def test_a_gap_skips_the_round_and_bad_data_loses_nothing(live):
     ]:
         with pytest.raises(error, match=message):
             live.update(sound | change)
+    with pytest.raises(ValueError, match="structure of like"):
+        live.update({"weight": 2, "target": np.ones(3), "other": 0})
     assert live.state.round == 1
     tick = live.update(sound | {"target": np.ma.masked_array(np.zeros(3), [0, 1, 0])})
     assert tick.status is tv.Status.NONFINITE

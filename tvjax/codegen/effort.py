@@ -1,7 +1,7 @@
 """Rough counts of a program's work, in additions, and where XLA does it faster than C."""
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 from tvjax.codegen.elementwise import LIBM
 from tvjax.codegen.graph import Block, Operation, Value, needed_for
@@ -10,6 +10,8 @@ _LARGEST_STEP = 2**21
 """From about here XLA gains by its threads, and by products that are blocked for the cache."""
 _LARGEST_IN_A_SEARCH = 2**23
 """For a product of two matrices. A loop of unknown length has few, among many small steps."""
+_LEAD_ON_LOOPS = 16
+"""Such a product may also be this many times a loop beside it, such as a factorization's."""
 _MOST_LIBM_CALLS = 2**11
 """In one step. XLA takes these functions of several entries at once."""
 _LARGEST_SHARED_PRODUCT = 2**13
@@ -25,13 +27,12 @@ def why_slower(block: Block, mapped: Sequence[Value], in_vectors: Collection[str
         mapped: The inputs that differ between the lanes of a `vmap`.
         in_vectors: The functions of libm that the compiler vectorizes.
     """
-    operations = list(block.everything())
-    searches = any(not one.blocks[0].turns for one in operations if one.name == "loop")
+    searches = [loop for loop in _loops(block) if not loop.turns]
     in_step = mapped and not searches  # Otherwise XLA must run each lane as long as the slowest.
-    for operation in operations:
+    largest_product = max(map(_largest_product, searches), default=_LARGEST_STEP)
+    for operation in block.everything():
         name, work = "exp" if operation.name == "logistic" else operation.name, _work(operation)
-        of_matrices = all(value.size < work for value in (*operation.inputs, *operation.outputs))
-        if work > (_LARGEST_IN_A_SEARCH if searches and of_matrices else _LARGEST_STEP):
+        if work > (largest_product if _is_of_matrices(operation) else _LARGEST_STEP):
             return f"one of its steps takes {work:,} operations"
         if name in (*LIBM, "pow") and name not in in_vectors and work > _MOST_LIBM_CALLS:
             return f"it takes {name} of {work:,} entries"
@@ -49,6 +50,21 @@ def least_work(block: Block) -> float:
         inner = [(part.turns or 1) * least_work(part) for part in operation.blocks]
         total += _OVERHEAD + min(inner, default=_work(operation))
     return total
+
+
+def _largest_product(search: Block) -> float:
+    loops = (loop for loop in _loops(search) if not any(map(_is_of_matrices, loop.everything())))
+    works = [(loop.turns or 0) * least_work(loop) for loop in loops]
+    return max(_LARGEST_IN_A_SEARCH, _LEAD_ON_LOOPS * max(works, default=0))
+
+
+def _is_of_matrices(operation: Operation) -> bool:
+    work = _work(operation)
+    return work > 0 and all(value.size < work for value in (*operation.inputs, *operation.outputs))
+
+
+def _loops(block: Block) -> Iterator[Block]:
+    return (one.blocks[0] for one in block.everything() if one.name == "loop")
 
 
 def _work(operation: Operation) -> int:

@@ -1,0 +1,43 @@
+"""How long a program takes to its first result, with nothing cached and then once more."""
+
+import os
+import re
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.speed.timing import once
+
+COLUMNS = "Program, start to exit | First time, s | Second time, s"
+_IMPORT = "import jax, tvjax as tv; jax.numpy.zeros(1)"
+_NEWTON = f"{_IMPORT}; p = tv.problems.mpc(0); print(p.track(tv.Newton(p.g)).solution[-1])"
+
+
+def rows() -> Iterator[str]:
+    """Each is the median of three turns."""
+    readme = (Path(__file__).parents[2] / "README.md").read_text()
+    programs = {
+        "Starting JAX": ["-c", "import jax; jax.numpy.zeros(1)"],
+        "Importing tvjax too": ["-c", _IMPORT],
+        "`Newton` on the MPC example": ["-c", _NEWTON],
+        "The README's program": ["-c", re.findall(r"```python\n(.*?)```", readme, re.DOTALL)[0]],
+        "`tvjax compare box-qp`": ["-m", "tvjax", "compare", "box-qp", "--seeds=2", "--out=out"],
+    }
+    turns = [list(map(_twice, programs.values())) for _ in range(3)]
+    for name, (first, second) in zip(programs, np.median(turns, axis=0), strict=True):
+        yield f"| {name} | {first:.2f} | {second:.2f} |"
+
+
+def _twice(arguments: list[str]) -> list[float]:
+    def seconds(cache: str) -> float:
+        with tempfile.TemporaryDirectory() as folder:
+            options = {"env": os.environ | {"TVJAX_CACHE": cache}, "capture_output": True}
+            command = [sys.executable, *arguments]
+            return once(lambda: subprocess.run(command, cwd=folder, check=True, **options))[0]
+
+    with tempfile.TemporaryDirectory() as cache:
+        return [seconds(cache), seconds(cache)]
