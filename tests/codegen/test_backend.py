@@ -140,6 +140,15 @@ def test_xla_takes_large_products(side, axes, said, choices):
     assert said in choices.messages[0]
 
 
+@pytest.mark.parametrize(("size", "said"), [(10_000, "C runs"), (20_000, "XLA runs")])
+def test_xla_takes_fixed_steps_on_long_vectors(size, said, choices):
+    def doubled(x):
+        return kernel(lambda: jax.lax.fori_loop(0, 3, lambda _, x: x + x, x))
+
+    np.testing.assert_array_equal(jax.jit(doubled)(np.ones(size)), 8)
+    assert said in choices.messages[0]
+
+
 def test_a_search_keeps_to_c_with_a_larger_product_of_matrices(choices):
     def square(matrix):
         return jax.lax.while_loop(lambda m: m[0, 0] < 2, lambda m: m @ m, matrix)

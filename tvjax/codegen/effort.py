@@ -3,7 +3,7 @@
 import math
 from collections.abc import Collection, Iterator, Sequence
 
-from tvjax.codegen.elementwise import LIBM
+from tvjax.codegen.elementwise import LIBM, knows
 from tvjax.codegen.graph import Block, Operation, Value, needed_for
 
 _LARGEST_STEP = 2**21
@@ -11,7 +11,9 @@ _LARGEST_STEP = 2**21
 _LARGEST_IN_A_SEARCH = 2**23
 """For a product of two matrices. A loop of unknown length has few, among many small steps."""
 _LEAD_ON_LOOPS = 16
-"""Such a product may also be this many times a loop beside it, such as a factorization's."""
+"""In a search, a step may also be this many times a loop beside it, such as a factorization's."""
+_LONGEST_PASS = 2**14
+"""Over the entries of an array, in a loop of fixed steps. XLA has threads for a longer one."""
 _MOST_LIBM_CALLS = 2**11
 """In one step. XLA takes these functions of several entries at once."""
 _LARGEST_SHARED_PRODUCT = 2**13
@@ -29,10 +31,14 @@ def why_slower(block: Block, mapped: Sequence[Value], in_vectors: Collection[str
     """
     searches = [loop for loop in _loops(block) if not loop.turns]
     in_step = mapped and not searches  # Otherwise XLA must run each lane as long as the slowest.
-    largest_product = max(map(_largest_product, searches), default=_LARGEST_STEP)
+    repeated = {one for loop in _loops(block) for one in loop.operations}
+    by_loops = _LEAD_ON_LOOPS * max(map(_dearest_loop, searches), default=0)
     for operation in block.everything():
         name, work = "exp" if operation.name == "logistic" else operation.name, _work(operation)
-        if work > (largest_product if _is_of_matrices(operation) else _LARGEST_STEP):
+        most = _LARGEST_IN_A_SEARCH if searches and _is_of_matrices(operation) else _LARGEST_STEP
+        if not (searches or mapped) and knows(operation.name) and operation in repeated:
+            most = _LONGEST_PASS
+        if work > max(most, by_loops):
             return f"one of its steps takes {work:,} operations"
         if name in (*LIBM, "pow") and name not in in_vectors and work > _MOST_LIBM_CALLS:
             return f"it takes {name} of {work:,} entries"
@@ -52,10 +58,10 @@ def least_work(block: Block) -> float:
     return total
 
 
-def _largest_product(search: Block) -> float:
+def _dearest_loop(search: Block) -> float:
+    """The work of one that has a known length, and no product of matrices."""
     loops = (loop for loop in _loops(search) if not any(map(_is_of_matrices, loop.everything())))
-    works = [(loop.turns or 0) * least_work(loop) for loop in loops]
-    return max(_LARGEST_IN_A_SEARCH, _LEAD_ON_LOOPS * max(works, default=0))
+    return max(((loop.turns or 0) * least_work(loop) for loop in loops), default=0)
 
 
 def _is_of_matrices(operation: Operation) -> bool:
