@@ -20,9 +20,6 @@ from tvjax.objective import Objective
 from tvjax.program.composite import Composite
 from tvjax.program.rows import Rows
 
-MOST_UNKNOWNS, MOST_ROWS = 1000, 10_000
-"""At these sizes the matrices take 200 MB."""
-
 
 class _Part(NamedTuple):
     """A g that is not a `Product`, with its entries of z and those of its slacks."""
@@ -110,17 +107,12 @@ class Formulation(Composite):
         return blocks or [Rows.of(z[:1], -np.inf, np.inf)] * (self.constraints.count == 0)
 
 
-def refusal(g: Convex, f: Objective, like: Point) -> str | None:
-    """Why dense matrices cannot serve for this problem, or `None` if they can."""
+def refusal(g: Convex, like: Point) -> str | None:
+    """Why g cannot be written as rows, or `None` if it can."""
     for part, _ in _leaves(g, like):
         for kind in (type(part), type(getattr(part, "domain", part))):
             if "_described" not in vars(kind):
                 return f"has no rows for {kind.__name__}"
-    program = Formulation(f, g, like)
-    if program.size > MOST_UNKNOWNS:
-        return f"takes at most {MOST_UNKNOWNS} unknowns, not {program.size}"
-    if program.row_count > MOST_ROWS:
-        return f"takes at most {MOST_ROWS} rows, not {program.row_count}"
     return None
 
 

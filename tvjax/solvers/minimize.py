@@ -1,5 +1,6 @@
 """Solve one fixed problem to a checked tolerance."""
 
+import contextlib
 import dataclasses
 from typing import NamedTuple
 
@@ -32,11 +33,13 @@ from tvjax.program.check import Verdict, balanced, tolerance_or_default
 from tvjax.program.composite import Composite
 from tvjax.program.formulation import Formulation, refusal
 from tvjax.program.saddle import as_solution
+from tvjax.program.structure import TooLargeError
 from tvjax.solvers.augmented.memory import Augmentation
 from tvjax.solvers.checked import solve_checked
 from tvjax.solvers.quasi_newton.search import Model, Search
 from tvjax.solvers.quasi_newton.secant import ROUND_OFF
 from tvjax.solvers.recovery import Attempt
+from tvjax.solvers.sqp.algebra import algebra_for
 from tvjax.solvers.sqp.memory import WarmStart
 from tvjax.solvers.sqp.solve import solve
 from tvjax.solvers.standing import Standing
@@ -167,10 +170,11 @@ class Solver(Parametrized):
     def solve(self, f: Objective, warm: tuple[Point, Model]) -> Solution:
         like, model = warm
         g = trusted(cast(self.g, like))
-        if f.constraints is None or refusal(g, f, like):
-            end = self._without_matrices(Composite(f, g, like), model)
-        else:
-            end = self._by_newton(Formulation(f, g, like), model)
+        end = None
+        if f.constraints is not None and not refusal(g, like):
+            with contextlib.suppress(TooLargeError):
+                end = self._by_newton(Formulation(f, g, like), model)
+        end = end or self._without_matrices(Composite(f, g, like), model)
         x, info, dual = end.x, end.info, end.dual
         certificates = without_derivative(lambda: _certificates(Composite(f, g, like), end))
         defined = ~end.verdict.says(Status.NONFINITE)
@@ -199,8 +203,9 @@ class Solver(Parametrized):
 
     def _by_newton(self, program: Formulation, model: Model) -> "_End":
         x0, budget = program.like, min(self.max_steps, _MOST_NEWTON_STEPS)
-        cold = WarmStart.cold(program, flatten(x0))
-        end = solve(program, x0, program.constraints.zeros(), cold, self.tolerance, budget)
+        algebra = algebra_for(program, "auto")
+        cold = WarmStart.cold(program, algebra, flatten(x0))
+        end = solve(program, algebra, x0, program.constraints.zeros(), cold, self.tolerance, budget)
         steps = end.estimate.step * end.estimate.scale**2
         return _End(end.x, end.dual, end.info, end.verdict, steps, model)
 

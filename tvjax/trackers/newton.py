@@ -13,6 +13,8 @@ from tvjax.convex.boxes import Reals
 from tvjax.objective import Objective
 from tvjax.prediction.predictor import Predictor
 from tvjax.program.formulation import Formulation, refusal
+from tvjax.program.structure import TooLargeError
+from tvjax.solvers.sqp.algebra import ALGEBRAS, Algebra, algebra_for
 from tvjax.solvers.sqp.memory import WarmStart
 from tvjax.solvers.sqp.solve import solve
 from tvjax.status import Info
@@ -74,6 +76,7 @@ class Newton(Tracker[NewtonState]):
     g: Convex = Reals()
     steps: int = static(default=100, kw_only=True)
     iterations: int | None = static(default=None, kw_only=True)
+    algebra: str = static(default="auto", kw_only=True)
     tolerance: Scalar | None = parameter("non-negative", default=None, kw_only=True)
 
     least_steps: ClassVar[int] = 2
@@ -82,20 +85,23 @@ class Newton(Tracker[NewtonState]):
     def __post_init__(self) -> None:
         if self.iterations is not None:
             require_count(self.iterations, "Newton: iterations", most=MOST_STEPS)
+        if self.algebra not in ALGEBRAS:
+            choices = ", ".join(ALGEBRAS)
+            raise ValueError(f"Newton: algebra must be one of {choices}, not {self.algebra!r}")
         super().__post_init__()
 
     def start(self, x: Point) -> NewtonState:
-        warm = WarmStart.cold(self._program(_NO_LOSS, x), flatten(x))
+        warm = WarmStart.cold(*self._program(_NO_LOSS, x), flatten(x))
         return NewtonState(x, Predictor.start(flatten(x), feeds_back=False), warm)
 
     def advance(self, state: NewtonState, f: Objective) -> NewtonState:
-        program = self._program(f, state.x)
-        if not state.learned.suits(program):
+        program, algebra = self._program(f, state.x)
+        if not state.learned.suits(program, algebra):
             raise ValueError("inside a wrapper, Newton needs a g of the same kind in every round")
         # A step reaches as far from the last solution, where the loss is likelier to be finite.
         start = state.solution
         limits = self.tolerance, self.steps, self.iterations
-        found = solve(program, start, state.dual, state.learned, *limits)
+        found = solve(program, algebra, start, state.dual, state.learned, *limits)
         predictor, x = without_derivative(
             lambda: state.predictor.after(found.estimate, self.g, start)
         )
@@ -111,22 +117,26 @@ class Newton(Tracker[NewtonState]):
         return Info.unknown(like).replace(iterations=jnp.int32(0))
 
     def _fitted(self, state: NewtonState, f: Objective) -> NewtonState:
-        program = self._program(f, state.x)
+        program, algebra = self._program(f, state.x)
         state = with_dual(state, program.constraints.zeros())
         return (
             state
-            if state.learned.suits(program)
-            else state.replace(learned=WarmStart.cold(program, state.learned.origin))
+            if state.learned.suits(program, algebra)
+            else state.replace(learned=WarmStart.cold(program, algebra, state.learned.origin))
         )
 
     def _skipped(self, before: NewtonState, after: NewtonState) -> NewtonState:
         """A model carries the fingerprint of its problem, so no copy is kept to go back to."""
         return before.replace(learned=before.learned.replace(factored=after.learned.factored))
 
-    def _program(self, f: Objective, like: Point) -> Formulation:
-        if reason := refusal(self.g, f, like):
+    def _program(self, f: Objective, like: Point) -> tuple[Formulation, Algebra]:
+        if reason := refusal(self.g, like):
             raise ValueError(f"Newton {reason}; use Adaptive")
-        return Formulation(f, self.g, like)
+        program = Formulation(f, self.g, like)
+        try:
+            return program, algebra_for(program, self.algebra)
+        except TooLargeError as error:
+            raise ValueError(f"Newton {error}; use Adaptive") from None
 
 
 _NO_LOSS = Objective(lambda x, data: jnp.zeros(()))

@@ -149,12 +149,13 @@ def expansion_of(equation: JaxprEqn) -> Any:
 
     Such an operation is an object, and its parameters do not show what it does. From JAX 0.12,
     `searchsorted` and `custom_root` are of this kind, and with `jax_remat3` so is `checkpoint`.
-    A `kernel` under `vmap` is like them.
+    A `kernel` under `vmap` is like them, and so are the operations of JAX's sparse matrices.
     """
-    if equation.primitive.name == "kernel" and equation.params["lanes"]:
+    name = equation.primitive.name
+    if name.startswith(("bcoo_", "bcsr_")) or (name == "kernel" and equation.params["lanes"]):
         expand = functools.partial(equation.primitive.impl, **equation.params)
         return jax.make_jaxpr(expand)(*(atom.aval for atom in equation.invars))
-    if equation.primitive.name == "call_hi_primitive":
+    if name == "call_hi_primitive":
         expand = functools.partial(equation.primitive.to_lojax, **equation.params)
         with contextlib.suppress(NotImplementedError):  # Some exist only to be transformed.
             return jax.make_jaxpr(expand)(*(atom.aval for atom in equation.invars))

@@ -14,7 +14,9 @@ function closes over, so new values in them compile nothing. Only the user's fun
 on each call, and not what `_solve` does with them.
 """
 
-from collections.abc import Callable
+import contextlib
+import contextvars
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
@@ -27,9 +29,13 @@ from tvjax._core.points import is_traced
 from tvjax._core.tracing.copies import refresh, watch
 from tvjax._core.tracing.digest import Digest
 from tvjax._core.tracing.jaxprs import evaluate, opened
+from tvjax._core.tracing.sparsity import is_index
 
 _inlined: set[str] = set()
 """The digests of programs that were called with other types than they were traced with."""
+_pinned: set[str] = set()
+"""Those of programs whose integer constants gave a pattern of sparsity."""
+_watched: contextvars.ContextVar[list["Code"] | None] = contextvars.ContextVar("", default=None)
 
 
 def trace(function: Callable[..., Any], *args: Any, differentiable: bool = True) -> "Program":
@@ -68,6 +74,21 @@ def fingerprint(function: Callable[..., Any], *args: Any) -> str:
     values = [leaf for leaf in jax.tree.leaves(args) if not isinstance(leaf, jax.ShapeDtypeStruct)]
     digest.add([code.digest, code.constants, values])
     return digest.hex()
+
+
+@contextlib.contextmanager
+def indices_as_given() -> Iterator[list["Code"]]:
+    """Programs that are called inside show their integer constants. It lists those programs."""
+    token = _watched.set(codes := list[Code]())
+    try:
+        yield codes
+    finally:
+        _watched.reset(token)
+
+
+def pin_indices(codes: list["Code"]) -> None:
+    """Say that their integer constants are compiled in, so that others take a new compilation."""
+    _pinned.update(code.digest for code in codes)
 
 
 class Code:
@@ -118,10 +139,10 @@ class Code:
 
     def _unhashed(self) -> tuple[Any, ...]:
         """What is compiled in, and is not in the digest."""
-        if self.digest not in _inlined:
+        if self.digest not in _inlined and self.digest not in _pinned:
             return self.opaque
         values = Digest()
-        values.add(self.constants)
+        values.add([c for c in self.constants if self.digest in _inlined or is_index(c)])
         return *self.opaque, values.hex(), *values.opaque
 
 
@@ -148,7 +169,12 @@ class Program(PytreeFunction, Module):
             # in, so from now on their values tell such programs apart.
             _inlined.add(code.digest)
             return code.function(*args)
-        leaves = evaluate(code.jaxpr, *self.constants, *jax.tree.leaves(args))
+        constants = self.constants
+        if (watched := _watched.get()) is not None:
+            watched.append(code)
+            pairs = zip(code.constants, constants, strict=True)
+            constants = [given if is_index(given) else traced for given, traced in pairs]
+        leaves = evaluate(code.jaxpr, *constants, *jax.tree.leaves(args))
         return jax.tree.unflatten(code.structure, leaves)
 
     def reads(self) -> tuple[Any, ...]:

@@ -13,7 +13,7 @@ _DOMINANCE = 1e9
 """How many times the pull of the loss a multiplier must be before its row is given up."""
 _FIRMER = 1e6
 """How many times more an equality's must be, so that equalities give way last."""
-_EASED = 1e-5
+EASED = 1e-5
 """If one does, all caps fall by this factor, or its multiplier would drown the loss."""
 
 
@@ -37,7 +37,7 @@ class Caps(NamedTuple):
 
     def values(self, rows: Rows) -> jax.Array:
         firmness = jnp.where(rows.lower == rows.upper, _FIRMER, 1)
-        return self.price * jnp.where(self.is_eased, _EASED, 1) * firmness / self.norms
+        return self.price * jnp.where(self.is_eased, EASED, 1) * firmness / self.norms
 
     def after(self, yielded: jax.Array, rows: Rows) -> Self:
         """The caps after a step in which these rows gave way."""

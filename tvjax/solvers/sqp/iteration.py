@@ -11,8 +11,8 @@ from tvjax.solvers.recovery import Allowance
 from tvjax.solvers.sqp.memory import Factorization
 from tvjax.solvers.sqp.model import Model
 from tvjax.solvers.sqp.search import Search
+from tvjax.solvers.sqp.subproblem import WorkingSet
 from tvjax.solvers.sqp.task import Task
-from tvjax.solvers.sqp.working_set import WorkingSet
 
 _MOST_FAILURES = 15
 """This many rejected trials have cut a step by more than 1e30."""
@@ -51,7 +51,9 @@ def iterate(
 
         def build(old: Factorization) -> Factorization:
             at, rows = trial.at, task.rows_at(trial.at)
-            return old.rebuilt(task.evaluator, at, rows, search.y, search.relief, search.damping)
+            return old.rebuilt(
+                task.algebra, task.evaluator, at, rows, search.y, search.relief, search.damping
+            )
 
         factored = when(trial.needs_model, build, old)
         search = search._replace(iterations=search.iterations + trial.needs_model)

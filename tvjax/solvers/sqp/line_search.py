@@ -9,7 +9,7 @@ from tvjax._core.points import divide
 from tvjax.program.evaluation import Evaluation
 from tvjax.program.round_off import LEAK
 from tvjax.solvers.sqp.model import Model
-from tvjax.solvers.sqp.qp import Limits
+from tvjax.solvers.sqp.subproblem import Limits
 
 _SUFFICIENT = 0.1
 """The merit must fall by this share of what its slope promises, as in Armijo's rule."""
@@ -42,7 +42,7 @@ class Line(NamedTuple):
 
     def pull(self, model: Model) -> jax.Array:
         """`M d`, which is minus the gradient of the Lagrangian at the step's multipliers."""
-        return self.d @ model.metric
+        return model.pull(self.d)
 
     def is_held(self, model: Model) -> jax.Array:
         """Whether the curvature that was added to the Hessian limits the step more than it does."""

@@ -1,7 +1,7 @@
 """What the solver keeps from one round to the next."""
 
 from collections.abc import Mapping
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import jax
 import jax.numpy as jnp
@@ -9,14 +9,12 @@ import numpy as np
 
 from tvjax._core.memory import WorkingMemory
 from tvjax._core.module import Module
-from tvjax._core.points import Tree
-from tvjax._core.tracing.precision import in_float64, packed
+from tvjax._core.tracing.precision import in_float64, packed, unpacked
 from tvjax.program.evaluation import Evaluation, Evaluator
 from tvjax.program.formulation import Formulation
 from tvjax.program.rows import INFINITE, Rows
+from tvjax.solvers.sqp.algebra import Algebra
 from tvjax.solvers.sqp.model import Derivatives, Model
-from tvjax.solvers.sqp.row_matrix import RowMatrix
-from tvjax.solvers.sqp.working_set import WorkingSet
 
 
 class Factorization(Module):
@@ -28,18 +26,26 @@ class Factorization(Module):
     """
 
     model: Model
-    rows: WorkingSet
+    rows: Any
     fingerprint: jax.Array
 
     @classmethod
-    def blank(cls, program: Formulation) -> Self:
-        model = Model.blank(program.size, program.row_count, program.identities)
-        return cls(
-            model, WorkingSet.empty(model.metric, program.row_count), jnp.zeros(2, jnp.int32)
-        )
+    def blank(cls, algebra: Algebra) -> Self:
+        return cls(*algebra.blank(), jnp.zeros(2, jnp.int32))
+
+    @classmethod
+    def opened(cls, arrays: list[Any], algebra: Algebra) -> Self:
+        """The inverse of `stored`."""
+        return jax.tree.unflatten(jax.tree.structure(cls.blank(algebra)), unpacked(arrays))
+
+    def stored(self, program: Formulation) -> list[Any]:
+        """Its arrays as a state carries them: `packed`, unless x is in float64."""
+        arrays = jax.tree.leaves(self)
+        return arrays if program.dtype == np.float64 else packed(arrays)
 
     def rebuilt(
         self,
+        algebra: Algebra,
         evaluator: Evaluator,
         at: Evaluation,
         rows: Rows,
@@ -47,35 +53,35 @@ class Factorization(Module):
         relief: jax.Array,
         damping: jax.Array,
     ) -> Self:
-        """With the model at a point, where the rows are `rows`. See `Model.build` for the rest."""
+        """With the model at a point, where the rows are `rows`. See `Algebra.built` for the rest."""
         below, above = jnp.abs(rows.value - rows.lower), jnp.abs(rows.upper - rows.value)
         room = jnp.where((below > 0) & ((below < above) | (above == 0)), below, above)
-        size, identities = len(at.z), self.model.matrix.identities
-        hessian, columns = jax.vmap(lambda v: evaluator.products(at, y, v))(jnp.eye(size))
+        hessian, diagonal, matrix = algebra.matrices(evaluator, at, y)
         derivatives = Derivatives(
             at.z,
             hessian,
-            RowMatrix(columns[:, identities * size :], identities),
+            jnp.abs(diagonal),
+            matrix,
             at.gradient,
             violation=jnp.where(rows.is_hard & (rows.violation < INFINITE), rows.violation, 0),
             room=jnp.where(room < INFINITE, room, 0),
             active=(y != 0) | (rows.is_hard & (rows.lower == rows.upper)),
         )
-        model, basis = Model.build(derivatives, evaluator.eps, relief, damping)
-        return self.replace(model=model, rows=WorkingSet.empty(basis, len(y)))
+        model, working_set = algebra.built(derivatives, evaluator.eps, relief, damping)
+        return self.replace(model=model, rows=working_set)
 
 
 class WarmStart(WorkingMemory):
     """What a round passes to the next, besides x and the user's multipliers.
 
     Attributes:
-        factored: The model and its working set, as `stored` gives them.
+        factored: A `Factorization` that is `stored`.
         multipliers: Those of the rows that describe g.
         origin: The flat x from which the tracker began, and from which a cold start does.
         is_spoiled: Whether the last round ran away, so that the next starts cold.
     """
 
-    factored: Factorization
+    factored: list[Any]
     multipliers: jax.Array
     origin: jax.Array
     is_spoiled: jax.Array
@@ -83,21 +89,15 @@ class WarmStart(WorkingMemory):
     version: ClassVar[int] = 2
 
     @classmethod
-    def cold(cls, program: Formulation, origin: jax.Array) -> Self:
-        factored = in_float64(lambda: stored(Factorization.blank(program), program))
+    def cold(cls, program: Formulation, algebra: Algebra, origin: jax.Array) -> Self:
+        factored = in_float64(lambda: Factorization.blank(algebra).stored(program))
         return cls(factored, jnp.zeros(program.own_rows, program.dtype), origin, jnp.asarray(False))
 
-    def suits(self, program: Formulation) -> bool:
-        rows = self.factored.rows
-        sizes = len(rows.row_in), len(rows.slot_of), len(self.multipliers)
-        is_alike = self.factored.model.matrix.identities == program.identities
-        return is_alike and sizes == (program.size, program.row_count, program.own_rows)
+    def suits(self, program: Formulation, algebra: Algebra) -> bool:
+        cold = jax.eval_shape(lambda: self.cold(program, algebra, self.origin))
+        own, wanted = (list(map(jnp.shape, jax.tree.leaves(memory))) for memory in (self, cold))
+        return own == wanted
 
     def migrated(self, version: int, solution: jax.Array, old: Mapping[str, jax.Array]) -> Self:
         """That of 0.2.0 had no origin, and a model that may be out of date."""
         return self.replace(multipliers=old[".learned.multipliers"], origin=solution)
-
-
-def stored(tree: Tree, program: Formulation) -> Tree:
-    """A tree of float64 arrays as a state carries it: `packed`, unless x is in float64."""
-    return tree if program.dtype == np.float64 else packed(tree)

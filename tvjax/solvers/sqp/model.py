@@ -1,21 +1,21 @@
-"""The quadratic model of a program: its derivatives, a scale for each unknown, and a factor."""
+"""The quadratic model of a program: its derivatives, a scale for each unknown, and a metric."""
 
-from typing import NamedTuple, Self
+from collections.abc import Callable
+from typing import Any, NamedTuple, Self, TypeAlias, TypeVar
 
 import jax
 import jax.numpy as jnp
 
-from tvjax._core.loops import by_rows
 from tvjax._core.module import Module
 from tvjax._core.points import divide
 from tvjax.program.round_off import LEAK
-from tvjax.solvers.sqp.row_matrix import RowMatrix
 
-_LINEAR = 1e-8
-"""The curvature given to an unknown that has none, so that a step is at most 1e8 of its lengths.
+Matrix: TypeAlias = Any
+"""Dense or sparse. It has products on both sides, and the rows' matrix has `map` and `first`."""
+Factor = TypeVar("Factor")
 
-A step then solves a linear program all but exactly, and keeps half of float64's digits.
-"""
+LINEAR = 1e-8
+"""A loss is linear over a length if its curvature there is less than this share of its slope."""
 _PASSES = 10
 """Of equilibration. The solver needs lengths only to within some orders of magnitude."""
 _LEAST_SHIFT = 1e-7
@@ -36,6 +36,7 @@ class Derivatives(NamedTuple):
 
     Attributes:
         hessian: That of the Lagrangian.
+        curvature: The sizes of its diagonal.
         matrix: The rows' gradients.
         gradient: That of the loss.
         violation: That of each hard row.
@@ -44,88 +45,82 @@ class Derivatives(NamedTuple):
     """
 
     z: jax.Array
-    hessian: jax.Array
-    matrix: RowMatrix
+    hessian: Matrix
+    curvature: jax.Array
+    matrix: Matrix
     gradient: jax.Array
     violation: jax.Array
     room: jax.Array
     active: jax.Array
 
 
+class Scales(NamedTuple):
+    """The units of a model.
+
+    Attributes:
+        lengths: A typical size for each unknown, in its own units.
+        energy: The change in the loss over such a length.
+        is_curved: Whether the loss is curved enough to give the lengths.
+    """
+
+    lengths: jax.Array
+    energy: jax.Array
+    is_curved: jax.Array
+
+    @classmethod
+    def of(cls, at: Derivatives) -> Self:
+        lengths, is_curved = _lengths(at, at.curvature)
+        energy = jnp.max((jnp.abs(at.gradient) + at.curvature * lengths) * lengths)
+        return cls(lengths, jnp.where(energy > 0, energy, 1), is_curved)
+
+
 class Model(Module):
     """The matrices of a step's quadratic program, which are kept for as long as they serve.
 
+    Its metric M is the Hessian made positive definite.
+
     Attributes:
         hessian: That of the Lagrangian.
-        metric: M, which is the Hessian made positive definite.
         matrix: The rows' gradients.
         hessian_sizes: The absolute values of the Hessian's entries.
         matrix_sizes: Those of the matrix.
         curvature: Those of the Hessian's diagonal.
-        lengths: A typical size for each unknown, in its own units.
-        energy: The change in the loss over such a length.
+        lengths: See `Scales`.
+        energy: Likewise.
         row_lengths: The change in each row over such a length.
-        row_norms: The norm of each row's gradient, in the inverse of M.
-        euclidean_norms: The same in the units of x.
+        euclidean_norms: The norm of each row's gradient.
         penalties: For each row, the multiple of its gradient's square that M holds.
     """
 
-    hessian: jax.Array
-    metric: jax.Array
-    matrix: RowMatrix
-    hessian_sizes: jax.Array
-    matrix_sizes: RowMatrix
+    hessian: Matrix
+    matrix: Matrix
+    hessian_sizes: Matrix
+    matrix_sizes: Matrix
     curvature: jax.Array
     lengths: jax.Array
     energy: jax.Array
     row_lengths: jax.Array
-    row_norms: jax.Array
     euclidean_norms: jax.Array
     penalties: jax.Array
 
     @classmethod
-    def blank(cls, size: int, rows: int, identities: int) -> Self:
-        square, ones = jnp.zeros((size, size)), jnp.ones(rows)
-        matrix = RowMatrix(jnp.zeros((size, rows - identities * size)), identities)
-        matrices = square, square, matrix, square, matrix
-        return cls(*matrices, jnp.zeros(size), jnp.ones(size), jnp.ones(()), *[ones] * 4)
+    def of(cls, at: Derivatives, scales: Scales, penalties: jax.Array, *own: Any) -> Self:
+        """`own` has the fields of the subclass."""
+        sizes, lengths = at.matrix.map(jnp.abs), scales.lengths
+        norms = jnp.sqrt(at.matrix.map(jnp.square) @ jnp.ones_like(lengths))
+        matrices = at.hessian, at.matrix, abs(at.hessian), sizes, at.curvature
+        return cls(*matrices, lengths, scales.energy, sizes @ lengths, norms, penalties, *own)
 
-    @classmethod
-    def build(
-        cls, at: Derivatives, eps: float, relief: jax.Array, damping: jax.Array
-    ) -> tuple[Self, jax.Array]:
-        """The model, and a basis that is orthonormal in its metric.
-
-        Args:
-            eps: The precision of the data.
-            relief: A factor up to 1 on the curvature that a singular Hessian is given.
-            damping: Further curvature, for each unknown.
-        """
-        hessian = (at.hessian + at.hessian.T) / 2
-        matrix = at.matrix.map(lambda entry: by_rows(jnp.where(jnp.isfinite(entry), entry, 0)))
-        at, sizes = at._replace(matrix=matrix), matrix.map(jnp.abs)
-        curvature = jnp.abs(jnp.diag(hessian))
-        lengths, curved = _lengths(at, curvature)
-        energy = jnp.max((jnp.abs(at.gradient) + curvature * lengths) * lengths)
-        energy = jnp.where(energy > 0, energy, 1)
-        floor = jnp.where(
-            curved, 0, jnp.maximum(relief, _LINEAR) * _LINEAR * energy / lengths / lengths
-        )
-        shifted = hessian + jnp.diag(jnp.maximum(floor - curvature, 0) + damping)
-        metric, penalties, factor = _convexified(shifted, at, lengths, eps, relief)
-        basis = jax.scipy.linalg.solve_triangular(factor, jnp.eye(len(factor)), lower=True)
-        hessian, metric, basis = map(by_rows, (hessian, metric, basis))
-        norms = matrix.norms(basis), jnp.sqrt(matrix.map(jnp.square) @ jnp.ones_like(lengths))
-        matrices = hessian, metric, matrix, jnp.abs(hessian), sizes
-        return cls(*matrices, curvature, lengths, energy, sizes @ lengths, *norms, penalties), basis
+    def pull(self, d: jax.Array) -> jax.Array:
+        """`M d`."""
+        raise NotImplementedError
 
 
 def _lengths(at: Derivatives, curvature: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """A typical size for each unknown, and whether the loss is curved enough to give it."""
     units = jax.lax.rsqrt(curvature)
     newton_step = jnp.max(jnp.abs(at.gradient) * units)
     size = _size(at, units, jnp.where(newton_step > 0, newton_step, 1))
-    curved = jnp.all(curvature > 0) & (_LINEAR * newton_step <= size)
+    curved = jnp.all(curvature > 0) & (LINEAR * newton_step <= size)
 
     def from_rows() -> jax.Array:
         units = _equilibrated(at, curvature)
@@ -156,53 +151,67 @@ def _equilibrated(at: Derivatives, curvature: jax.Array) -> jax.Array:
     energy = jnp.max((slopes + curvature * sizes) * sizes)
     energy = jnp.where(energy > 0, energy, jnp.max(divide(slopes**2, curvature)))
     terms = slopes + jnp.sqrt(curvature * energy)
-    squares = jnp.vstack([at.matrix.dense**2, terms**2, curvature])
-    # A row with one entry says nothing of how the unknowns compare.
-    squares *= jnp.sum((squares > 0) * 1.0, axis=1, keepdims=True) > 1
+    squares, of_loss = at.matrix.map(jnp.square), jnp.stack([terms**2, curvature])
+
+    def in_rows(of_rows: Matrix, of_loss: jax.Array, v: jax.Array) -> jax.Array:
+        return jnp.concatenate([of_loss @ v, of_rows @ v])
+
+    def in_columns(of_rows: Matrix, of_loss: jax.Array, y: jax.Array) -> jax.Array:
+        return y[:2] @ of_loss + y[2:] @ of_rows
 
     # Each row and column aims for entries of size 1. Equal sums could be out of reach, and then the
     # scales would grow without end.
-    in_row, in_column = (jnp.sum((squares > 0) * 1.0, axis=axis) for axis in (1, 0))
+    filled = squares.map(jnp.sign), jnp.sign(of_loss)
+    in_row = in_rows(*filled, jnp.ones_like(terms))
+    # A row with one entry says nothing of how the unknowns compare.
+    counts = jnp.where(in_row > 1, 1.0, 0.0)
+    in_column = in_columns(*filled, counts)
 
     def balance(_: jax.Array, columns: jax.Array) -> jax.Array:
-        return divide(in_column, divide(in_row, squares @ columns) @ squares, 1)
+        rows = divide(counts * in_row, in_rows(squares, of_loss, columns))
+        return divide(in_column, in_columns(squares, of_loss, rows), 1)
 
-    columns = divide(1, jnp.max(squares, axis=0), 1)
+    columns = divide(1, in_columns(squares, of_loss, counts), 1)
     return jnp.sqrt(jax.lax.fori_loop(0, _PASSES, balance, columns))
 
 
-def _convexified(
-    hessian: jax.Array, at: Derivatives, lengths: jax.Array, eps: float, relief: jax.Array
-) -> tuple[jax.Array, jax.Array, jax.Array]:
-    """The Hessian with the least shift that makes it safely definite, its penalties and its factor.
+def convexified(
+    factor_with: Callable[[Factor, jax.Array, jax.Array, jax.Array], tuple[Factor, jax.Array]],
+    blank: Factor,
+    at: Derivatives,
+    added: jax.Array,
+    lengths: jax.Array,
+    eps: float,
+    relief: jax.Array,
+) -> tuple[Factor, jax.Array, jax.Array]:
+    """The least that makes the Hessian safely definite: its factor, diagonal and penalties.
 
     The first shift is for a singular Hessian, and is large enough that round-off in the data
     moves x little along the flat directions.
+
+    Args:
+        factor_with: Takes the last factor, a diagonal to add, penalties, and the least pivots. It
+            gives a factor, and whether that has them.
+        added: What the diagonal gets in any case.
     """
-    diagonal, none = jnp.abs(jnp.diag(hessian)), jnp.zeros(at.matrix.shape[0])
+    diagonal, none = at.curvature + added, jnp.zeros(at.matrix.shape[0])
 
     def if_singular(shift: jax.Array) -> tuple[jax.Array, jax.Array]:
-        return shift * jnp.diag(diagonal), none
+        return shift * diagonal, none
 
     def if_indefinite(shift: jax.Array) -> tuple[jax.Array, jax.Array]:
-        weights = jnp.abs(hessian) @ lengths / lengths
+        weights = abs(at.hessian) @ lengths / lengths + added
         across = jnp.minimum(shift / _LEAST_SHIFT, _ACROSS_ROWS) * at.active
-        penalties, matrix = (
-            divide(across, at.matrix.map(jnp.square) @ (1 / weights)),
-            at.matrix.dense,
-        )
-        return shift * jnp.diag(weights) + (matrix.T * penalties) @ matrix, penalties
+        return shift * weights, divide(across, at.matrix.map(jnp.square) @ (1 / weights))
 
     def attempt(carry: tuple) -> tuple:
-        *_, tries = carry
+        factor, *_, tries = carry
         first = tries * jnp.maximum(relief * eps**0.5, LEAK)
         shift = jnp.where(tries < 2, first, _LEAST_SHIFT * 10.0 ** (tries - 2))
         extra, penalties = jax.lax.cond(tries < 2, if_singular, if_indefinite, shift)
-        metric = hessian + extra
-        factor = jax.lax.linalg.cholesky(metric, symmetrize_input=False)
         least = jnp.where(tries == 0, jnp.maximum(relief * _SINGULAR, LEAK / 4), shift / 2)
-        is_definite = jnp.all(jnp.diag(factor) ** 2 >= least * diagonal)
-        return metric, penalties, factor, is_definite, tries + 1
+        factor, is_definite = factor_with(factor, added + extra, penalties, least * diagonal)
+        return factor, added + extra, penalties, is_definite, tries + 1
 
-    start = hessian, none, hessian, jnp.asarray(False), jnp.int32(0)
+    start = blank, added, none, jnp.asarray(False), jnp.int32(0)
     return jax.lax.while_loop(lambda c: ~c[3] & (c[4] < _MOST_SHIFTS), attempt, start)[:3]

@@ -11,12 +11,11 @@ from tvjax.program.check import Candidate, Verdict, check
 from tvjax.program.evaluation import Evaluation
 from tvjax.program.round_off import LEAK, rounding
 from tvjax.solvers.recovery import RUNAWAY
-from tvjax.solvers.sqp import qp
 from tvjax.solvers.sqp.caps import Caps
 from tvjax.solvers.sqp.line_search import TO_BOUNDARY, Line
 from tvjax.solvers.sqp.model import Model
+from tvjax.solvers.sqp.subproblem import Limits, Origin, Subproblem, WorkingSet
 from tvjax.solvers.sqp.task import Task
-from tvjax.solvers.sqp.working_set import WorkingSet
 from tvjax.solvers.vanishing import flushed, without_strays
 from tvjax.status import Status
 
@@ -46,7 +45,7 @@ class Search(NamedTuple):
         walls: The rows at whose limits the loss is not finite, as an entropy is not at 0.
         suspects: Those that may be why the present step's first trial was not finite.
         outdated: Whether the next accepted point gets a new model, even if the last is exact.
-        relief: For that model; see `Model.build`.
+        relief: For that model; see `Algebra.built`.
         damping: Likewise.
         accepted: The points that were accepted.
         idle: The negligible steps that gained nothing.
@@ -192,16 +191,17 @@ class Search(NamedTuple):
         at, limits, eps = self.at, task.limits(self.caps), task.evaluator.eps
         if not task.evaluator.is_quadratic:
             limits = limits.short_of(self.walls, at.value, TO_BOUNDARY)
-        origin = qp.Origin(at.z, at.value, eps)
+        origin = Origin(at.z, at.value, eps)
 
-        def eased(limits: qp.Limits) -> qp.Limits:
+        def eased(limits: Limits) -> Limits:
             """Were those rows met again, their round-off would pass from row to row without end."""
             is_slight = limits.violation(at.value) <= rounding(eps) * origin.sizes(model)
             return limits.eased(self.excused & is_slight, at.value)
 
         limits = when(self.excused.any(), eased, limits)
         y, left = limits.admissible(self.y), task.iterations - self.iterations
-        step, solved = qp.solve(model, rows, limits, origin, y, at.gradient, left)
+        qp = Subproblem(at.gradient, limits, origin, y, task.may_yield, self.caps.is_eased, left)
+        step, solved = task.algebra.solve(model, rows, qp)
         solved &= jnp.isfinite(jnp.sum(step.d) + jnp.sum(step.y))
         d, y = select(solved, (step.d, step.y), (0 * at.z, y))
         holds = solved & limits.holds(y) & (step.excused == 0)

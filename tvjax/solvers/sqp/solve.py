@@ -7,7 +7,7 @@ import jax.numpy as jnp
 
 from tvjax._core.points import Point, Scalar, flatten, map_floats, select
 from tvjax._core.tracing.kernels import kernel
-from tvjax._core.tracing.precision import in_float64, unpacked
+from tvjax._core.tracing.precision import in_float64
 from tvjax._core.types import PyTree
 from tvjax.prediction.predictor import Estimate
 from tvjax.program.check import Verdict, tolerance_or_default
@@ -15,8 +15,9 @@ from tvjax.program.formulation import Formulation
 from tvjax.program.saddle import as_solution
 from tvjax.solvers.quasi_newton.scaling import WIDEST
 from tvjax.solvers.recovery import LEAST_BUDGET, Allowance, Attempt, has_run_away, recovered
+from tvjax.solvers.sqp.algebra import Algebra
 from tvjax.solvers.sqp.iteration import iterate
-from tvjax.solvers.sqp.memory import Factorization, WarmStart, stored
+from tvjax.solvers.sqp.memory import Factorization, WarmStart
 from tvjax.solvers.sqp.model import Model
 from tvjax.solvers.sqp.search import Search
 from tvjax.solvers.sqp.task import Task
@@ -49,6 +50,7 @@ class _Work(NamedTuple):
 
 def solve(
     program: Formulation,
+    algebra: Algebra,
     x: Point,
     dual: PyTree,
     warm: WarmStart,
@@ -63,15 +65,15 @@ def solve(
     allowed = tolerance_or_default(tolerance, multipliers)
 
     def run() -> tuple:
-        kept = unpacked(warm.factored)
+        kept = Factorization.opened(warm.factored, algebra)
         limits = allowed, budget, iterations or _UNLIMITED
         end, (factored, spent) = kernel(
-            lambda: _search(program, starts, multipliers, kept, *limits)
+            lambda: _search(program, algebra, starts, multipliers, kept, *limits)
         )
         model, users = factored.model, slice(program.own_rows, None)
         norms = model.row_lengths[users] / jnp.sqrt(model.energy)
         found = end, spent, _estimate(end, model, program), norms
-        return *map_floats(lambda a: a.astype(program.dtype), found), stored(factored, program)
+        return *map_floats(lambda a: a.astype(program.dtype), found), factored.stored(program)
 
     (verdict, y, steps), spent, estimate, norms, factored = in_float64(run)
     own, users = jnp.split(y, [program.own_rows])
@@ -84,6 +86,7 @@ def solve(
 
 def _search(
     program: Formulation,
+    algebra: Algebra,
     starts: tuple[jax.Array, jax.Array],
     multipliers: jax.Array,
     kept: Factorization,
@@ -92,7 +95,7 @@ def _search(
     iterations: int,
 ) -> tuple[Attempt, _Work]:
     z, origin, y, tolerance = (jnp.float64(a) for a in (*starts, multipliers, tolerance))
-    task = Task.of(program, origin, tolerance, iterations)
+    task = Task.of(program, algebra, origin, tolerance, iterations)
     none = jnp.zeros_like(kept.fingerprint)
     fingerprint = task.evaluator.fingerprint() if task.evaluator.is_quadratic else none
 

@@ -8,8 +8,9 @@ import jax.numpy as jnp
 from tvjax.program.evaluation import Evaluation, Evaluator
 from tvjax.program.formulation import Formulation
 from tvjax.program.rows import Rows
+from tvjax.solvers.sqp.algebra import Algebra
 from tvjax.solvers.sqp.caps import Caps
-from tvjax.solvers.sqp.qp import Limits
+from tvjax.solvers.sqp.subproblem import Limits
 
 
 class Task(NamedTuple):
@@ -25,6 +26,7 @@ class Task(NamedTuple):
     """
 
     program: Formulation
+    algebra: Algebra
     evaluator: Evaluator
     rows: Rows
     origin: jax.Array
@@ -36,7 +38,12 @@ class Task(NamedTuple):
 
     @classmethod
     def of(
-        cls, program: Formulation, origin: jax.Array, tolerance: jax.Array, iterations: int
+        cls,
+        program: Formulation,
+        algebra: Algebra,
+        origin: jax.Array,
+        tolerance: jax.Array,
+        iterations: int,
     ) -> Self:
         evaluator = Evaluator(program)
         rows = evaluator.limits(origin)
@@ -44,6 +51,7 @@ class Task(NamedTuple):
         lower, upper = jnp.minimum(rows.lower, rows.upper), jnp.maximum(rows.lower, rows.upper)
         return cls(
             program,
+            algebra,
             evaluator,
             rows,
             origin,

@@ -1,13 +1,8 @@
 """A dual active-set method for the quadratic program of one step.
 
-    minimize    gradient' d + d' M d / 2 + sum(cap * violation)
-    where the rows are    lower <= value + matrix d <= upper.
-
-Each multiplier is limited by its row's cap. A soft limit's cap is its price, and a hard one's is
-so large that it is reached only if the rows conflict. The method starts from any multipliers and
-any working set, so a small change in the problem takes few pivots. Without caps, it is that of
-Arnström, Bemporad and Axehill, "A Dual Active-Set Solver for Embedded Quadratic Programming Using
-Recursive LDL' Updates", on another factorization.
+It starts from any multipliers and any working set, so a small change in the problem takes few
+pivots. Without caps, it is that of Arnström, Bemporad and Axehill, "A Dual Active-Set Solver for
+Embedded Quadratic Programming Using Recursive LDL' Updates", on another factorization.
 """
 
 from typing import NamedTuple
@@ -19,8 +14,9 @@ import numpy as np
 from tvjax._core.loops import when
 from tvjax._core.reductions import place_of_largest
 from tvjax.program.round_off import LEAK, rounding
-from tvjax.solvers.sqp.model import Model
-from tvjax.solvers.sqp.working_set import WorkingSet
+from tvjax.solvers.sqp.dense.model import DenseModel
+from tvjax.solvers.sqp.dense.working_set import WorkingSet
+from tvjax.solvers.sqp.subproblem import Limits, Origin, Step, Subproblem
 
 _PIVOTS = 10
 """For each unknown and row. Cold starts on degenerate linear programs take about two."""
@@ -34,108 +30,9 @@ _FIRST = 1e100
 """Rows that already have a multiplier enter first, since they were probably right."""
 
 
-class Limits(NamedTuple):
-    """For each row, its limits and the largest size of its multiplier."""
-
-    lower: jax.Array
-    upper: jax.Array
-    cap: jax.Array
-
-    def admissible(self, y: jax.Array) -> jax.Array:
-        """The nearest multipliers that are within the caps, and 0 towards an infinite limit."""
-        least = jnp.where(self.lower > -jnp.inf, -self.cap, 0)
-        return jnp.clip(y, least, jnp.where(self.upper < jnp.inf, self.cap, 0))
-
-    def eased(self, rows: jax.Array, value: jax.Array) -> "Limits":
-        """The limits with room for the present value, in these rows."""
-        held = jnp.where(rows, value, jnp.nan)
-        return self._replace(lower=jnp.fmin(self.lower, held), upper=jnp.fmax(self.upper, held))
-
-    def short_of(self, rows: jax.Array, value: jax.Array, share: float) -> "Limits":
-        """The limits with only this share of the room left, in these rows."""
-        lower, upper = (
-            jnp.where(rows & (sign * (limit - value) > 0), value + share * (limit - value), limit)
-            for sign, limit in ((-1, self.lower), (1, self.upper))
-        )
-        return self._replace(lower=lower, upper=upper)
-
-    def target(self, value: jax.Array, y: jax.Array) -> jax.Array:
-        """The limit that each multiplier presses on, or without one the nearest allowed value."""
-        nearest = jnp.clip(value, self.lower, self.upper)
-        return jnp.where(y > 0, self.upper, jnp.where(y < 0, self.lower, nearest))
-
-    def excess(self, value: jax.Array, y: jax.Array) -> jax.Array:
-        """How far each row is above where its multiplier allows it to be: 0 at a solution."""
-        excess = value - self.target(value, y)
-        return jnp.where(jnp.sign(excess) * y >= self.cap, 0, excess)
-
-    def violation(self, value: jax.Array) -> jax.Array:
-        return jnp.abs(value - jnp.clip(value, self.lower, self.upper))
-
-    def holds(self, y: jax.Array) -> jax.Array:
-        """The rows that these multipliers hold at a limit."""
-        return (y != 0) & (jnp.abs(y) < self.cap)
-
-    def span(self, y: jax.Array, side: jax.Array) -> tuple[jax.Array, jax.Array]:
-        """The ends of the range over which each multiplier presses on the limit at its `side`."""
-        equal = self.lower == self.upper
-        return jnp.where(equal | (side < 0), -self.cap, 0), jnp.where(
-            equal | (side > 0), self.cap, 0
-        )
-
-
-class Origin(NamedTuple):
-    """The point that a step starts from.
-
-    Attributes:
-        value: The rows' values there.
-        eps: The precision of those, and of the matrix.
-    """
-
-    z: jax.Array
-    value: jax.Array
-    eps: float
-
-    def sizes(self, model: Model) -> jax.Array:
-        """The terms of each row."""
-        return model.matrix_sizes @ jnp.abs(self.z) + jnp.abs(self.value)
-
-
-class Step(NamedTuple):
-    """The solution, or the state on the way to it.
-
-    Attributes:
-        d: The step.
-        y: The multipliers.
-        value: The rows' values after the step.
-        rows: The working set.
-        excused: For each row, a violation that is only the round-off of the rows that fix it.
-        pivots: The changes of the working set or of a multiplier so far.
-    """
-
-    d: jax.Array
-    y: jax.Array
-    value: jax.Array
-    rows: WorkingSet
-    excused: jax.Array
-    pivots: jax.Array
-
-
-def solve(
-    model: Model,
-    rows: WorkingSet,
-    limits: Limits,
-    at: Origin,
-    y: jax.Array,
-    gradient: jax.Array,
-    left: jax.Array,
-) -> tuple[Step, jax.Array]:
-    """The step, and whether it is of use, as it is not if the pivots seem to have no end.
-
-    Args:
-        y: Admissible multipliers to start from.
-        left: The pivots that the user allows. The step is then as far as those have come.
-    """
+def solve(model: DenseModel, rows: WorkingSet, qp: Subproblem) -> tuple[Step, jax.Array]:
+    """The step, and whether it is of use, as it is not if the pivots seem to have no end."""
+    gradient, limits, at, y, *_, left = qp
     value, most = at.value, jnp.minimum(left, _PIVOTS * sum(model.matrix.shape))
     # Solving for corrections keeps the step accurate.
     residual = when(y.any(), lambda gradient: gradient + y @ model.matrix, gradient)
@@ -169,7 +66,7 @@ class _Settling(NamedTuple):
 
 
 def _settle(
-    model: Model,
+    model: DenseModel,
     rows: WorkingSet,
     limits: Limits,
     value: jax.Array,
@@ -213,7 +110,7 @@ def _settle(
 
 
 def _enter_rows(
-    model: Model, limits: Limits, start: Step, at: Origin, most: jax.Array
+    model: DenseModel, limits: Limits, start: Step, at: Origin, most: jax.Array
 ) -> tuple[Step, jax.Array, jax.Array]:
     """Move the multiplier of the worst row until that row is met, and repeat.
 
@@ -244,7 +141,7 @@ def _enter_rows(
 
 
 def _pivot(
-    model: Model, limits: Limits, step: Step, row: jax.Array, sizes: jax.Array, eps: float
+    model: DenseModel, limits: Limits, step: Step, row: jax.Array, sizes: jax.Array, eps: float
 ) -> Step:
     """Move one row's multiplier until the row is met, or some multiplier ends its span."""
     rows, y = step.rows, step.y
@@ -294,7 +191,7 @@ def _pivot(
     return Step(d, y, value, rows, excuses, step.pivots + 1)
 
 
-def _lengths_gone(step: Step, model: Model) -> jax.Array:
+def _lengths_gone(step: Step, model: DenseModel) -> jax.Array:
     return jnp.max(jnp.abs(step.d) / model.lengths)
 
 

@@ -1,0 +1,152 @@
+"""Dense or sparse: what a search needs of either, and which a program gets."""
+
+import logging
+from typing import Any, Protocol
+
+import jax
+import jax.numpy as jnp
+
+from tvjax._core.loops import by_rows
+from tvjax._core.tracing.programs import indices_as_given, pin_indices
+from tvjax.program.evaluation import Evaluation, Evaluator
+from tvjax.program.formulation import Formulation
+from tvjax.program.structure import Structure, TooLargeError
+from tvjax.solvers.sqp.dense import qp as dense_qp
+from tvjax.solvers.sqp.dense.model import DenseModel
+from tvjax.solvers.sqp.dense.row_matrix import RowMatrix
+from tvjax.solvers.sqp.dense.working_set import WorkingSet
+from tvjax.solvers.sqp.model import Derivatives, Matrix, Model
+from tvjax.solvers.sqp.sparse import qp as sparse_qp
+from tvjax.solvers.sqp.sparse.model import SparseModel
+from tvjax.solvers.sqp.subproblem import Step, Subproblem
+
+ALGEBRAS = "auto", "dense", "sparse"
+MOST_UNKNOWNS, MOST_ROWS = 1000, 10_000
+"""At these sizes dense matrices take 200 MB."""
+_SMALL = 120
+"""Up to this many unknowns, dense algebra is the faster whatever the pattern."""
+_DENSE_LEAD = 4
+"""Its products take this many entries in the time of a sparse factor's one."""
+
+_log = logging.getLogger("tvjax")
+
+
+class Algebra(Protocol):
+    """A way to hold a model, and to solve its quadratic programs."""
+
+    def blank(self) -> tuple[Model, Any]:
+        """A model and a working set that only have the right shapes."""
+
+    def matrices(
+        self, evaluator: Evaluator, at: Evaluation, y: jax.Array
+    ) -> tuple[Matrix, jax.Array, Matrix]:
+        """The Hessian of the Lagrangian, its diagonal, and the rows' gradients."""
+
+    def built(
+        self, at: Derivatives, eps: float, relief: jax.Array, damping: jax.Array
+    ) -> tuple[Model, Any]:
+        """A model, and an empty working set.
+
+        Args:
+            eps: The precision of the data.
+            relief: A factor up to 1 on the curvature that a singular Hessian is given.
+            damping: Further curvature, for each unknown.
+        """
+
+    def solve(self, model: Any, rows: Any, qp: Subproblem) -> tuple[Step, jax.Array]:
+        """The step from the working set `rows`, and whether it is of use."""
+
+
+class Dense:
+    """An `Algebra` whose pivots each update a basis."""
+
+    def __init__(self, program: Formulation) -> None:
+        self._size, self._rows, self._identities = (
+            program.size,
+            program.row_count,
+            program.identities,
+        )
+
+    def blank(self) -> tuple[Model, WorkingSet]:
+        size, ones = self._size, jnp.ones(self._rows)
+        square, columns = (
+            jnp.zeros((size, n)) for n in (size, len(ones) - self._identities * size)
+        )
+        matrices = (square, RowMatrix(columns, self._identities)) * 2
+        model = DenseModel(
+            *matrices, *[jnp.ones(size)] * 2, jnp.ones(()), ones, ones, ones, square, ones
+        )
+        return model, WorkingSet.empty(square, self._rows)
+
+    def matrices(
+        self, evaluator: Evaluator, at: Evaluation, y: jax.Array
+    ) -> tuple[jax.Array, jax.Array, RowMatrix]:
+        hessian, columns = jax.vmap(lambda v: evaluator.products(at, y, v))(jnp.eye(self._size))
+        matrix = RowMatrix(
+            by_rows(_finite(columns[:, self._identities * self._size :])), self._identities
+        )
+        return by_rows((hessian + hessian.T) / 2), jnp.diag(hessian), matrix
+
+    def built(self, *arguments: Any) -> tuple[Model, WorkingSet]:
+        model, basis = DenseModel.build(*arguments)
+        return model, WorkingSet.empty(basis, self._rows)
+
+    solve = staticmethod(dense_qp.solve)
+
+
+class Sparse:
+    """An `Algebra` that factors the KKT matrix."""
+
+    def __init__(self, structure: Structure) -> None:
+        self._structure = structure
+
+    def blank(self) -> tuple[Model, sparse_qp.WorkingSet]:
+        model = SparseModel.blank(self._structure)
+        return model, sparse_qp.WorkingSet.empty(model, self._structure.solver.blank())
+
+    def matrices(
+        self, evaluator: Evaluator, at: Evaluation, y: jax.Array
+    ) -> tuple[Matrix, jax.Array, Matrix]:
+        hessian, diagonal, matrix = self._structure.matrices(evaluator, at, y)
+        return hessian, diagonal, matrix.map(_finite)
+
+    def built(self, *arguments: Any) -> tuple[Model, sparse_qp.WorkingSet]:
+        model, factor = SparseModel.build(self._structure, *arguments)
+        return model, sparse_qp.WorkingSet.empty(model, factor)
+
+    solve = staticmethod(sparse_qp.solve)
+
+
+def algebra_for(program: Formulation, wish: str) -> Algebra:
+    """The one that is wished for, or else the faster.
+
+    Raises:
+        TooLargeError: If its matrices would not fit.
+    """
+    size, rows = program.size, program.row_count
+    excess = f"at most {MOST_ROWS} rows, not {rows}" if rows > MOST_ROWS else ""
+    if size > MOST_UNKNOWNS:
+        excess = f"at most {MOST_UNKNOWNS} unknowns, not {size}"
+    if wish == "dense" and excess:
+        raise TooLargeError(f"with dense algebra takes {excess}")
+    # Without constraints, a state must have its shapes before any loss is seen.
+    is_small = size <= _SMALL or not program.constraints.count
+    if wish == "dense" or (wish == "auto" and is_small and not excess):
+        return Dense(program)
+    may_be_dense = wish == "auto" and not excess
+    entries = size * (size + rows - program.identities * size)
+    try:
+        with indices_as_given() as codes:
+            structure = Structure.of(program, entries // _DENSE_LEAD if may_be_dense else None)
+    except TooLargeError as error:
+        if not may_be_dense:
+            dense = f", and with dense algebra takes {excess}" if excess else ""
+            raise TooLargeError(f"{error}{dense}") from None
+        _log.info("Newton takes dense algebra, since it %s", error)
+        return Dense(program)
+    pin_indices(codes)
+    return Sparse(structure)
+
+
+def _finite(entries: jax.Array) -> jax.Array:
+    return jnp.where(jnp.isfinite(entries), entries, 0)

@@ -1,0 +1,1 @@
+"""Steps by dense matrices, for small programs."""

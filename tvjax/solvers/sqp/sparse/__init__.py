@@ -1,0 +1,1 @@
+"""Steps by sparse matrices, for large programs."""

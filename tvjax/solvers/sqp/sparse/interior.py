@@ -1,0 +1,161 @@
+"""An interior-point method, which finds the active rows of a quadratic program from any start.
+
+Its steps are those of Mehrotra, "On the Implementation of a Primal-Dual Interior Point Method".
+Each limit has a slack and a multiplier whose product tends to 0. With a cap it has a second such
+pair: its violation, and what the multiplier lacks of the cap.
+"""
+
+from typing import NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from tvjax._core.points import divide, select
+from tvjax.linalg.ldl import Factor
+from tvjax.solvers.sqp.sparse.active_set import Guess, Scaled, largest
+from tvjax.solvers.sqp.sparse.model import DUAL
+
+_SIDES = np.array([[-1.0], [1.0]])
+_TO_BOUNDARY = 0.99
+_PATIENCE = 12
+"""A search ends after this many steps that do not halve its error."""
+RAY = 1e8
+"""A step of this many sizes is taken to show that the program is unbounded."""
+
+
+class Iterate(NamedTuple):
+    """The pairs have the axes: slack or violation, lower or upper limit, and row.
+
+    Attributes:
+        gaps: The slacks and violations.
+        duals: The multipliers, and what they lack of their caps.
+        error: The largest relative one in the conditions of optimality.
+        best: That at the last step which halved it.
+        idle: The steps since.
+    """
+
+    d: jax.Array
+    y: jax.Array
+    gaps: jax.Array
+    duals: jax.Array
+    error: jax.Array
+    best: jax.Array
+    idle: jax.Array
+
+    @classmethod
+    def blank(cls, rows: int, size: int) -> Self:
+        pairs, unknown = jnp.ones((2, 2, rows)), jnp.asarray(jnp.inf)
+        return cls(jnp.zeros(size), jnp.zeros(rows), pairs, pairs, unknown, unknown, jnp.int32(0))
+
+
+class Interior:
+    """The method for one program."""
+
+    def __init__(self, qp: Scaled) -> None:
+        lower, upper, cap = qp.limits
+        self._qp, self._is_equal = qp, (lower == upper) & (cap == jnp.inf)
+        limits = jnp.stack([lower, upper])
+        is_limit = jnp.isfinite(limits) & (cap > 0) & ~self._is_equal
+        self._limits = jnp.where(is_limit, limits, 0)
+        self._is_pair = jnp.stack([is_limit, is_limit & (cap < jnp.inf)])
+        self._length = jnp.where(qp.size > 0, qp.size, 1)
+        curvature = jnp.max(qp.model.curvature * qp.model.lengths**2) / qp.model.energy
+        force = jnp.maximum(largest(qp.gradient), curvature * self._length)
+        self._force = jnp.where(force > 0, force, 1)
+
+    def start(self) -> Iterate:
+        qp = self._qp
+        blank = Iterate.blank(*qp.model.matrix.shape)
+        return self._centred(blank, _SIDES * (self._limits - qp.value), jnp.zeros(()))
+
+    def is_over(self, at: Iterate) -> jax.Array:
+        return (at.idle >= _PATIENCE) | self.is_on_a_ray(at) | jnp.isnan(at.error)
+
+    def is_on_a_ray(self, at: Iterate) -> jax.Array:
+        return largest(at.d) > RAY * self._length
+
+    def step(self, at: Iterate, factor: Factor) -> tuple[Iterate, Factor]:
+        """It takes one factorization. The error that it gives is an estimate."""
+        qp, is_pair, (slack, violation), duals = self._qp, self._is_pair, at.gaps, at.duals
+        force, change = qp.model.products(at.d, at.y)
+        value, residual = qp.value + change, qp.gradient + force
+        beyond = _SIDES * (value - self._limits) + slack - jnp.where(is_pair[1], violation, 0)
+        beyond = jnp.where(is_pair[0], beyond, 0)
+        unequal = jnp.where(self._is_equal, value - qp.limits.lower, 0)
+        inverses = jnp.where(is_pair, 1 / duals, 0)
+        stiffness = jnp.where(is_pair[0], 1 / (jnp.sum(at.gaps * inverses, 0) + DUAL), 0)
+        weights = jnp.where(self._is_equal, 1 / DUAL, stiffness.sum(0))
+        factor = qp.model.factor(factor, weights)
+
+        def direction(targets: jax.Array) -> Iterate:
+            """Towards these products of the pairs."""
+            lacking = targets * inverses - jnp.where(is_pair, at.gaps, 0)
+            pushes = stiffness * (beyond + lacking[0] - lacking[1])
+            offset = pushes[1] - pushes[0] + unequal / DUAL
+            d, y, change = qp.model.solve(factor, weights, residual, offset)
+            rise = stiffness * _SIDES * change + pushes
+            rises = jnp.stack([rise, jnp.where(is_pair[1], -rise, 0)])
+            return at._replace(d=d, y=y, gaps=lacking - at.gaps * inverses * rises, duals=rises)
+
+        def moved(way: Iterate, share: float) -> tuple[Iterate, jax.Array, jax.Array]:
+            primal, dual = (
+                share / jnp.maximum(jnp.max(-change / part), share)
+                for part, change in ((at.gaps, way.gaps), (duals, way.duals))
+            )
+            points = {"d": at.d + primal * way.d, "gaps": at.gaps + primal * way.gaps}
+            return (
+                at._replace(**points, y=at.y + dual * way.y, duals=duals + dual * way.duals),
+                primal,
+                dual,
+            )
+
+        def corrected() -> Iterate:
+            mean = self._mean_product(at)
+            target = mean * divide(self._mean_product(moved(affine, 1)[0]), mean) ** 3
+            new, primal, dual = moved(direction(target - affine.gaps * affine.duals), _TO_BOUNDARY)
+            of_rows, of_forces = qp.sizes(new.d, new.y, force)
+            errors = [
+                divide((1 - primal) * largest(beyond, unequal), of_rows),
+                divide((1 - dual) * largest(residual), of_forces),
+                self._mean_product(new) / self._length / self._force,
+            ]
+            error = jnp.max(jnp.stack(errors))
+            best, idle = select(error < at.best / 2, (error, 0 * at.idle), (at.best, at.idle + 1))
+            return new._replace(error=error, best=best, idle=idle)
+
+        def rescaled() -> Iterate:
+            """The first direction only shows how large the pairs are."""
+            start = at._replace(d=affine.d, y=affine.y, error=jnp.finfo(float).max)
+            return self._centred(start, slack + affine.gaps[0], duals[0] + affine.duals[0])
+
+        affine = direction(jnp.zeros(()))
+        return jax.lax.cond(at.error == jnp.inf, rescaled, corrected), factor
+
+    def guess(self, at: Iterate, factor: Factor, factorizations: jax.Array) -> Guess:
+        """Of each pair, the smaller is taken to be 0."""
+        is_closed = self._is_pair & (at.gaps / self._length < at.duals / self._force)
+        is_capped = self._is_pair[1] & ~is_closed[1]
+        side = jnp.sum(_SIDES * jnp.where(is_closed[0] & ~is_capped, 1.0, 0.0), 0)
+        is_equal = self._is_equal | jnp.all(is_closed[0] & ~is_capped, 0)
+        side = jnp.where(is_capped.any(0), 0, jnp.where(is_equal, jnp.where(at.y < 0, -1, 1), side))
+        capped = jnp.sum(_SIDES * jnp.where(is_capped, self._qp.limits.cap, 0), 0)
+        return Guess(at.d, jnp.where(side != 0, at.y, capped), side, factor, factorizations)
+
+    def _centred(self, at: Iterate, slack: jax.Array, dual: jax.Array) -> Iterate:
+        """With pairs of about these sizes, whose products are alike."""
+        is_pair, cap = self._is_pair, self._qp.limits.cap
+        length = jnp.maximum(self._length, jnp.max(jnp.where(is_pair[0], -slack, 0)))
+        force = jnp.maximum(self._force, jnp.max(jnp.where(is_pair[0], jnp.abs(dual), 0)))
+        slack = jnp.maximum(slack, length)
+        dual = jnp.minimum(length * force / slack, cap / 2)
+        gaps = jnp.stack([slack, slack * dual / (cap - dual)])
+        gaps, duals = (
+            jnp.where(is_pair, part, 1) for part in (gaps, jnp.stack([dual, cap - dual]))
+        )
+        y = jnp.where(self._is_equal, at.y, jnp.sum(_SIDES * jnp.where(is_pair[0], dual, 0), 0))
+        return at._replace(y=y, gaps=gaps, duals=duals)
+
+    def _mean_product(self, at: Iterate) -> jax.Array:
+        products = jnp.where(self._is_pair, at.gaps * at.duals, 0)
+        return divide(jnp.sum(products), jnp.sum(jnp.where(self._is_pair, 1.0, 0.0)))

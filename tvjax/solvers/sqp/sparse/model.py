@@ -1,0 +1,150 @@
+"""A model in sparse matrices, and its KKT systems.
+
+Those are in the model's units, in which each unknown's length, each row's length and the energy are
+1. So one small regularization suits all of them.
+"""
+
+from typing import Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from tvjax._core.loops import when
+from tvjax._core.module import static
+from tvjax.linalg.ldl import Factor
+from tvjax.linalg.sparse import SparseMatrix, sums_at, take
+from tvjax.program.structure import Structure
+from tvjax.solvers.sqp.model import Derivatives, Model, Scales, convexified
+
+PRIMAL, DUAL = 1e-10, 1e-10
+"""What the unknowns' and the rows' diagonals get, so that any order of elimination works."""
+_NO_WEIGHT = 1e-30
+
+
+class SparseModel(Model):
+    """M is the Hessian, a diagonal, and the penalties.
+
+    Attributes:
+        extra: That diagonal.
+        blocks: Those of the KKT matrix, without it.
+        slopes: The one entry of each bound.
+    """
+
+    extra: jax.Array
+    blocks: jax.Array
+    slopes: jax.Array
+    structure: Structure = static()
+
+    @classmethod
+    def blank(cls, structure: Structure) -> Self:
+        patterns = structure.hessian, structure.matrix
+        pair = [SparseMatrix(jnp.zeros(len(one.rows)), one) for one in patterns]
+        of_rows, of_unknowns = map(jnp.ones, structure.matrix.shape)
+        own = structure.solver.matrix(structure.lower_triangle(*pair)), structure.of_bounds(pair[1])
+        scales = of_unknowns, of_unknowns, jnp.ones(()), of_rows, of_rows
+        return cls(*pair, *pair, *scales, of_rows, of_unknowns, *own, structure)
+
+    @classmethod
+    def build(
+        cls,
+        structure: Structure,
+        at: Derivatives,
+        eps: float,
+        relief: jax.Array,
+        damping: jax.Array,
+    ) -> tuple[Self, Factor]:
+        """The model, and a factor of it. See `Algebra.built`."""
+        lengths, energy, _ = scales = Scales.of(at)
+        model = cls.of(at, scales, 0 * at.room, damping, None, None, structure)
+        matrix = at.matrix.scaled(1 / model.row_units, lengths)
+        entries = structure.lower_triangle(at.hessian.scaled(lengths / energy, lengths), matrix)
+        model = model.replace(
+            blocks=structure.solver.matrix(entries), slopes=structure.of_bounds(matrix)
+        )
+
+        def factor_with(
+            old: Factor, extra: jax.Array, penalties: jax.Array, least: jax.Array
+        ) -> tuple:
+            # M is definite if the KKT matrix has a positive pivot for each unknown.
+            shifted = model.replace(extra=extra - least, penalties=penalties)
+            factor = shifted.factor(old, 0 * penalties)
+            return factor, jnp.sum(structure.solver.pivots(factor) > 0) == len(lengths)
+
+        blank = structure.solver.blank()
+        factor, extra, penalties = convexified(
+            factor_with, blank, at, damping, lengths, eps, relief
+        )
+        return model.replace(extra=extra, penalties=penalties), factor
+
+    @property
+    def row_units(self) -> jax.Array:
+        return jnp.where(self.row_lengths > 0, self.row_lengths, 1)
+
+    def pull(self, d: jax.Array) -> jax.Array:
+        force, _ = self.products(d / self.lengths, jnp.zeros_like(self.penalties))
+        return force * self.energy / self.lengths
+
+    def products(self, d: jax.Array, y: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """`M d + J' y` and `J d`."""
+
+        def with_forces(y: jax.Array) -> tuple[jax.Array, jax.Array]:
+            both = self.structure.solver.times(self.blocks, self._joined(d, y))
+            force = (
+                both[: len(d)]
+                + self._extra * d
+                + self._on_unknowns(self.slopes * self._of_bounds(y))
+            )
+            return force, self._by_row(d, both[len(d) :])
+
+        def again(first: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
+            return with_forces(y + self._penalties * first[1])
+
+        return when(self.penalties.any(), again, with_forces(y))
+
+    def factor(self, old: Factor, weights: jax.Array) -> Factor:
+        """That of the system in `solve`."""
+        weights = self._total(weights)
+        own = PRIMAL + self._extra + self._on_unknowns(self.slopes**2 * self._of_bounds(weights))
+        least = np.repeat([PRIMAL / 2, -DUAL / 2], [len(own), len(self.structure.others)])
+        return self.structure.solver.factor(
+            old, self.blocks, self._joined(own, -1 / weights), least
+        )
+
+    def solve(
+        self, factor: Factor, weights: jax.Array, force: jax.Array, offset: jax.Array
+    ) -> tuple[jax.Array, jax.Array, jax.Array]:
+        """d, y and `J d`, such that `M d + J' y = -force` and `y = weights * J d + offset`."""
+        total = self._total(weights)
+        force += self._on_unknowns(self.slopes * self._of_bounds(offset))
+        both = self.structure.solver.solve(factor, -self._joined(force, offset / total))
+        d, forces = jnp.split(both, [len(force)])
+        others = self.structure.others
+        change = self._by_row(d, (forces - take(offset, others)) / take(total, others))
+        return d, weights * change + offset, change
+
+    @property
+    def _extra(self) -> jax.Array:
+        return self.extra * self.lengths**2 / self.energy
+
+    @property
+    def _penalties(self) -> jax.Array:
+        return self.penalties * self.row_units**2 / self.energy
+
+    def _total(self, weights: jax.Array) -> jax.Array:
+        return jnp.maximum(weights + self._penalties, _NO_WEIGHT)
+
+    def _joined(self, of_unknowns: jax.Array, of_rows: jax.Array) -> jax.Array:
+        return jnp.concatenate([of_unknowns, take(of_rows, self.structure.others)])
+
+    def _of_bounds(self, of_rows: jax.Array) -> jax.Array:
+        return take(of_rows, self.structure.bounds)
+
+    def _on_unknowns(self, of_bounds: jax.Array) -> jax.Array:
+        return sums_at(self.structure.bounded, of_bounds, len(self.lengths))
+
+    def _by_row(self, d: jax.Array, of_others: jax.Array) -> jax.Array:
+        """`J d`, from its part for the rows that are not bounds."""
+        structure = self.structure
+        both = jnp.concatenate([self.slopes * take(d, structure.bounded), of_others])
+        return take(both, np.argsort(np.append(structure.bounds, structure.others)))
