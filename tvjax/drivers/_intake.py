@@ -88,8 +88,9 @@ def filler(intake: Intake, arrays: Sequence[np.ndarray]) -> Callable[[PyTree], N
                 else:
                     convert(i, leaf)
         except (FloatingPointError, KeyError, ValueError):
-            intake(data)  # This names the cause.
-            raise
+            # This names any fault. An array that is only unaligned has none.
+            for array, leaf in zip(arrays, intake(data), strict=True):
+                array[...] = leaf
 
     return fill
 

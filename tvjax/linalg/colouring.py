@@ -6,6 +6,7 @@ its entries, so it takes a product with the transpose instead.
 """
 
 import functools
+import itertools
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -59,7 +60,7 @@ def _greedy(pattern: Any) -> np.ndarray:
     """Each column takes the least colour that its rows lack. A row's colours are its bits."""
     taken, colours = [0] * pattern.shape[0], []
     rows, starts = pattern.indices.tolist(), pattern.indptr.tolist()
-    for start, end in zip(starts, starts[1:], strict=False):
+    for start, end in itertools.pairwise(starts):
         used = functools.reduce(operator.or_, map(taken.__getitem__, rows[start:end]), 0)
         free = ~used & (used + 1)
         for row in rows[start:end]:

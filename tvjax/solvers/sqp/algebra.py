@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from tvjax._core.loops import by_rows
+from tvjax._core.tracing.kernels import kernel
 from tvjax._core.tracing.programs import indices_as_given, pin_indices
 from tvjax.program.evaluation import Evaluation, Evaluator
 from tvjax.program.formulation import Formulation
@@ -114,7 +115,9 @@ class Sparse:
         model, factor = SparseModel.build(self._structure, *arguments)
         return model, sparse_qp.WorkingSet.empty(model, factor)
 
-    solve = staticmethod(sparse_qp.solve)
+    def solve(self, model: Any, rows: Any, qp: Subproblem) -> tuple[Step, jax.Array]:
+        """It runs as C even if the user's functions cannot."""
+        return kernel(lambda: sparse_qp.solve(model, rows, qp))
 
 
 def algebra_for(program: Formulation, wish: str) -> Algebra:

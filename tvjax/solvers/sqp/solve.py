@@ -104,10 +104,14 @@ def _search(
         search = Search.start(task, *start, allowance.spent, work.iterations)
         search = search._replace(outdated=jnp.any(work.factored.fingerprint != fingerprint))
         search, factored = iterate(task, allowance, search, work.factored)
+        verdict, is_cut_short = search.verdict, search.iterations >= iterations
+        # A conflict may show before the point of least violation is reached.
+        is_early = is_cut_short & verdict.says(Status.INFEASIBLE)
+        status = jnp.where(is_early, jnp.int32(Status.NOT_CONVERGED), verdict.status)
         # Multipliers at their caps measure the caps, and would spoil the next round's start.
-        in_conflict = task.yielded(search.y, search.caps).any()
-        end = Attempt(search.verdict, jnp.where(in_conflict, 0, search.y), search.steps)
-        is_cut_short = search.iterations >= iterations
+        in_conflict = task.yielded(search.y, search.caps).any() & ~is_cut_short
+        y_end = jnp.where(in_conflict, 0, search.y)
+        end = Attempt(verdict._replace(status=status), y_end, search.steps)
         serves = (_is_exact(search.verdict) | is_cut_short) & ~search.damping.any()
         factored = factored.replace(fingerprint=jnp.where(serves, fingerprint, none))
         return end, _Work(factored, search.iterations)

@@ -33,7 +33,10 @@ _FIRST = 1e100
 def solve(model: DenseModel, rows: WorkingSet, qp: Subproblem) -> tuple[Step, jax.Array]:
     """The step, and whether it is of use, as it is not if the pivots seem to have no end."""
     gradient, limits, at, y, *_, left = qp
-    value, most = at.value, jnp.minimum(left, _PIVOTS * sum(model.matrix.shape))
+    # A new model has lost the working set. To bring that back is part of its cost.
+    returning = jnp.sum(limits.holds(y) & ~rows.members, dtype=jnp.int32)
+    value, endless = at.value, _PIVOTS * sum(model.matrix.shape)
+    most = jnp.minimum(jnp.minimum(left, endless) + returning, endless)
     # Solving for corrections keeps the step accurate.
     residual = when(y.any(), lambda gradient: gradient + y @ model.matrix, gradient)
     d, y, rows, pivots, _ = _settle(model, rows, limits, value, y, residual, most)
@@ -48,7 +51,8 @@ def solve(model: DenseModel, rows: WorkingSet, qp: Subproblem) -> tuple[Step, ja
         after = value + model.matrix @ d
         return d + step.rows.by_slot(limits.target(after, step.y) - after) @ step.rows.basis
 
-    return step._replace(d=when(longest > _FAR, polish, step.d)), solved | (most == left)
+    d, pivots = when(longest > _FAR, polish, step.d), jnp.maximum(step.pivots - returning, 0)
+    return step._replace(d=d, pivots=pivots), solved | (most < endless)
 
 
 class _Settling(NamedTuple):
