@@ -2,7 +2,8 @@
 
 This is the method of Hintermüller, Ito and Kunisch, "The Primal-Dual Active Set Strategy as a
 Semismooth Newton Method". From a good guess it takes few factorizations, and from a poor one it may
-cycle. Each turn also refines the last, which undoes the regularization and the round-off.
+cycle. A guess with too many rows or too few has no solution, and then one row changes, by the ratio
+test of the simplex method. Each turn also refines the last, which undoes the regularization.
 """
 
 from typing import NamedTuple
@@ -14,14 +15,18 @@ from tvjax._core.loops import when
 from tvjax._core.points import divide
 from tvjax.linalg.ldl import Factor
 from tvjax.program.round_off import LEAK, rounding
-from tvjax.solvers.sqp.sparse.model import DUAL, SparseModel
+from tvjax.solvers.sqp.sparse.model import REGULARIZATION, SparseModel, firmest
 from tvjax.solvers.sqp.subproblem import Limits
 
-_MOST_TURNS = 40
+_MOST_TURNS = 60
+_MOST_EFFORT, _CHANGE = 32, 4
+"""A pivot counts 1, and a change of many rows more, since it remakes more of the factor."""
 _STALLED = 0.8
 """Refinement ends when it leaves more than this share of the error."""
 _ACCURATE = 1e-9
 """An error that stalls above this shows that the guess is wrong."""
+_RUNAWAY = REGULARIZATION**-0.25
+"""Only the regularization stops a step of this many sizes."""
 
 
 class Scaled(NamedTuple):
@@ -40,9 +45,9 @@ class Scaled(NamedTuple):
     size: jax.Array
     eps: float
 
-    def sizes(self, d: jax.Array, y: jax.Array, force: jax.Array) -> tuple[jax.Array, jax.Array]:
+    def sizes(self, d: jax.Array, *forces: jax.Array) -> tuple[jax.Array, jax.Array]:
         """What errors in the rows and in the gradient are compared with."""
-        return jnp.maximum(self.size, largest(d)), largest(self.gradient, y, force)
+        return jnp.maximum(self.size, largest(d)), largest(self.gradient, *forces)
 
 
 class Guess(NamedTuple):
@@ -50,6 +55,7 @@ class Guess(NamedTuple):
 
     Attributes:
         side: For a row that is held, 1 at its upper limit and -1 at its lower. Otherwise 0.
+        balance: See `REGULARIZATION`.
         factorizations: Those of the program so far.
     """
 
@@ -57,15 +63,17 @@ class Guess(NamedTuple):
     y: jax.Array
     side: jax.Array
     factor: Factor
+    balance: jax.Array
     factorizations: jax.Array
 
 
 class _Turn(NamedTuple):
-    """A guess with its errors, and the side that each row should have.
+    """A guess with its errors.
 
     Attributes:
-        error: The worst that refinement can mend, relative to its size.
-        is_new: Whether the weights may differ from the factor's.
+        side: That which each row is to have next.
+        error: The worst that refinement can mend, relative to its size. It is infinite if the next
+            turn has other rows.
     """
 
     guess: Guess
@@ -75,56 +83,81 @@ class _Turn(NamedTuple):
     error: jax.Array
     goes_on: jax.Array
     is_met: jax.Array
+    effort: jax.Array
     turns: jax.Array
 
 
 def settled(
     qp: Scaled, guess: Guess, most: jax.Array, changes_rows: bool = True
 ) -> tuple[Guess, jax.Array]:
-    """The last guess before `most` factorizations are passed, and whether it solves the program."""
-    model, limits = qp.model, qp.limits
+    """The last guess within `most` factorizations, and whether it solves the program."""
+    model, limits, firmness = qp.model, qp.limits, firmest(guess.balance)
+    is_cold = ~guess.y.any()
 
-    def judged(guess: Guess, last_error: jax.Array, turns: jax.Array) -> _Turn:
+    def evaluated(last: _Turn, guess: Guess) -> tuple[_Turn, jax.Array]:
         force, change = model.products(guess.d, guess.y)
-        value, residual, is_held = qp.value + change, qp.gradient + force, guess.side != 0
-        of_rows, of_forces = qp.sizes(guess.d, guess.y, force)
-        missed = divide(largest(_missed(limits, value, guess.side)), of_rows)
-        unbalanced = divide(largest(residual), of_forces)
+        return last._replace(
+            guess=guess, residual=qp.gradient + force, value=qp.value + change
+        ), force
+
+    def judged(now: _Turn, force: jax.Array) -> _Turn:
+        d, y, held = now.guess[:3]
+        of_rows, of_forces = qp.sizes(d, y, force)
+        missed = divide(largest(_missed(limits, now.value, held)), of_rows)
+        unbalanced = divide(largest(now.residual), of_forces)
         error = jnp.maximum(missed, unbalanced)
         noise = jnp.clip(error, LEAK / 8, _ACCURATE)
-
-        inside = jnp.clip(guess.y, *limits.span(guess.y, guess.side))
-        excess = limits.excess(value, guess.y)
-        entering = jnp.sign(jnp.where(guess.y == 0, excess, guess.y))
-        side = jnp.where(
-            is_held,
-            jnp.where(jnp.abs(guess.y - inside) > noise * of_forces, 0, guess.side),
-            jnp.where(jnp.abs(excess) > noise * of_rows, entering, 0),
+        stays = jnp.abs(y - jnp.clip(y, *limits.span(y, held))) <= noise * of_forces
+        excess = limits.excess(now.value, y)
+        entering = jnp.sign(jnp.where(y == 0, excess, y)) * (jnp.abs(excess) > noise * of_rows)
+        side = jnp.where(held != 0, held * stays, entering) if changes_rows else held
+        moves = jnp.any(side != held)
+        return now._replace(
+            side=side,
+            error=jnp.where(moves, jnp.inf, error),
+            goes_on=moves | ((error > LEAK / 16) & (error < _STALLED * now.error)),
+            is_met=~moves & (error <= _ACCURATE + rounding(qp.eps)),
+            effort=now.effort + _CHANGE * moves,
         )
-        side = jnp.where(changes_rows & (turns > 0), side, guess.side)
-        moves = jnp.any(side != guess.side)
-        gains = (error > LEAK / 16) & (error < _STALLED * last_error)
-        goes_on = jnp.where(moves, guess.factorizations < most, gains | (turns == 0))
-        is_met = ~moves & (error <= _ACCURATE + rounding(qp.eps))
-        goes_on &= turns < _MOST_TURNS
-        error = jnp.where(moves | (turns == 0), jnp.inf, error)
-        return _Turn(guess, residual, value, side, error, goes_on, is_met, turns)
 
     def turn(last: _Turn) -> _Turn:
-        (d, y, old, factor, count), side = last.guess, last.side
-        weights = jnp.where(side != 0, 1 / DUAL, 0.0)
-        is_new = last.error == jnp.inf
-        factor = when(is_new, lambda factor: model.factor(factor, weights), factor)
+        (d, y, old, factor, balance, count), side = last.guess, last.side
+        weights, is_new = jnp.where(side != 0, firmness, 0), last.error == jnp.inf
+        factor = when(is_new, lambda factor: model.factor(factor, weights, balance), factor)
         freed = jnp.where(old != side, jnp.clip(y, *limits.span(y, old + side)), y)
-        offset = jnp.where(side != 0, _missed(limits, last.value, side) / DUAL, freed - y)
+        offset = jnp.where(side != 0, _missed(limits, last.value, side) * firmness, freed - y)
         move, change, _ = model.solve(factor, weights, last.residual, offset)
-        guess = Guess(
-            d + move, jnp.where(side != 0, y + change, freed), side, factor, count + is_new
-        )
-        return judged(guess, last.error, last.turns + 1)
+        change = jnp.where(side != 0, y + change - freed, 0)
+        here = Guess(d, freed, side, factor, balance, count + is_new)
 
-    first = judged(guess, jnp.asarray(jnp.inf), jnp.int32(0))
-    end = jax.lax.while_loop(lambda last: last.goes_on, turn, first)
+        of_rows, of_forces = qp.sizes(d, y, last.residual)
+        reach = _RUNAWAY * jnp.maximum(of_rows, of_forces / balance)
+        runs = largest(move) > reach, largest(change) > reach * balance
+        is_pivot = (runs[0] | runs[1]) & changes_rows
+
+        def shortened(_: tuple) -> tuple[jax.Array, jax.Array]:
+            return _ratio_test(qp, here, last.value, move, change, *runs)
+
+        share, after = when(is_pivot, shortened, (jnp.ones(()), side))
+        new, force = evaluated(last, here._replace(d=d + share * move, y=freed + share * change))
+        new = jax.lax.cond(
+            share < 1,
+            lambda: new._replace(
+                side=after,
+                error=jnp.asarray(jnp.inf),
+                goes_on=~is_cold,
+                is_met=jnp.asarray(False),
+                effort=new.effort + 1,
+            ),
+            lambda: judged(new, force),
+        )
+        is_spent = (new.effort > _MOST_EFFORT) | (new.guess.factorizations >= most)
+        goes_on = new.goes_on & ~(is_spent & (new.error == jnp.inf)) & (new.turns < _MOST_TURNS)
+        return new._replace(goes_on=goes_on, turns=new.turns + 1)
+
+    yes, zero = jnp.asarray(True), jnp.int32(0)
+    blank = _Turn(guess, guess.d, guess.y, guess.side, jnp.asarray(jnp.inf), yes, ~yes, zero, zero)
+    end = jax.lax.while_loop(lambda last: last.goes_on, turn, evaluated(blank, guess)[0])
     y, side = end.guess.y, end.guess.side
     return end.guess._replace(
         y=jnp.where(side != 0, jnp.clip(y, *limits.span(y, side)), y)
@@ -133,6 +166,34 @@ def settled(
 
 def largest(*vectors: jax.Array) -> jax.Array:
     return jnp.max(jnp.stack([jnp.max(jnp.abs(vector), initial=0) for vector in vectors]))
+
+
+def _ratio_test(
+    qp: Scaled,
+    at: Guess,
+    value: jax.Array,
+    move: jax.Array,
+    change: jax.Array,
+    is_loose: jax.Array,
+    is_tight: jax.Array,
+) -> tuple[jax.Array, jax.Array]:
+    """The share of a step up to the first row that must change, and the sides after it.
+
+    If the guess `is_loose`, that is a row which reaches a limit. If it `is_tight`, it is one whose
+    multiplier reaches the end of its span.
+    """
+    (lower, upper, cap), is_held = qp.limits, at.side != 0
+    slope = qp.model.products(move, 0 * change)[1]
+    towards = jnp.where(at.y == 0, jnp.sign(slope), jnp.sign(at.y))
+    to_limit = (jnp.where(towards > 0, upper, lower) - value) / slope
+    meets = is_loose & ~is_held & (cap > 0) & (at.y * slope <= 0)
+    meets &= jnp.abs(slope) > _ACCURATE * largest(move)
+    low, high = qp.limits.span(at.y, at.side)
+    to_end = (jnp.where(change > 0, high, low) - at.y) / change
+    ends = is_tight & (jnp.abs(change) > _ACCURATE * largest(change))
+    shares = jnp.maximum(jnp.where(meets, to_limit, jnp.where(ends, to_end, jnp.inf)), 0)
+    share = jnp.minimum(jnp.min(shares), 1)
+    return share, jnp.where(shares <= share, jnp.where(is_held, 0, towards), at.side)
 
 
 def _missed(limits: Limits, value: jax.Array, side: jax.Array) -> jax.Array:

@@ -14,13 +14,13 @@ import numpy as np
 from tvjax._core.points import divide, select
 from tvjax.linalg.ldl import Factor
 from tvjax.solvers.sqp.sparse.active_set import Guess, Scaled, largest
-from tvjax.solvers.sqp.sparse.model import DUAL
+from tvjax.solvers.sqp.sparse.model import firmest
 
 _SIDES = np.array([[-1.0], [1.0]])
 _TO_BOUNDARY = 0.99
 _PATIENCE = 12
 """A search ends after this many steps that do not halve its error."""
-RAY = 1e8
+_RAY = 1e8
 """A step of this many sizes is taken to show that the program is unbounded."""
 
 
@@ -30,6 +30,8 @@ class Iterate(NamedTuple):
     Attributes:
         gaps: The slacks and violations.
         duals: The multipliers, and what they lack of their caps.
+        length: The size of the point.
+        force: That of the terms of the gradient.
         error: The largest relative one in the conditions of optimality.
         best: That at the last step which halved it.
         idle: The steps since.
@@ -39,6 +41,8 @@ class Iterate(NamedTuple):
     y: jax.Array
     gaps: jax.Array
     duals: jax.Array
+    length: jax.Array
+    force: jax.Array
     error: jax.Array
     best: jax.Array
     idle: jax.Array
@@ -46,7 +50,7 @@ class Iterate(NamedTuple):
     @classmethod
     def blank(cls, rows: int, size: int) -> Self:
         pairs, unknown = jnp.ones((2, 2, rows)), jnp.asarray(jnp.inf)
-        return cls(jnp.zeros(size), jnp.zeros(rows), pairs, pairs, unknown, unknown, jnp.int32(0))
+        return cls(jnp.zeros(size), jnp.zeros(rows), pairs, pairs, *[unknown] * 4, jnp.int32(0))
 
 
 class Interior:
@@ -59,7 +63,12 @@ class Interior:
         is_limit = jnp.isfinite(limits) & (cap > 0) & ~self._is_equal
         self._limits = jnp.where(is_limit, limits, 0)
         self._is_pair = jnp.stack([is_limit, is_limit & (cap < jnp.inf)])
-        self._length = jnp.where(qp.size > 0, qp.size, 1)
+        # A start that is too far inside costs less than one that is too near.
+        room = jnp.where(is_limit, jnp.abs(limits - qp.value), 0)
+        logs = jnp.sum(jnp.log(jnp.where(room > 0, room, 1))), jnp.sum(jnp.sign(room))
+        self._length = jnp.maximum(qp.size, jnp.where(room.any(), jnp.exp(divide(*logs)), 0))
+        self._length = jnp.where(self._length > 0, self._length, 1)
+        self._far = _RAY * jnp.maximum(self._length, jnp.max(room))
         curvature = jnp.max(qp.model.curvature * qp.model.lengths**2) / qp.model.energy
         force = jnp.maximum(largest(qp.gradient), curvature * self._length)
         self._force = jnp.where(force > 0, force, 1)
@@ -73,7 +82,7 @@ class Interior:
         return (at.idle >= _PATIENCE) | self.is_on_a_ray(at) | jnp.isnan(at.error)
 
     def is_on_a_ray(self, at: Iterate) -> jax.Array:
-        return largest(at.d) > RAY * self._length
+        return largest(at.d) > self._far
 
     def step(self, at: Iterate, factor: Factor) -> tuple[Iterate, Factor]:
         """It takes one factorization. The error that it gives is an estimate."""
@@ -83,16 +92,18 @@ class Interior:
         beyond = _SIDES * (value - self._limits) + slack - jnp.where(is_pair[1], violation, 0)
         beyond = jnp.where(is_pair[0], beyond, 0)
         unequal = jnp.where(self._is_equal, value - qp.limits.lower, 0)
+        balance = at.force / at.length
+        firmness = firmest(balance)
         inverses = jnp.where(is_pair, 1 / duals, 0)
-        stiffness = jnp.where(is_pair[0], 1 / (jnp.sum(at.gaps * inverses, 0) + DUAL), 0)
-        weights = jnp.where(self._is_equal, 1 / DUAL, stiffness.sum(0))
-        factor = qp.model.factor(factor, weights)
+        stiffness = jnp.where(is_pair[0], 1 / (jnp.sum(at.gaps * inverses, 0) + 1 / firmness), 0)
+        weights = jnp.where(self._is_equal, firmness, stiffness.sum(0))
+        factor = qp.model.factor(factor, weights, balance)
 
         def direction(targets: jax.Array) -> Iterate:
             """Towards these products of the pairs."""
             lacking = targets * inverses - jnp.where(is_pair, at.gaps, 0)
             pushes = stiffness * (beyond + lacking[0] - lacking[1])
-            offset = pushes[1] - pushes[0] + unequal / DUAL
+            offset = pushes[1] - pushes[0] + unequal * firmness
             d, y, change = qp.model.solve(factor, weights, residual, offset)
             rise = stiffness * _SIDES * change + pushes
             rises = jnp.stack([rise, jnp.where(is_pair[1], -rise, 0)])
@@ -115,14 +126,16 @@ class Interior:
             target = mean * divide(self._mean_product(moved(affine, 1)[0]), mean) ** 3
             new, primal, dual = moved(direction(target - affine.gaps * affine.duals), _TO_BOUNDARY)
             of_rows, of_forces = qp.sizes(new.d, new.y, force)
+            of_rows = jnp.maximum(of_rows, self._length / _RAY)
+            of_forces = jnp.maximum(of_forces, self._force / _RAY)
             errors = [
                 divide((1 - primal) * largest(beyond, unequal), of_rows),
                 divide((1 - dual) * largest(residual), of_forces),
-                self._mean_product(new) / self._length / self._force,
+                self._mean_product(new) / of_rows / of_forces,
             ]
             error = jnp.max(jnp.stack(errors))
             best, idle = select(error < at.best / 2, (error, 0 * at.idle), (at.best, at.idle + 1))
-            return new._replace(error=error, best=best, idle=idle)
+            return new._replace(length=of_rows, force=of_forces, error=error, best=best, idle=idle)
 
         def rescaled() -> Iterate:
             """The first direction only shows how large the pairs are."""
@@ -134,13 +147,14 @@ class Interior:
 
     def guess(self, at: Iterate, factor: Factor, factorizations: jax.Array) -> Guess:
         """Of each pair, the smaller is taken to be 0."""
-        is_closed = self._is_pair & (at.gaps / self._length < at.duals / self._force)
+        is_closed = self._is_pair & (at.gaps / at.length < at.duals / at.force)
         is_capped = self._is_pair[1] & ~is_closed[1]
         side = jnp.sum(_SIDES * jnp.where(is_closed[0] & ~is_capped, 1.0, 0.0), 0)
         is_equal = self._is_equal | jnp.all(is_closed[0] & ~is_capped, 0)
         side = jnp.where(is_capped.any(0), 0, jnp.where(is_equal, jnp.where(at.y < 0, -1, 1), side))
         capped = jnp.sum(_SIDES * jnp.where(is_capped, self._qp.limits.cap, 0), 0)
-        return Guess(at.d, jnp.where(side != 0, at.y, capped), side, factor, factorizations)
+        y = jnp.where(side != 0, at.y, capped)
+        return Guess(at.d, y, side, factor, at.force / at.length, factorizations)
 
     def _centred(self, at: Iterate, slack: jax.Array, dual: jax.Array) -> Iterate:
         """With pairs of about these sizes, whose products are alike."""
@@ -154,7 +168,7 @@ class Interior:
             jnp.where(is_pair, part, 1) for part in (gaps, jnp.stack([dual, cap - dual]))
         )
         y = jnp.where(self._is_equal, at.y, jnp.sum(_SIDES * jnp.where(is_pair[0], dual, 0), 0))
-        return at._replace(y=y, gaps=gaps, duals=duals)
+        return at._replace(y=y, gaps=gaps, duals=duals, length=length, force=force)
 
     def _mean_product(self, at: Iterate) -> jax.Array:
         products = jnp.where(self._is_pair, at.gaps * at.duals, 0)

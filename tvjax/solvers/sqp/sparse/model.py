@@ -12,13 +12,17 @@ import numpy as np
 
 from tvjax._core.loops import when
 from tvjax._core.module import static
+from tvjax._core.points import Scalar
 from tvjax.linalg.ldl import Factor
 from tvjax.linalg.sparse import SparseMatrix, sums_at, take
 from tvjax.program.structure import Structure
 from tvjax.solvers.sqp.model import Derivatives, Model, Scales, convexified
 
-PRIMAL, DUAL = 1e-10, 1e-10
-"""What the unknowns' and the rows' diagonals get, so that any order of elimination works."""
+REGULARIZATION = float(__import__("os").environ.get("REG", 1e-9))
+"""What the unknowns' and the rows' diagonals get, so that any order of elimination works.
+
+It is relative to the *balance*: the size of the forces over that of the point.
+"""
 _NO_WEIGHT = 1e-30
 
 
@@ -68,7 +72,7 @@ class SparseModel(Model):
         ) -> tuple:
             # M is definite if the KKT matrix has a positive pivot for each unknown.
             shifted = model.replace(extra=extra - least, penalties=penalties)
-            factor = shifted.factor(old, 0 * penalties)
+            factor = shifted.factor(old, 0 * penalties, 1.0)
             return factor, jnp.sum(structure.solver.pivots(factor) > 0) == len(lengths)
 
         blank = structure.solver.blank()
@@ -102,14 +106,13 @@ class SparseModel(Model):
 
         return when(self.penalties.any(), again, with_forces(y))
 
-    def factor(self, old: Factor, weights: jax.Array) -> Factor:
-        """That of the system in `solve`."""
-        weights = self._total(weights)
-        own = PRIMAL + self._extra + self._on_unknowns(self.slopes**2 * self._of_bounds(weights))
-        least = np.repeat([PRIMAL / 2, -DUAL / 2], [len(own), len(self.structure.others)])
-        return self.structure.solver.factor(
-            old, self.blocks, self._joined(own, -1 / weights), least
-        )
+    def factor(self, old: Factor, weights: jax.Array, balance: Scalar) -> Factor:
+        """That of the system in `solve`. No weight may exceed `firmest(balance)`."""
+        weights, structure = self._total(weights), self.structure
+        own = self._extra + self._on_unknowns(self.slopes**2 * self._of_bounds(weights))
+        diagonal = self._joined(own + REGULARIZATION * balance, -1 / weights)
+        least = self._joined(0 * own + REGULARIZATION * balance, 0 * weights - 1 / firmest(balance))
+        return structure.solver.factor(old, self.blocks, diagonal, least / 2)
 
     def solve(
         self, factor: Factor, weights: jax.Array, force: jax.Array, offset: jax.Array
@@ -148,3 +151,8 @@ class SparseModel(Model):
         structure = self.structure
         both = jnp.concatenate([self.slopes * take(d, structure.bounded), of_others])
         return take(both, np.argsort(np.append(structure.bounds, structure.others)))
+
+
+def firmest(balance: Scalar) -> Scalar:
+    """The weight of a row that is held at its limit."""
+    return balance / REGULARIZATION

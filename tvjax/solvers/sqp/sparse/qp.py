@@ -20,9 +20,9 @@ from tvjax.solvers.sqp.sparse.interior import Interior, Iterate
 from tvjax.solvers.sqp.sparse.model import SparseModel
 from tvjax.solvers.sqp.subproblem import Limits, Step, Subproblem
 
-_GUESSES = 6
-"""The factorizations after which a guess is given up. The interior takes about twice as many."""
-_FIRST_GUESS, _NEXT_GUESS = 1e-8, 1e-2
+_UNBALANCED = 100
+"""A balance is kept, and with it the factor, until it is off by this much."""
+_FIRST_GUESS, _NEXT_GUESS = float(__import__("os").environ.get("FG", 1e-11)), 1e-2
 """The interior's error at which its active rows are tried, and the factor until the next try."""
 _MOST_FACTORIZATIONS = 300
 
@@ -35,11 +35,12 @@ class WorkingSet(Module):
     """
 
     factor: Factor
+    balance: jax.Array
     y: jax.Array
 
     @classmethod
     def empty(cls, model: SparseModel, factor: Factor) -> Self:
-        return cls(factor, jnp.zeros_like(model.penalties))
+        return cls(factor, jnp.ones(()), jnp.zeros_like(model.penalties))
 
 
 class _Search(NamedTuple):
@@ -75,9 +76,9 @@ def solve(model: SparseModel, rows: WorkingSet, given: Subproblem) -> tuple[Step
     y = jnp.where(jnp.abs(given.y) >= cap, jnp.sign(given.y) * limits.cap, given.y * to_y)
     y = jnp.where(was_in_conflict & (jnp.abs(given.y) < cap), limits.admissible(rows.y), y)
     most = jnp.minimum(given.left, _MOST_FACTORIZATIONS)
-    end = _searched(qp, _first_guess(qp, y, rows.factor), given.may_yield, was_in_conflict, most)
+    end = _searched(qp, _first_guess(qp, y, rows), given.may_yield, was_in_conflict, most)
 
-    (d, y, _, factor, count), is_capped = end.guess, jnp.abs(end.guess.y) >= limits.cap
+    (d, y, _, factor, balance, count), is_capped = end.guess, jnp.abs(end.guess.y) >= limits.cap
 
     def at_full_caps(pair: tuple[jax.Array, Factor]) -> tuple[jax.Array, Factor]:
         """Add the multipliers that balance the hard rows at their caps, with no loss."""
@@ -85,23 +86,29 @@ def solve(model: SparseModel, rows: WorkingSet, given: Subproblem) -> tuple[Step
         free = Limits(0 * y, 0 * y, y + jnp.inf)
         alone = qp._replace(gradient=0 * d, value=0 * y, limits=free)
         found, _ = settled(
-            alone, Guess(0 * d, conflict, end.guess.side, pair[1], count), most, False
+            alone, Guess(0 * d, conflict, end.guess.side, pair[1], balance, count), most, False
         )
         return y + (1 / easing - 1) * found.y, found.factor
 
     full, factor = when(jnp.any(given.may_yield & is_capped), at_full_caps, (y, factor))
     full = jnp.where(is_capped, jnp.sign(y) * jnp.where(y == 0, 0, cap), full / to_y)
     after = given.at.value + units * model.products(d, 0 * y)[1]
-    step = Step(d * model.lengths, full, after, WorkingSet(factor, y), jnp.zeros_like(y), count)
+    step = Step(
+        d * model.lengths, full, after, WorkingSet(factor, balance, y), jnp.zeros_like(y), count
+    )
     return step, end.is_solved | (count >= given.left)
 
 
-def _first_guess(qp: Scaled, y: jax.Array, factor: Factor) -> Guess:
+def _first_guess(qp: Scaled, y: jax.Array, rows: WorkingSet) -> Guess:
     """The rows that have a multiplier, and those that are at a limit or beyond it."""
     (lower, upper, cap), near = qp.limits, LEAK * qp.size
     side = jnp.where(qp.value >= upper - near, 1.0, jnp.where(qp.value <= lower + near, -1.0, 0.0))
     side = jnp.where(jnp.abs(y) < cap, jnp.where(y == 0, side, jnp.sign(y)), 0)
-    return Guess(jnp.zeros_like(qp.gradient), y, side, factor, jnp.int32(0))
+    balance = largest(qp.gradient, y) / qp.size
+    drift = jnp.abs(jnp.log(balance / rows.balance))
+    is_off = y.any() & (drift > jnp.log(_UNBALANCED)) & (drift < jnp.inf)
+    balance = jnp.where(is_off, balance, rows.balance)
+    return Guess(jnp.zeros_like(qp.gradient), y, side, rows.factor, balance, jnp.int32(0))
 
 
 def _searched(
@@ -131,8 +138,7 @@ def _searched(
         )
 
     def tried(search: _Search) -> _Search:
-        allowed = jnp.minimum(search.guess.factorizations + _GUESSES, most)
-        guess, is_solved = settled(program(search.has_caps), search.guess, allowed)
+        guess, is_solved = settled(program(search.has_caps), search.guess, most)
         kept = search.guess._replace(factor=guess.factor, factorizations=guess.factorizations)
         return search._replace(guess=select(is_solved, guess, kept), is_solved=is_solved)
 
