@@ -13,6 +13,9 @@ LISTS = {
     "unsolved": lambda r: (
         r.kind == Kind.SOUND and not r.verdict.solved and r.tracker != "ten-steps"
     ),
+    "unnamed": lambda r: (
+        r.kind in (Kind.IMPOSSIBLE, Kind.UNBOUNDED) and r.status.name == "NOT_CONVERGED"
+    ),
     "doubtful": lambda r: r.kind == Kind.DOUBTFUL,
 }
 

@@ -21,6 +21,7 @@ FAMILIES = {
 PRECISIONS = "float32", "float64"
 TOLERANCES = {
     "newton": {"float32": 1e-5, "float64": 1e-8},
+    "sparse": {"float32": 1e-5, "float64": 1e-8},
     "adaptive": {"float32": 1e-4, "float64": 1e-6},
     "ten-steps": {"float32": 1e-5, "float64": 1e-8},
 }
@@ -54,7 +55,9 @@ def make_tracker(name, dtype):
     """The tracker without its g, which comes with each round."""
     if name == "adaptive":
         return tv.Adaptive(steps=1000, tolerance=TOLERANCES[name][np.dtype(dtype).name])
-    return {"newton": tv.Newton, "ten-steps": tv.Adaptive}[name]()
+    if name == "ten-steps":
+        return tv.Adaptive()
+    return tv.Newton(algebra="sparse" if name == "sparse" else "auto")
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1))

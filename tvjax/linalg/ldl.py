@@ -101,7 +101,7 @@ class Solver:
         """That of the matrix plus a diagonal. `old` is blank, or of the same matrix and `least`.
 
         Args:
-            least: For each unknown, the pivot to take if round-off leaves a smaller one.
+            least: For each unknown, the pivot to take if round-off leaves 0.
         """
         plan, width = self._plan, self._plan.width
         diagonal, least = self._in_blocks(diagonal, 1), self._in_blocks(least, 1)
@@ -158,7 +158,7 @@ def _dense(block: jax.Array, least: jax.Array) -> tuple[jax.Array, jax.Array]:
     """The inverse of L, and D, for a diagonal block."""
     places, inverse, pivots = np.arange(len(block)), jnp.eye(len(block)), []
     for k in places:
-        pivots.append(jnp.where(jnp.abs(block[k, k]) < jnp.abs(least[k]), least[k], block[k, k]))
+        pivots.append(jnp.where(block[k, k] == 0, least[k], block[k, k]))
         shares = jnp.where(places > k, block[k] / pivots[-1], 0)[:, None]
         block, inverse = block - shares * block[k], inverse - shares * inverse[k]
     return inverse, jnp.stack(pivots)

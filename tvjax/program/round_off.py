@@ -50,8 +50,9 @@ class RoundOff(NamedTuple):
     @classmethod
     def at(cls, problem: Evaluator, at: Evaluation, rows: Rows, y: jax.Array, sizes: Sizes) -> Self:
         rounds, reach, size = rounding(problem.eps), sizes.reach, jnp.abs(sizes.value)
-        # At a limit of 0 a row's terms may all vanish, and it still gets the others' round-off.
-        of_row = LEAK * sizes.swing * (at.z.any() & (_nearest_limit(rows) == 0))
+        # At a limit of about 0 a row's terms may all vanish, and it gets the others' round-off.
+        of_row = LEAK * sizes.swing
+        of_row *= at.z.any() & (_nearest_limit(rows) <= of_row)
         of_row = jnp.where(sizes.swing > 0, of_row, LEAK * rows.leaf_size)
         # So does an entry of the gradient. If all terms vanish, the curvature still does not.
         is_idle = at.z.any() & (sizes.quadratic <= LEAK**2 * sizes.turn @ reach)

@@ -112,11 +112,12 @@ def settled(
         entering = jnp.sign(jnp.where(y == 0, excess, y)) * (jnp.abs(excess) > noise * of_rows)
         side = jnp.where(held != 0, held * stays, entering) if changes_rows else held
         moves = jnp.any(side != held)
+        cancelled = LEAK * divide(model.stiffest * largest(d), of_forces)
         return now._replace(
             side=side,
             error=jnp.where(moves, jnp.inf, error),
             goes_on=moves | ((error > LEAK / 16) & (error < _STALLED * now.error)),
-            is_met=~moves & (error <= _ACCURATE + rounding(qp.eps)),
+            is_met=~moves & (error <= _ACCURATE + rounding(qp.eps) + cancelled),
             effort=now.effort + _CHANGE * moves,
         )
 

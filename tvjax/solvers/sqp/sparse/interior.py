@@ -13,6 +13,7 @@ import numpy as np
 
 from tvjax._core.points import divide, select
 from tvjax.linalg.ldl import Factor
+from tvjax.program.round_off import LEAK
 from tvjax.solvers.sqp.sparse.active_set import Guess, Scaled, largest
 from tvjax.solvers.sqp.sparse.model import firmest
 
@@ -33,7 +34,7 @@ class Iterate(NamedTuple):
         length: The size of the point.
         force: That of the terms of the gradient.
         error: The largest relative one in the conditions of optimality.
-        best: That at the last step which halved it.
+        best: That of the rows and the pairs, at the last step which halved it.
         idle: The steps since.
     """
 
@@ -69,9 +70,9 @@ class Interior:
         self._length = jnp.maximum(qp.size, jnp.where(room.any(), jnp.exp(divide(*logs)), 0))
         self._length = jnp.where(self._length > 0, self._length, 1)
         self._far = _RAY * jnp.maximum(self._length, jnp.max(room))
-        curvature = jnp.max(qp.model.curvature * qp.model.lengths**2) / qp.model.energy
-        force = jnp.maximum(largest(qp.gradient), curvature * self._length)
+        force = jnp.maximum(largest(qp.gradient), qp.model.stiffest * self._length)
         self._force = jnp.where(force > 0, force, 1)
+        self._first_force = jnp.maximum(self._force, largest(jnp.where(self._is_pair[1], cap, 0)))
 
     def start(self) -> Iterate:
         qp = self._qp
@@ -79,7 +80,11 @@ class Interior:
         return self._centred(blank, _SIDES * (self._limits - qp.value), jnp.zeros(()))
 
     def is_over(self, at: Iterate) -> jax.Array:
-        return (at.idle >= _PATIENCE) | self.is_on_a_ray(at) | jnp.isnan(at.error)
+        return (at.idle >= _PATIENCE) | self.is_on_a_ray(at) | self.has_failed(at)
+
+    def has_failed(self, at: Iterate) -> jax.Array:
+        """The multipliers of rows that conflict grow without end."""
+        return jnp.isnan(at.error) | (largest(at.y) > _RAY * self._first_force)
 
     def is_on_a_ray(self, at: Iterate) -> jax.Array:
         return largest(at.d) > self._far
@@ -134,7 +139,9 @@ class Interior:
                 self._mean_product(new) / of_rows / of_forces,
             ]
             error = jnp.max(jnp.stack(errors))
-            best, idle = select(error < at.best / 2, (error, 0 * at.idle), (at.best, at.idle + 1))
+            # With curvature, steps of two lengths leave an error in the gradient until the end.
+            left = jnp.maximum(jnp.maximum(errors[0], errors[2]), LEAK**2)
+            best, idle = select(left < at.best / 2, (left, 0 * at.idle), (at.best, at.idle + 1))
             return new._replace(length=of_rows, force=of_forces, error=error, best=best, idle=idle)
 
         def rescaled() -> Iterate:
@@ -160,10 +167,9 @@ class Interior:
         """With pairs of about these sizes, whose products are alike."""
         is_pair, cap = self._is_pair, self._qp.limits.cap
         length = jnp.maximum(self._length, jnp.max(jnp.where(is_pair[0], -slack, 0)))
-        force = jnp.maximum(self._force, jnp.max(jnp.where(is_pair[0], jnp.abs(dual), 0)))
-        slack = jnp.maximum(slack, length)
-        dual = jnp.minimum(length * force / slack, cap / 2)
-        gaps = jnp.stack([slack, slack * dual / (cap - dual)])
+        force = jnp.maximum(self._first_force, largest(jnp.where(is_pair[0], dual, 0)))
+        dual = jnp.minimum(length * force / jnp.maximum(slack, length), cap / 2)
+        gaps = length * force / jnp.stack([dual, cap - dual])
         gaps, duals = (
             jnp.where(is_pair, part, 1) for part in (gaps, jnp.stack([dual, cap - dual]))
         )

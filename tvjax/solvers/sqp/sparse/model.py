@@ -71,7 +71,8 @@ class SparseModel(Model):
             old: Factor, extra: jax.Array, penalties: jax.Array, least: jax.Array
         ) -> tuple:
             # M is definite if the KKT matrix has a positive pivot for each unknown.
-            shifted = model.replace(extra=extra - least, penalties=penalties)
+            given = jnp.where(at.curvature > 0, REGULARIZATION * energy / lengths**2, 0)
+            shifted = model.replace(extra=extra - least - given, penalties=penalties)
             factor = shifted.factor(old, 0 * penalties, 1.0)
             return factor, jnp.sum(structure.solver.pivots(factor) > 0) == len(lengths)
 
@@ -84,6 +85,11 @@ class SparseModel(Model):
     @property
     def row_units(self) -> jax.Array:
         return jnp.where(self.row_lengths > 0, self.row_lengths, 1)
+
+    @property
+    def stiffest(self) -> jax.Array:
+        """The largest curvature."""
+        return jnp.max(self.curvature * self.lengths**2) / self.energy
 
     def pull(self, d: jax.Array) -> jax.Array:
         force, _ = self.products(d / self.lengths, jnp.zeros_like(self.penalties))
@@ -112,7 +118,7 @@ class SparseModel(Model):
         own = self._extra + self._on_unknowns(self.slopes**2 * self._of_bounds(weights))
         diagonal = self._joined(own + REGULARIZATION * balance, -1 / weights)
         least = self._joined(0 * own + REGULARIZATION * balance, 0 * weights - 1 / firmest(balance))
-        return structure.solver.factor(old, self.blocks, diagonal, least / 2)
+        return structure.solver.factor(old, self.blocks, diagonal, least)
 
     def solve(
         self, factor: Factor, weights: jax.Array, force: jax.Array, offset: jax.Array

@@ -76,9 +76,11 @@ def solve(model: SparseModel, rows: WorkingSet, given: Subproblem) -> tuple[Step
     y = jnp.where(jnp.abs(given.y) >= cap, jnp.sign(given.y) * limits.cap, given.y * to_y)
     y = jnp.where(was_in_conflict & (jnp.abs(given.y) < cap), limits.admissible(rows.y), y)
     most = jnp.minimum(given.left, _MOST_FACTORIZATIONS)
-    end = _searched(qp, _first_guess(qp, y, rows), given.may_yield, was_in_conflict, most)
+    first = _first_guess(_with_caps_if(was_in_conflict, qp, given.may_yield), y, rows)
+    end = _searched(qp, first, given.may_yield, was_in_conflict, most)
 
-    (d, y, _, factor, balance, count), is_capped = end.guess, jnp.abs(end.guess.y) >= limits.cap
+    d, y, _, factor, balance, count = end.guess
+    is_capped = jnp.abs(y) >= _with_caps_if(end.has_caps, qp, given.may_yield).limits.cap
 
     def at_full_caps(pair: tuple[jax.Array, Factor]) -> tuple[jax.Array, Factor]:
         """Add the multipliers that balance the hard rows at their caps, with no loss."""
@@ -114,12 +116,8 @@ def _first_guess(qp: Scaled, y: jax.Array, rows: WorkingSet) -> Guess:
 def _searched(
     qp: Scaled, first: Guess, may_yield: jax.Array, has_caps: jax.Array, most: jax.Array
 ) -> _Search:
-    def program(has_caps: jax.Array) -> Scaled:
-        cap = jnp.where(may_yield & ~has_caps, jnp.inf, qp.limits.cap)
-        return qp._replace(limits=qp.limits._replace(cap=cap))
-
     def from_the_interior(search: _Search) -> _Search:
-        method = Interior(program(search.has_caps))
+        method = Interior(_with_caps_if(search.has_caps, qp, may_yield))
 
         def goes_on(carry: tuple[Iterate, Factor, jax.Array]) -> jax.Array:
             return (
@@ -138,7 +136,9 @@ def _searched(
         )
 
     def tried(search: _Search) -> _Search:
-        guess, is_solved = settled(program(search.has_caps), search.guess, most)
+        guess, is_solved = settled(
+            _with_caps_if(search.has_caps, qp, may_yield), search.guess, most
+        )
         kept = search.guess._replace(factor=guess.factor, factorizations=guess.factorizations)
         return search._replace(guess=select(is_solved, guess, kept), is_solved=is_solved)
 
@@ -155,3 +155,8 @@ def _searched(
     no, blank = jnp.asarray(False), Iterate.blank(*qp.model.matrix.shape)
     start = _Search(first, blank, jnp.asarray(_FIRST_GUESS), has_caps, no, no)
     return jax.lax.while_loop(is_wanted, attempt, (start, no))[0]
+
+
+def _with_caps_if(has_caps: jax.Array, qp: Scaled, may_yield: jax.Array) -> Scaled:
+    cap = jnp.where(may_yield & ~has_caps, jnp.inf, qp.limits.cap)
+    return qp._replace(limits=qp.limits._replace(cap=cap))
