@@ -102,8 +102,12 @@ class Compiler(NamedTuple):
 
     @property
     def for_loops(self) -> list[str]:
-        """gcc's search for partial redundancies leaves choices that it then cannot vectorize."""
-        return _FOR_LOOPS + ["-fno-tree-pre"] * self.is_gcc
+        """Two of gcc's passes are off.
+
+        One leaves choices that it then cannot vectorize. The other turns a short copy into narrow
+        moves, for which the vector loads after it must wait.
+        """
+        return _FOR_LOOPS + ["-fno-tree-pre", "-fno-tree-loop-distribute-patterns"] * self.is_gcc
 
     @property
     def head(self) -> str:

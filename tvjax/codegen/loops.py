@@ -5,10 +5,13 @@ Each is the body of a function with constant sizes, so equal ones are compiled o
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from tvjax.codegen.arrays import Apply, Array, Expression, Load, Scalar, merged_axes
 from tvjax.codegen.elementwise import TYPES, variable_type
 from tvjax.codegen.statements import Step
 
+_INDEX = np.dtype(np.int32)
 _ROWS_AT_ONCE = 4
 """These are joined with each other first, so that the next need not wait for each of them."""
 
@@ -27,8 +30,12 @@ class _Body:
         terms = [(name, load.strides[axis]) for axis, name in index.items() if load.strides[axis]]
         place = " + ".join(name if n == 1 else f"{name} * {n}" for name, n in terms) or "0"
         if load.buffer is None:
-            return f"{load.offset} + {place}"
+            moved = f" + {self.scalar(Scalar(f'0{load.shift}', _INDEX))}" if load.shift else ""
+            return f"{load.offset}{moved} + {place}"
         return f"{self.start(load)}[{place}]"
+
+    def scalar(self, scalar: Scalar) -> str:
+        return f"s{self._scalars.setdefault(scalar, len(self._scalars))}"
 
     def start(self, load: Load) -> str:
         return f"@{self._loads.setdefault(load, len(self._loads))}"
@@ -42,8 +49,9 @@ class _Body:
             if isinstance(part, Scalar):
                 if part.is_literal:
                     return part.text
-                own = f"s{self._scalars.setdefault(part, len(self._scalars))}"
-                return f"({own} != 0)" if part.dtype.kind == "b" else own
+                return (
+                    f"({self.scalar(part)} != 0)" if part.dtype.kind == "b" else self.scalar(part)
+                )
             if part not in names:
                 if isinstance(part, Apply):
                     text = part.template.format(*map(name, part.arguments))

@@ -39,6 +39,7 @@ class Plan:
         self._merge_copies()
 
         self._spans: dict[Buffer, list[int]] = {}
+        self._times: dict[int, tuple[int, int]] = {}
         self._measure(statements, 0)
         self.sizes: dict[np.dtype, int] = collections.defaultdict(int)
         self._offsets: dict[Buffer, int] = {}
@@ -47,6 +48,12 @@ class Plan:
     def place(self, buffer: Buffer) -> tuple[Buffer, int]:
         """The buffer that stands for this one, and its offset in the workspace if it is there."""
         return (leader := self._leader(buffer)), self._offsets.get(leader, 0)
+
+    def is_within(self, buffer: Buffer, loop: Loop) -> bool:
+        """Whether nothing outside the loop uses it, or shares its place."""
+        leader = self._leader(buffer)
+        (first, last), (start, end) = self._spans[leader], self._times[id(loop.body)]
+        return leader.home is None and start < first and last <= end
 
     def _set(self, buffers: Iterable[Buffer | None]) -> int:
         bits = 0
@@ -123,7 +130,8 @@ class Plan:
                     for branch in branches:
                         time = self._measure(branch, time)
                 case Loop(body):
-                    time, reads = self._measure(body, time), self._reads[id(body)]
+                    self._times[id(body)] = time, self._measure(body, time)
+                    time, reads = self._times[id(body)][1] + 1, self._reads[id(body)]
                     touch(buffer for buffer, bit in self._bits.items() if bit & reads)
         return time
 

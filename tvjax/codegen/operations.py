@@ -75,13 +75,13 @@ def _rev(_: Writer, out: Kind, x: Array, *, dimensions: Sequence[int]) -> Array:
 
 @_operation
 def _dynamic_slice(w: Writer, out: Kind, x: Array, *starts: Array, **_: Any) -> Array:
-    return _addressable(w, x).sliced(out.shape, _clamped(w, starts, x.shape, out.shape))
+    return x.sliced(out.shape, _clamped(w, starts, x.shape, out.shape))
 
 
 @_operation
 def _row(w: Writer, out: Kind, x: Array, k: Array) -> Array:
     starts: list[int | str] = [w.scalar(k.expression).text, *[0] * len(out.shape)]
-    return w.reshape(_addressable(w, x).sliced((1, *out.shape), starts), out.shape)
+    return w.reshape(x.sliced((1, *out.shape), starts), out.shape)
 
 
 @_operation
@@ -233,11 +233,6 @@ OPERATIONS |= {f"reduce_{n}": functools.partial(_reduction, m) for n, m in _MERG
 OPERATIONS |= {"empty2": _empty, "platform_index": _empty, "square": _integer_pow}
 
 
-def _addressable(w: Writer, x: Array) -> Array:
-    """A counter has no address to shift."""
-    return w.stored(x) if any(load.buffer is None for load in x.loads()) else x
-
-
 def _clamped(
     w: Writer, starts: Sequence[Array], whole: Sequence[int], part: Sequence[int]
 ) -> list[int | str]:
@@ -245,7 +240,7 @@ def _clamped(
     found: list[int | str] = []
     for start, room in zip(starts, np.subtract(whole, part), strict=True):
         at = w.scalar(start.expression).text
-        text = f"{at} <= 0 ? 0 : (int64_t){at} < 0 || (int64_t){at} > {room} ? {room} : {at}"
+        text = f"(uint64_t){at} <= {room} ? (int32_t){at} : {at} > 0 ? {room} : 0"
         found.append(w.variable(_INDEX, text).text if room else 0)
     return found
 

@@ -2,24 +2,21 @@
 
 import dataclasses
 import math
-import re
 import textwrap
-from collections.abc import Iterator, Sequence
 from typing import Self
 
 import numpy as np
 
 from tvjax._core.tracing.walking import Body
-from tvjax.codegen.arrays import Array, Buffer, Load
+from tvjax.codegen.arrays import Array, Buffer
 from tvjax.codegen.builder import Builder
 from tvjax.codegen.elementwise import TYPES
 from tvjax.codegen.emitter import Emitter
 from tvjax.codegen.graph import Block, Value, needed_for, prune
 from tvjax.codegen.memory import Plan
-from tvjax.codegen.statements import Copy, LeaveUnless, Loop, Statement, Step, Switch
+from tvjax.codegen.statements import LeaveUnless, Loop
+from tvjax.codegen.text import Text, arena
 from tvjax.codegen.writer import Writer
-
-_ADDRESS = re.compile(r"@(\d+)")
 
 
 @dataclasses.dataclass
@@ -110,10 +107,10 @@ class Source:
         # Planned as a loop, so that what the setup leaves is never overwritten.
         plan = Plan([*writer.statements, Loop([*repeated, LeaveUnless("")])], outputs)
 
-        text = _Text(plan, prefix)
+        text = Text(plan, prefix, writer.types)
         stages = text.function("setup", writer.statements) + text.function("run", repeated)
         by_width = sorted(plan.sizes.items(), key=lambda pair: (-pair[0].itemsize, pair[0].name))
-        arenas = [f"{TYPES[dtype]} {_arena(dtype)}[{size}];" for dtype, size in by_width]
+        arenas = [f"{TYPES[dtype]} {arena(dtype)}[{size}];" for dtype, size in by_width]
         return cls(prefix, arenas + variables or ["char unused;"], text.routines(), stages)
 
     def definitions(self) -> list[str]:
@@ -123,78 +120,3 @@ class Source:
 def _home(number: int, value: Value, is_fixed: bool) -> Buffer:
     address = f"({TYPES[value.dtype]} *)at[{number}]"
     return Buffer(value.dtype, value.size, value.dtype, address, is_fixed)
-
-
-def _arena(dtype: np.dtype) -> str:
-    return f"{dtype.kind}{8 * dtype.itemsize}"
-
-
-class _Text:
-    """Writes statements out, and gathers the routines that they call."""
-
-    def __init__(self, plan: Plan, prefix: str) -> None:
-        self._plan, self._prefix, self._names = plan, prefix, dict[tuple[str, str], str]()
-
-    def routines(self) -> list[tuple[str, str]]:
-        return [(f"void {name}({head})", body) for (head, body), name in self._names.items()]
-
-    def function(self, name: str, statements: Sequence[Statement]) -> str:
-        head = f"static void {self._prefix}{name}({self._prefix}work *w, void *const *at) {{"
-        return "\n".join([head, *self._lines(statements, "  "), "}\n\n"])
-
-    def _lines(self, statements: Sequence[Statement], margin: str) -> Iterator[str]:
-        for statement in statements:
-            match statement:
-                case Step(text, loads, _, None):
-                    addresses = list(map(self._address, loads))
-                    yield margin + (_filled(text, addresses) if loads else text)
-                case Step():
-                    yield margin + self._call(statement)
-                case Copy():
-                    yield from (margin + line for line in self._copy(*statement))
-                case LeaveUnless(condition):
-                    yield f"{margin}if (!{condition}) break;"
-                case Loop(body):
-                    yield margin + "for (;;) {"
-                    yield from self._lines(body, margin + "  ")
-                    yield margin + "}"
-                case Switch(index, branches):
-                    for i, branch in enumerate(branches):
-                        test = f"if ({index} == {i}) " * (i < len(branches) - 1)
-                        yield f"{margin}{'} else ' * (i > 0)}{test}{{"
-                        yield from self._lines(branch, margin + "  ")
-                    yield margin + "}"
-
-    def _copy(self, target: Buffer, source: Buffer) -> Iterator[str]:
-        to, of = (self._address(Load(one, one.dtype, ())) for one in (target, source))
-        if target.storage != source.storage:
-            yield f"for (int i = 0; i < {target.size}; i++) ({to})[i] = ({of})[i];"
-        elif to != of:
-            yield f"memcpy({to}, {of}, {target.size * target.storage.itemsize});"
-
-    def _address(self, load: Load) -> str:
-        assert load.buffer is not None
-        buffer, offset = self._plan.place(load.buffer)
-        base, offset = buffer.home or f"w->{_arena(buffer.storage)}", offset + load.offset
-        return f"{base} + ({offset}{load.shift})" if load.shift else f"{base} + {offset}"
-
-    def _call(self, step: Step) -> str:
-        """An update in place has one pointer for both uses, so all can be `restrict`."""
-        addresses, scalars = list(map(self._address, step.loads)), step.scalars or ()
-        buffers = filter(None, (load.buffer for load in step.loads))
-        dtypes = dict(zip(addresses, (buffer.storage for buffer in buffers), strict=True))
-        names = {address: f"p{i}" for i, address in enumerate(dtypes)}
-        head = [
-            f"{'const ' * (i > 0)}{TYPES[dtype]} *restrict p{i}"
-            for i, dtype in enumerate(dtypes.values())
-        ]
-        # gcc does not vectorize a loop that mixes a `_Bool` from outside with its own.
-        kinds = ("int" if one.dtype.kind == "b" else TYPES[one.dtype] for one in scalars)
-        head += [f"{kind} s{i}" for i, kind in enumerate(kinds)]
-        key = ", ".join(head), _filled(step.text, [names[address] for address in addresses])
-        name = self._names.setdefault(key, f"{self._prefix}loop{len(self._names)}")
-        return f"{name}({', '.join([*names, *(scalar.text for scalar in scalars)])});"
-
-
-def _filled(text: str, addresses: Sequence[str]) -> str:
-    return _ADDRESS.sub(lambda match: addresses[int(match[1])], text)

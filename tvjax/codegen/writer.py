@@ -27,12 +27,14 @@ class Writer:
     Attributes:
         statements: That list.
         members: While this is a list, new variables are kept in the workspace, and listed here.
+        types: That of each variable, in C.
     """
 
     def __init__(self, truth: np.dtype) -> None:
         self._truth = truth
         self.statements: list[Statement] = []
         self.members: list[str] | None = None
+        self.types: dict[str, str] = {}
         self._numbers = itertools.count()
 
     @contextlib.contextmanager
@@ -45,6 +47,7 @@ class Writer:
 
     def variable(self, dtype: np.dtype, text: str = "0", loads: tuple[Load, ...] = ()) -> Scalar:
         name, kind = f"v{next(self._numbers)}", elementwise.variable_type(dtype)
+        self.types[f"w->{name}" if self.members is not None else name] = kind
         if self.members is not None:
             self.members.append(f"{kind} {name};")
             name, kind = f"w->{name}", ""
@@ -58,6 +61,8 @@ class Writer:
         if isinstance(expression, Apply):
             names = [self.scalar(argument).text for argument in expression.arguments]
             return self.variable(expression.dtype, expression.template.format(*names))
+        if expression.buffer is None and expression.shift:
+            return self.variable(expression.dtype, f"{expression.offset}{expression.shift}")
         if expression.buffer is None:
             return constant(expression.offset, expression.dtype)
         return self.variable(expression.dtype, "*(@0)", (expression,))

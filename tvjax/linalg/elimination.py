@@ -12,9 +12,9 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.linalg import spilu
 
-_COSTS = {1: (1, 1), 4: (8, 4), 8: (40, 10)}
+_COSTS = {1: (6, 3), 4: (42, 9), 8: (270, 25)}
 """For each width of a block, the times of a product with another and with a vector."""
-_SOLVES = 10
+_SOLVES = 8
 """The passes over a factor for each time that it is made."""
 
 
