@@ -319,9 +319,9 @@ class Round(Generic[S]):
 
 
 def _layout(state: State) -> Any:
-    """The tree of a state, less the parts that constraints add and `Round.fit` checks."""
+    """The tree of a state, less what `Round.fit` checks: what constraints add, and any list."""
     added = [field.name for field in dataclasses.fields(state) if field.default is None]
-    return jax.tree.structure(state.replace(**dict.fromkeys(added)))
+    return jax.tree.structure(state.replace(**dict.fromkeys(added)), lambda x: type(x) is list)
 
 
 def _invalidate(state: S, fault: Integer) -> S:

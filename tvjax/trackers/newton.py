@@ -14,7 +14,7 @@ from tvjax.objective import Objective
 from tvjax.prediction.predictor import Predictor
 from tvjax.program.formulation import Formulation, refusal
 from tvjax.program.structure import TooLargeError
-from tvjax.solvers.sqp.algebra import ALGEBRAS, Algebra, algebra_for
+from tvjax.solvers.sqp.algebra import ALGEBRAS, Algebra, Dense, algebra_for, is_plainly_dense
 from tvjax.solvers.sqp.memory import WarmStart
 from tvjax.solvers.sqp.solve import solve
 from tvjax.status import Info
@@ -91,11 +91,14 @@ class Newton(Tracker[NewtonState]):
         super().__post_init__()
 
     def start(self, x: Point) -> NewtonState:
-        warm = WarmStart.cold(*self._program(_NO_LOSS, x), flatten(x))
+        program = self._program(_NO_LOSS, x)
+        dense = Dense(program) if is_plainly_dense(program, self.algebra) else None
+        warm = WarmStart.cold(program, dense, flatten(x))
         return NewtonState(x, Predictor.start(flatten(x), feeds_back=False), warm)
 
     def advance(self, state: NewtonState, f: Objective) -> NewtonState:
-        program, algebra = self._program(f, state.x)
+        program = self._program(f, state.x)
+        algebra = self._algebra(program)
         if not state.learned.suits(program, algebra):
             raise ValueError("inside a wrapper, Newton needs a g of the same kind in every round")
         # A step reaches as far from the last solution, where the loss is likelier to be finite.
@@ -117,7 +120,8 @@ class Newton(Tracker[NewtonState]):
         return Info.unknown(like).replace(iterations=jnp.int32(0))
 
     def _fitted(self, state: NewtonState, f: Objective) -> NewtonState:
-        program, algebra = self._program(f, state.x)
+        program = self._program(f, state.x)
+        algebra = self._algebra(program)
         state = with_dual(state, program.constraints.zeros())
         return (
             state
@@ -129,12 +133,14 @@ class Newton(Tracker[NewtonState]):
         """A model carries the fingerprint of its problem, so no copy is kept to go back to."""
         return before.replace(learned=before.learned.replace(factored=after.learned.factored))
 
-    def _program(self, f: Objective, like: Point) -> tuple[Formulation, Algebra]:
+    def _program(self, f: Objective, like: Point) -> Formulation:
         if reason := refusal(self.g, like):
             raise ValueError(f"Newton {reason}; use Adaptive")
-        program = Formulation(f, self.g, like)
+        return Formulation(f, self.g, like)
+
+    def _algebra(self, program: Formulation) -> Algebra:
         try:
-            return program, algebra_for(program, self.algebra)
+            return algebra_for(program, self.algebra)
         except TooLargeError as error:
             raise ValueError(f"Newton {error}; use Adaptive") from None
 

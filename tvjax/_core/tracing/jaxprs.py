@@ -17,6 +17,8 @@ from jax.core import eval_jaxpr
 from jax.extend.core import Jaxpr, JaxprEqn, Literal, jaxprs_in_params
 from jax.interpreters import partial_eval as pe
 
+from tvjax._core.tracing.sparse_products import plain_product
+
 _HOLDS_CONSTANTS = hasattr(Jaxpr, "consts")
 _Closed: Any = Jaxpr if _HOLDS_CONSTANTS else jax.extend.core.ClosedJaxpr
 _CALLS = {
@@ -149,10 +151,12 @@ def expansion_of(equation: JaxprEqn) -> Any:
 
     Such an operation is an object, and its parameters do not show what it does. From JAX 0.12,
     `searchsorted` and `custom_root` are of this kind, and with `jax_remat3` so is `checkpoint`.
-    A `kernel` under `vmap` is like them, and so are the operations of JAX's sparse matrices.
+    A `kernel` under `vmap` is like them, and so are the products of JAX's sparse matrices.
     """
     name = equation.primitive.name
-    if name.startswith(("bcoo_", "bcsr_")) or (name == "kernel" and equation.params["lanes"]):
+    if product := plain_product(equation):
+        return jax.make_jaxpr(product)(*(atom.aval for atom in equation.invars))
+    if name == "kernel" and equation.params["lanes"]:
         expand = functools.partial(equation.primitive.impl, **equation.params)
         return jax.make_jaxpr(expand)(*(atom.aval for atom in equation.invars))
     if name == "call_hi_primitive":

@@ -126,16 +126,11 @@ def algebra_for(program: Formulation, wish: str) -> Algebra:
     Raises:
         TooLargeError: If its matrices would not fit.
     """
-    size, rows = program.size, program.row_count
-    excess = f"at most {MOST_ROWS} rows, not {rows}" if rows > MOST_ROWS else ""
-    if size > MOST_UNKNOWNS:
-        excess = f"at most {MOST_UNKNOWNS} unknowns, not {size}"
-    if wish == "dense" and excess:
-        raise TooLargeError(f"with dense algebra takes {excess}")
-    # Without constraints, a state must have its shapes before any loss is seen.
-    is_small = size <= _SMALL or not program.constraints.count
-    if wish == "dense" or (wish == "auto" and is_small and not excess):
+    if is_plainly_dense(program, wish):
         return Dense(program)
+    size, rows, excess = program.size, program.row_count, _excess(program)
+    if wish == "dense":
+        raise TooLargeError(f"with dense algebra takes {excess}")
     may_be_dense = wish == "auto" and not excess
     entries = size * (size + rows - program.identities * size)
     try:
@@ -149,6 +144,18 @@ def algebra_for(program: Formulation, wish: str) -> Algebra:
         return Dense(program)
     pin_indices(codes)
     return Sparse(structure)
+
+
+def is_plainly_dense(program: Formulation, wish: str) -> bool:
+    """Whether the sizes settle it. Without constraints, a state has its shapes before any loss."""
+    is_small = program.size <= _SMALL or not program.constraints.count
+    return not _excess(program) and (wish == "dense" or (wish == "auto" and is_small))
+
+
+def _excess(program: Formulation) -> str:
+    if program.size > MOST_UNKNOWNS:
+        return f"at most {MOST_UNKNOWNS} unknowns, not {program.size}"
+    return f"at most {MOST_ROWS} rows, not {program.row_count}" * (program.row_count > MOST_ROWS)
 
 
 def _finite(entries: jax.Array) -> jax.Array:

@@ -53,7 +53,7 @@ class Factorization(Module):
         relief: jax.Array,
         damping: jax.Array,
     ) -> Self:
-        """With the model at a point, where the rows are `rows`. See `Algebra.built` for the rest."""
+        """With the model at a point, where the rows are `rows`. See `Algebra.built`."""
         below, above = jnp.abs(rows.value - rows.lower), jnp.abs(rows.upper - rows.value)
         room = jnp.where((below > 0) & ((below < above) | (above == 0)), below, above)
         hessian, diagonal, matrix = algebra.matrices(evaluator, at, y)
@@ -89,8 +89,11 @@ class WarmStart(WorkingMemory):
     version: ClassVar[int] = 2
 
     @classmethod
-    def cold(cls, program: Formulation, algebra: Algebra, origin: jax.Array) -> Self:
-        factored = in_float64(lambda: Factorization.blank(algebra).stored(program))
+    def cold(cls, program: Formulation, algebra: Algebra | None, origin: jax.Array) -> Self:
+        """Without an algebra it `suits` no round."""
+        factored = (
+            in_float64(lambda: Factorization.blank(algebra).stored(program)) if algebra else []
+        )
         return cls(factored, jnp.zeros(program.own_rows, program.dtype), origin, jnp.asarray(False))
 
     def suits(self, program: Formulation, algebra: Algebra) -> bool:

@@ -1,0 +1,1 @@
+"""Newton on large sparse problems, beside sparse solvers."""
