@@ -63,12 +63,19 @@ class SparseMatrix(Module):
 
 
 def take(vector: jax.Array, places: np.ndarray) -> jax.Array:
-    if not len(places):
-        return vector[:0]
+    if (run := _as_run(places)) is not None:
+        return vector[run]
     return vector.at[places.astype(np.int32)].get(mode="clip", wrap_negative_indices=False)
 
 
 def sums_at(places: np.ndarray, terms: jax.Array, size: int) -> jax.Array:
     """For each of `size` places, the sum of the terms that go there."""
+    if (run := _as_run(places)) is not None:
+        return jnp.pad(terms, (run.start, size - run.stop))
     at = jnp.zeros(size, terms.dtype).at[places.astype(np.int32)]
     return at.add(terms, mode="clip", wrap_negative_indices=False)
+
+
+def _as_run(places: np.ndarray) -> slice | None:
+    first = int(places[0]) if len(places) else 0
+    return slice(first, first + len(places)) if np.all(np.diff(places) == 1) else None

@@ -1,5 +1,7 @@
 """An objective's constraints as the solvers see them: flat rows of a flat x."""
 
+import functools
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Self
 
@@ -9,7 +11,9 @@ import numpy as np
 from jax.custom_derivatives import SymbolicZero
 from jax.flatten_util import ravel_pytree
 
-from tvjax._core.points import Point, dtype_of
+from tvjax._core.points import Point, dtype_of, size_of
+from tvjax._core.tracing.affine import is_affine
+from tvjax._core.tracing.widening import has_forward_derivative
 from tvjax._core.types import Numeric, PyTree
 from tvjax.constraints import Limit, limits_in
 from tvjax.objective import Objective
@@ -137,12 +141,15 @@ class FlatConstraints:
         sizes = [int(np.prod(shape)) for shape in self._shapes]
         self._counts = [size * (1 + split) for size, split in zip(sizes, self._split, strict=True)]
         self.count = sum(self._counts)
+        self._size = size_of(like)
 
     def at(self, x: jax.Array) -> Rows:
         """The rows at the flat point x."""
-        limits = limits_in(self._f.limits(self._unflatten(x)))[0] if self._shapes else []
-        pairs = zip(limits, self._moving, strict=True)
-        return Rows.joined([b for pair in pairs for b in self._blocks(*pair)], self._dtype)
+        limits = self._limits(x)
+        # An affine limit is infinite at every point or at none. To ask at x would hide that it is.
+        asked = self._limits(jnp.zeros(x.shape, x.dtype)) if self._has_affine_limits else limits
+        parts = zip(limits, asked, self._moving, strict=True)
+        return Rows.joined([b for part in parts for b in self._blocks(*part)], self._dtype)
 
     def zeros(self) -> PyTree:
         """Multipliers of 0, in the tree that the constraints return."""
@@ -164,25 +171,40 @@ class FlatConstraints:
         ]
         return jax.tree.unflatten(self._structure, leaves)
 
-    def _blocks(self, limit: Limit, moving: bool) -> list[Rows]:
+    def _limits(self, x: jax.Array) -> list[Limit]:
+        return limits_in(self._f.limits(self._unflatten(x)))[0] if self._shapes else []
+
+    @functools.cached_property
+    def _has_affine_limits(self) -> bool:
+        """Whether some limits depend on x, and all are affine in it."""
+
+        def moving(x: jax.Array) -> list[Any]:
+            limits = itertools.compress(self._limits(x), self._moving)
+            return [(limit.lower, limit.upper) for limit in limits]
+
+        origin = jnp.zeros(self._size, self._dtype)
+        is_exact = any(self._moving) and has_forward_derivative(moving, origin)
+        return is_exact and is_affine(moving, origin)
+
+    def _blocks(self, limit: Limit, asked: Limit, moving: bool) -> list[Rows]:
         value = jnp.broadcast_to(jnp.asarray(limit.value, self._dtype), limit.shape)
         terms = limit.price, limit.within
         if not moving:
             lower = -np.inf if limit.lower is None else limit.lower
             return [Rows.of(value, lower, np.inf if limit.upper is None else limit.upper, *terms)]
 
-        def less(bound: Numeric) -> tuple[jax.Array, jax.Array]:
+        def less(bound: Numeric, probe: Numeric) -> tuple[jax.Array, jax.Array]:
             """The value less a bound, and what is left of the bound: 0, an infinity or NaN."""
-            bound = jnp.asarray(bound, self._dtype)
-            finite = jnp.abs(bound) < INFINITE
-            return value - jnp.where(finite, bound, 0), jnp.where(finite, 0, bound)
+            bound, probe = (jnp.asarray(part, self._dtype) for part in (bound, probe))
+            finite = jnp.abs(probe) < INFINITE
+            return value - jnp.where(finite, bound, 0), jnp.where(finite, 0, probe)
 
         blocks = []
         if limit.lower is not None:
-            rest, bound = less(limit.lower)
+            rest, bound = less(limit.lower, asked.lower)
             blocks.append(Rows.of(rest, bound, bound if limit.is_equality else np.inf, *terms))
         if limit.upper is not None and not limit.is_equality:
-            rest, bound = less(limit.upper)
+            rest, bound = less(limit.upper, asked.upper)
             blocks.append(Rows.of(rest, -np.inf, bound, *terms))
         return blocks
 

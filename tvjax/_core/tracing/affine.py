@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax.interpreters.partial_eval import dce_jaxpr
 
 from tvjax._core.tracing.jaxprs import programs_in, trace_open
+from tvjax._core.tracing.sparse_products import plain_product
 
 _STEPS = {"sign", "floor", "ceil", "round", "stop_gradient"}
 """These jump, or hide a change, without a derivative to show it. So does any comparison."""
@@ -41,7 +42,8 @@ def _jumps(program: Any, sources: Sequence[Any]) -> bool:
             return True
         for part in parts:
             # In a loop, an input that starts out fixed may come to depend on the others.
-            inputs = zip(part.invars, reads, strict=True) if name == "jit" else ()
+            is_call = name == "jit" or plain_product(equation)
+            inputs = zip(part.invars, reads, strict=True) if is_call else ()
             if _jumps(part, [v for v, read in inputs if read] or part.invars):
                 return True
     return False

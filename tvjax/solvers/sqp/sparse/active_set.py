@@ -124,12 +124,14 @@ def settled(
     def turn(last: _Turn) -> _Turn:
         (d, y, old, factor, balance, count), side = last.guess, last.side
         weights, is_new = jnp.where(side != 0, firmness, 0), last.error == jnp.inf
+        diagonal = factor.diagonal
         factor = when(is_new, lambda factor: model.factor(factor, weights, balance), factor)
         freed = jnp.where(old != side, jnp.clip(y, *limits.span(y, old + side)), y)
         offset = jnp.where(side != 0, _missed(limits, last.value, side) * firmness, freed - y)
         move, change, _ = model.solve(factor, weights, last.residual, offset)
         change = jnp.where(side != 0, y + change - freed, 0)
-        here = Guess(d, freed, side, factor, balance, count + is_new)
+        count += jnp.any(factor.diagonal != diagonal)
+        here = Guess(d, freed, side, factor, balance, count)
 
         of_rows, of_forces = qp.sizes(d, y, last.residual)
         reach = _RUNAWAY * jnp.maximum(of_rows, of_forces / balance)

@@ -12,7 +12,7 @@ import numpy as np
 
 from tvjax._core.loops import when
 from tvjax._core.module import static
-from tvjax._core.points import Scalar
+from tvjax._core.points import Scalar, divide
 from tvjax.linalg.ldl import Factor
 from tvjax.linalg.sparse import SparseMatrix, sums_at, take
 from tvjax.program.structure import Structure
@@ -112,6 +112,11 @@ class SparseModel(Model):
 
         return when(self.penalties.any(), again, with_forces(y))
 
+    def taken_up(self, residual: jax.Array) -> jax.Array:
+        """The multiplier with which each bound alone would cancel this, and 0 for other rows."""
+        ratios = divide(1, self.slopes**2), jnp.zeros(len(self.structure.others))
+        return -self._by_row(residual, ratios[1]) * self._in_order(*ratios)
+
     def factor(self, old: Factor, weights: jax.Array, balance: Scalar) -> Factor:
         """That of the system in `solve`. No weight may exceed `firmest(balance)`."""
         weights, structure = self._total(weights), self.structure
@@ -154,9 +159,11 @@ class SparseModel(Model):
 
     def _by_row(self, d: jax.Array, of_others: jax.Array) -> jax.Array:
         """`J d`, from its part for the rows that are not bounds."""
-        structure = self.structure
-        both = jnp.concatenate([self.slopes * take(d, structure.bounded), of_others])
-        return take(both, np.argsort(np.append(structure.bounds, structure.others)))
+        return self._in_order(self.slopes * take(d, self.structure.bounded), of_others)
+
+    def _in_order(self, of_bounds: jax.Array, of_others: jax.Array) -> jax.Array:
+        places = np.argsort(np.append(self.structure.bounds, self.structure.others))
+        return take(jnp.concatenate([of_bounds, of_others]), places)
 
 
 def firmest(balance: Scalar) -> Scalar:

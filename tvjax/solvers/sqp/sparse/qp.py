@@ -105,6 +105,14 @@ def _first_guess(qp: Scaled, y: jax.Array, rows: WorkingSet) -> Guess:
     """The rows that have a multiplier, and those that are at a limit or beyond it."""
     (lower, upper, cap), near = qp.limits, LEAK * qp.size
     side = jnp.where(qp.value >= upper - near, 1.0, jnp.where(qp.value <= lower + near, -1.0, 0.0))
+
+    def without_stale(y: jax.Array) -> jax.Array:
+        """A shift moves the point, and not the multipliers of g. The gradient shows if it has."""
+        residual = qp.gradient + qp.model.products(0 * qp.gradient, y)[0]
+        return jnp.where(has_left & (y * qp.model.taken_up(residual) < -y * y / 2), 0, y)
+
+    has_left = (lower < upper) & (y != 0) & (y * side <= 0)
+    y = when(has_left.any(), without_stale, y)
     side = jnp.where(jnp.abs(y) < cap, jnp.where(y == 0, side, jnp.sign(y)), 0)
     balance = largest(qp.gradient, y) / qp.size
     drift = jnp.abs(jnp.log(balance / rows.balance))
