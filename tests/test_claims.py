@@ -26,13 +26,15 @@ THOROUGH = [
     ("newton", "moments", "float32"),
     ("newton", "glm", "float64"),
     ("newton", "squares", "float32"),
+    ("sparse", "rows", "float32"),
+    ("sparse", "squares", "float64"),
     ("adaptive", "rows", "float64"),
     ("adaptive", "entropy", "float32"),
     ("ten-steps", "squares", "float32"),
     ("ten-steps", "rows", "float32"),
 ]
 # Below the full search's 99.5% and 90%, as the rounds of one hard sequence tend to fail together.
-LEAST_SOLVED = {"newton": 0.97, "adaptive": 0.8, "ten-steps": 0}
+LEAST_SOLVED = {"newton": 0.97, "sparse": 0.97, "adaptive": 0.8, "ten-steps": 0}
 
 
 @pytest.mark.parametrize(

@@ -82,6 +82,13 @@ def test_a_gap_skips_the_round_and_bad_data_loses_nothing(live):
     assert live.update(sound | {"target": (0, pd.NA, 0)}).status is tv.Status.NONFINITE
 
 
+def test_a_field_of_a_packed_record_is_taken(live):
+    packet = np.array((7, [0.125, -0.5, 0.75]), [("flag", "u1"), ("target", "f4", 3)])
+    assert not packet["target"].flags.aligned
+    tick = live.update({"weight": 2, "target": packet["target"], "index": 0})
+    np.testing.assert_array_equal(tick.solution, [0.125, -0.5, 0.75] - np.array([1 / 16, 0, 0]))
+
+
 def test_a_resumed_loop_is_identical(tmp_path):
     tracker = tv.TVAPG(BOX, 2.0, steps=2)
     whole = tv.Live(tracker, distance, X0, like=X0)

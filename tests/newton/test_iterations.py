@@ -32,7 +32,7 @@ def play(tracker, loss):
 
 @pytest.mark.parametrize(
     ("loss", "most", "x64"),
-    [(squares, 3, False), pytest.param(rounded, 20, True, marks=pytest.mark.thorough)],
+    [(squares, 3, False), pytest.param(rounded, 5, True, marks=pytest.mark.thorough)],
 )
 def test_an_unfinished_round_is_flagged_and_the_next_goes_on(loss, most, x64):
     with jax.enable_x64(x64):
@@ -45,6 +45,26 @@ def test_an_unfinished_round_is_flagged_and_the_next_goes_on(loss, most, x64):
         np.asarray(bound.solution)[solved], np.asarray(free.solution)[solved], atol=1e-5
     )
     assert np.abs(bound.solution).max() <= 1
+
+
+@pytest.mark.thorough
+def test_a_conflict_is_named_only_at_the_point_of_least_violation():
+    def impossible(x, _):
+        return tv.equal(ROWS[:4] @ x, 1.0), tv.at_least(ROWS[4:] @ x, 50.0)
+
+    free, bound = (
+        tv.track(
+            tv.Newton(BOX, iterations=n),
+            squares,
+            jnp.zeros(SIZE),
+            TARGETS[:40],
+            constraints=impossible,
+        )
+        for n in (None, 6)
+    )
+    named = np.asarray(bound.status == tv.Status.INFEASIBLE)
+    assert 0 < named.sum() < 40
+    np.testing.assert_allclose(bound.solution[named], free.solution[named], atol=1e-6)
 
 
 @pytest.mark.parametrize("bad", [0, -1, 2.5, 10**10])

@@ -241,8 +241,8 @@ def test_the_model_is_kept_while_it_serves_and_no_longer():
     [
         (tv.GroupLasso(1.0), (2, 2), 0, "has no rows for GroupLasso"),
         (type("Mine", (tv.Box,), {"project": lambda _, v: v})(0, 1), 2, 0, "has no rows for Mine"),
-        (tv.Reals(), 10**6, 0, "takes at most 1000 unknowns, not 1000000"),
-        (tv.Reals(), 2, 10**6, "takes at most 10000 rows, not 1000000"),
+        (tv.Reals(), 10**6, 0, "takes at most 200,000 unknowns, not 1,000,000"),
+        (tv.Reals(), 2, 10**6, "takes at most 600,000 rows, not 1,000,000"),
     ],
 )
 def test_what_it_cannot_take_is_refused_at_once(g, size, rows, cause):

@@ -5,7 +5,7 @@ grouped, so that the factor is made of small square blocks, on which arithmetic 
 """
 
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, Self
 
 import numpy as np
@@ -41,13 +41,14 @@ class Elimination:
     starts: np.ndarray
 
     @classmethod
-    def of(cls, pattern: Any, most: int) -> Self:
-        """The fastest plan for a symmetric SciPy array, with at most `most` numbers and indices."""
+    def of(cls, pattern: Any, most: int, widths: Iterable[int] = _COSTS) -> Self:
+        """The fastest plan for a symmetric SciPy array, with a `size` of at most `most`."""
         places = _minimum_degree(pattern)
         single = cls._with(pattern, places, 1, most)
-        plans = [single]
-        for width in list(_COSTS)[1:]:
-            plans.append(cls._with(pattern, single._grouped(width)[places], width, most))
+        plans = [
+            cls._with(pattern, single._grouped(width)[places], width, most) if width > 1 else single
+            for width in widths
+        ]
         if not (plans := [plan for plan in plans if plan.size <= most]):
             raise TooFullError
         return min(plans, key=lambda plan: plan.cost)

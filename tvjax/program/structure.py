@@ -60,7 +60,7 @@ class Structure:
         self.solver = Solver(plan, rows[is_lower], columns[is_lower])
         self._colouring = Colouring(sparse.vstack([hessian, matrix], format="csr"))
         _log.info(
-            "Newton takes sparse algebra: %s products give its derivatives, and a factor has %s entries",
+            "Newton takes sparse algebra, with %s products for a model and %s entries in a factor",
             self._colouring.products,
             plan.entries,
         )

@@ -215,6 +215,14 @@ def _kept_axes(
         return ([axis for axis in every if axis != params["axis"]],) * 2
     if name == "triangular_solve":
         return every[:-2], every[:-2]
+    if name == "gather":
+        window, _, _, batched, theirs = params["dimension_numbers"]
+        lanes = [axis for axis in range(len(whole)) if axis not in window]
+        return batched, [lanes[axis] for axis in theirs]
+    if name.startswith("scatter"):
+        window, _, _, batched, theirs = params["dimension_numbers"]
+        lanes = [axis for axis in every if axis not in window]
+        return ([lanes[axis] for axis in theirs], batched) if place else (every, every)
     if name == "dot_general":
         summed, batched = (pair[place] for pair in params["dimension_numbers"])
         free = [axis for axis in every if axis not in (*summed, *batched)]

@@ -22,8 +22,8 @@ from tvjax.solvers.sqp.sparse.model import SparseModel
 from tvjax.solvers.sqp.subproblem import Step, Subproblem
 
 ALGEBRAS = "auto", "dense", "sparse"
-MOST_UNKNOWNS, MOST_ROWS = 1000, 10_000
-"""At these sizes dense matrices take 200 MB."""
+_MOST, _MOST_DENSE = (200_000, 600_000), (1000, 10_000)
+"""Unknowns and rows. At the second pair, dense matrices take 200 MB."""
 _SMALL = 120
 """Up to this many unknowns, dense algebra is the faster whatever the pattern."""
 _DENSE_LEAD = 4
@@ -128,9 +128,11 @@ def algebra_for(program: Formulation, wish: str) -> Algebra:
     """
     if is_plainly_dense(program, wish):
         return Dense(program)
-    size, rows, excess = program.size, program.row_count, _excess(program)
+    if excess := _excess(program, _MOST):
+        raise TooLargeError(excess)
+    size, rows, excess = program.size, program.row_count, _excess(program, _MOST_DENSE)
     if wish == "dense":
-        raise TooLargeError(f"with dense algebra takes {excess}")
+        raise TooLargeError(f"with dense algebra {excess}")
     may_be_dense = wish == "auto" and not excess
     entries = size * (size + rows - program.identities * size)
     try:
@@ -138,7 +140,7 @@ def algebra_for(program: Formulation, wish: str) -> Algebra:
             structure = Structure.of(program, entries // _DENSE_LEAD if may_be_dense else None)
     except TooLargeError as error:
         if not may_be_dense:
-            dense = f", and with dense algebra takes {excess}" if excess else ""
+            dense = f", and with dense algebra {excess}" if excess else ""
             raise TooLargeError(f"{error}{dense}") from None
         _log.info("Newton takes dense algebra, since it %s", error)
         return Dense(program)
@@ -149,13 +151,16 @@ def algebra_for(program: Formulation, wish: str) -> Algebra:
 def is_plainly_dense(program: Formulation, wish: str) -> bool:
     """Whether the sizes settle it. Without constraints, a state has its shapes before any loss."""
     is_small = program.size <= _SMALL or not program.constraints.count
-    return not _excess(program) and (wish == "dense" or (wish == "auto" and is_small))
+    return not _excess(program, _MOST_DENSE) and (wish == "dense" or (wish == "auto" and is_small))
 
 
-def _excess(program: Formulation) -> str:
-    if program.size > MOST_UNKNOWNS:
-        return f"at most {MOST_UNKNOWNS} unknowns, not {program.size}"
-    return f"at most {MOST_ROWS} rows, not {program.row_count}" * (program.row_count > MOST_ROWS)
+def _excess(program: Formulation, limits: tuple[int, int]) -> str:
+    for name, count, most in zip(
+        ("unknowns", "rows"), (program.size, program.row_count), limits, strict=True
+    ):
+        if count > most:
+            return f"takes at most {most:,} {name}, not {count:,}"
+    return ""
 
 
 def _finite(entries: jax.Array) -> jax.Array:

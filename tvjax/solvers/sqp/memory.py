@@ -66,6 +66,7 @@ class Factorization(Module):
             violation=jnp.where(rows.is_hard & (rows.violation < INFINITE), rows.violation, 0),
             room=jnp.where(room < INFINITE, room, 0),
             active=(y != 0) | (rows.is_hard & (rows.lower == rows.upper)),
+            is_exact=evaluator.is_quadratic,
         )
         model, working_set = algebra.built(derivatives, evaluator.eps, relief, damping)
         return self.replace(model=model, rows=working_set)

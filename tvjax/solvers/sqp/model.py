@@ -14,7 +14,7 @@ Matrix: TypeAlias = Any
 """Dense or sparse. It has products on both sides, and the rows' matrix has `map` and `first`."""
 Factor = TypeVar("Factor")
 
-LINEAR = 1e-8
+_LINEAR = 1e-8
 """A loss is linear over a length if its curvature there is less than this share of its slope."""
 _PASSES = 10
 """Of equilibration. The solver needs lengths only to within some orders of magnitude."""
@@ -42,6 +42,7 @@ class Derivatives(NamedTuple):
         violation: That of each hard row.
         room: The distance from each row to its nearest other limit.
         active: Whether each row is held at a limit.
+        is_exact: Whether the matrices are the same at every point.
     """
 
     z: jax.Array
@@ -52,6 +53,7 @@ class Derivatives(NamedTuple):
     violation: jax.Array
     room: jax.Array
     active: jax.Array
+    is_exact: bool
 
 
 class Scales(NamedTuple):
@@ -72,6 +74,14 @@ class Scales(NamedTuple):
         lengths, is_curved = _lengths(at, at.curvature)
         energy = jnp.max((jnp.abs(at.gradient) + at.curvature * lengths) * lengths)
         return cls(lengths, jnp.where(energy > 0, energy, 1), is_curved)
+
+    def floor(self, at: Derivatives, relief: jax.Array) -> jax.Array:
+        """The curvature for unknowns that have none, so that a step is at most 1e8 lengths.
+
+        It then solves a linear program all but exactly, and keeps half of float64's digits.
+        """
+        least = jnp.maximum(relief, _LINEAR) * _LINEAR * self.energy / self.lengths / self.lengths
+        return jnp.where(self.is_curved, 0, jnp.maximum(least - at.curvature, 0))
 
 
 class Model(Module):
@@ -120,7 +130,7 @@ def _lengths(at: Derivatives, curvature: jax.Array) -> tuple[jax.Array, jax.Arra
     units = jax.lax.rsqrt(curvature)
     newton_step = jnp.max(jnp.abs(at.gradient) * units)
     size = _size(at, units, jnp.where(newton_step > 0, newton_step, 1))
-    curved = jnp.all(curvature > 0) & (LINEAR * newton_step <= size)
+    curved = jnp.all(curvature > 0) & (_LINEAR * newton_step <= size)
 
     def from_rows() -> jax.Array:
         units = _equilibrated(at, curvature)

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 
 from tvjax._core.loops import by_rows, when
-from tvjax.solvers.sqp.model import LINEAR, Derivatives, Model, Scales, convexified
+from tvjax.solvers.sqp.model import Derivatives, Model, Scales, convexified
 
 
 class DenseModel(Model):
@@ -24,11 +24,8 @@ class DenseModel(Model):
         cls, at: Derivatives, eps: float, relief: jax.Array, damping: jax.Array
     ) -> tuple[Self, jax.Array]:
         """The model, and a basis that is orthonormal in its metric. See `Algebra.built`."""
-        lengths, energy, is_curved = scales = Scales.of(at)
-        # An unknown without curvature gets so little that a step solves a linear program all but
-        # exactly, and so much that it keeps half of float64's digits.
-        floor = jnp.maximum(relief, LINEAR) * LINEAR * energy / lengths / lengths
-        added = jnp.where(is_curved, 0, jnp.maximum(floor - at.curvature, 0)) + damping
+        scales = Scales.of(at)
+        lengths, added = scales.lengths, scales.floor(at, relief) + damping
 
         def factor_with(
             _: tuple, extra: jax.Array, penalties: jax.Array, least: jax.Array

@@ -15,7 +15,7 @@ from tvjax._core.loops import when
 from tvjax._core.points import divide
 from tvjax.linalg.ldl import Factor
 from tvjax.program.round_off import LEAK, rounding
-from tvjax.solvers.sqp.sparse.model import REGULARIZATION, SparseModel, firmest
+from tvjax.solvers.sqp.sparse.model import SparseModel, firmest
 from tvjax.solvers.sqp.subproblem import Limits
 
 _MOST_TURNS = 60
@@ -25,8 +25,8 @@ _STALLED = 0.8
 """Refinement ends when it leaves more than this share of the error."""
 _ACCURATE = 1e-9
 """An error that stalls above this shows that the guess is wrong."""
-_RUNAWAY = REGULARIZATION**-0.25
-"""Only the regularization stops a step of this many sizes."""
+_RUNAWAY = 1e3
+"""A step of this many times the error that it mends may be held by the regularization alone."""
 
 
 class Scaled(NamedTuple):
@@ -133,10 +133,10 @@ def settled(
         count += jnp.any(factor.diagonal != diagonal)
         here = Guess(d, freed, side, factor, balance, count)
 
-        of_rows, of_forces = qp.sizes(d, y, last.residual)
-        reach = _RUNAWAY * jnp.maximum(of_rows, of_forces / balance)
+        missed, unbalanced = _missed(limits, last.value, side), largest(last.residual, freed - y)
+        reach = _RUNAWAY * jnp.maximum(largest(missed), unbalanced / balance)
         runs = largest(move) > reach, largest(change) > reach * balance
-        is_pivot = (runs[0] | runs[1]) & changes_rows
+        is_pivot = (runs[0] | runs[1]) & is_new & changes_rows
 
         def shortened(_: tuple) -> tuple[jax.Array, jax.Array]:
             return _ratio_test(qp, here, last.value, move, change, *runs)

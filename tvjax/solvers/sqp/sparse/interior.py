@@ -80,11 +80,9 @@ class Interior:
         return self._centred(blank, _SIDES * (self._limits - qp.value), jnp.zeros(()))
 
     def is_over(self, at: Iterate) -> jax.Array:
-        return (at.idle >= _PATIENCE) | self.is_on_a_ray(at) | self.has_failed(at)
-
-    def has_failed(self, at: Iterate) -> jax.Array:
-        """The multipliers of rows that conflict grow without end."""
-        return jnp.isnan(at.error) | (largest(at.y) > _RAY * self._first_force)
+        """Whether more steps are of no use. In a conflict, multipliers grow without end."""
+        runs_away = self.is_on_a_ray(at) | (largest(at.y) > _RAY * self._first_force)
+        return runs_away | (at.idle >= _PATIENCE) | ~(at.error > LEAK**1.5)
 
     def is_on_a_ray(self, at: Iterate) -> jax.Array:
         return largest(at.d) > self._far

@@ -18,7 +18,7 @@ from tvjax.linalg.sparse import SparseMatrix, sums_at, take
 from tvjax.program.structure import Structure
 from tvjax.solvers.sqp.model import Derivatives, Model, Scales, convexified
 
-REGULARIZATION = float(__import__("os").environ.get("REG", 1e-9))
+REGULARIZATION = 1e-9
 """What the unknowns' and the rows' diagonals get, so that any order of elimination works.
 
 It is relative to the *balance*: the size of the forces over that of the point.
@@ -60,7 +60,9 @@ class SparseModel(Model):
     ) -> tuple[Self, Factor]:
         """The model, and a factor of it. See `Algebra.built`."""
         lengths, energy, _ = scales = Scales.of(at)
-        model = cls.of(at, scales, 0 * at.room, damping, None, None, structure)
+        # The interior finds the face of a linear program best as it is.
+        added = damping if at.is_exact else damping + scales.floor(at, relief)
+        model = cls.of(at, scales, 0 * at.room, added, None, None, structure)
         matrix = at.matrix.scaled(1 / model.row_units, lengths)
         entries = structure.lower_triangle(at.hessian.scaled(lengths / energy, lengths), matrix)
         model = model.replace(
@@ -77,9 +79,7 @@ class SparseModel(Model):
             return factor, jnp.sum(structure.solver.pivots(factor) > 0) == len(lengths)
 
         blank = structure.solver.blank()
-        factor, extra, penalties = convexified(
-            factor_with, blank, at, damping, lengths, eps, relief
-        )
+        factor, extra, penalties = convexified(factor_with, blank, at, added, lengths, eps, relief)
         return model.replace(extra=extra, penalties=penalties), factor
 
     @property

@@ -8,10 +8,12 @@ from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from tvjax._core.loops import when
 from tvjax._core.module import Module
 from tvjax._core.points import select
+from tvjax._core.types import Boolean
 from tvjax.linalg.ldl import Factor
 from tvjax.program.round_off import LEAK
 from tvjax.solvers.sqp.caps import EASED
@@ -22,9 +24,29 @@ from tvjax.solvers.sqp.subproblem import Limits, Step, Subproblem
 
 _UNBALANCED = 100
 """A balance is kept, and with it the factor, until it is off by this much."""
-_FIRST_GUESS, _NEXT_GUESS = float(__import__("os").environ.get("FG", 1e-11)), 1e-2
+_FIRST_GUESS, _NEXT_GUESS = 1e-11, 1e-2
 """The interior's error at which its active rows are tried, and the factor until the next try."""
 _MOST_FACTORIZATIONS = 300
+
+
+class _Progress(NamedTuple):
+    """How far the interior has come.
+
+    Attributes:
+        tolerance: Its error at the next guess.
+        has_caps: Whether the hard rows do.
+        is_begun: Whether the last active rows have been tried.
+    """
+
+    interior: Iterate
+    tolerance: jax.Array
+    has_caps: jax.Array
+    is_begun: jax.Array
+
+    @classmethod
+    def none(cls, model: SparseModel, has_caps: Boolean = np.False_) -> Self:
+        blank, no = Iterate.blank(*model.matrix.shape), jnp.asarray(False)
+        return cls(blank, jnp.asarray(_FIRST_GUESS), jnp.asarray(has_caps), no)
 
 
 class WorkingSet(Module):
@@ -32,73 +54,64 @@ class WorkingSet(Module):
 
     Attributes:
         y: The multipliers in the model's units, and with the lower caps.
+        progress: That of a program which was cut short.
     """
 
     factor: Factor
     balance: jax.Array
     y: jax.Array
+    progress: _Progress
 
     @classmethod
     def empty(cls, model: SparseModel, factor: Factor) -> Self:
-        return cls(factor, jnp.ones(()), jnp.zeros_like(model.penalties))
+        return cls(factor, jnp.ones(()), jnp.zeros_like(model.penalties), _Progress.none(model))
 
 
 class _Search(NamedTuple):
-    """The state between two guesses.
-
-    Attributes:
-        tolerance: The interior's error at the next.
-        has_caps: Whether the hard rows do.
-    """
-
     guess: Guess
-    interior: Iterate
-    tolerance: jax.Array
-    has_caps: jax.Array
+    progress: _Progress
     is_solved: jax.Array
     is_over: jax.Array
 
 
 def solve(model: SparseModel, rows: WorkingSet, given: Subproblem) -> tuple[Step, jax.Array]:
     """The step, and whether it is of use."""
-    units, (lower, upper, cap) = model.row_units, given.limits
+    units, (lower, upper, cap), may_yield = model.row_units, given.limits, given.may_yield
     to_y, easing = units / model.energy, jnp.where(given.is_eased, 1, EASED)
-    limits = Limits(
-        lower / units, upper / units, cap * to_y * jnp.where(given.may_yield, easing, 1)
-    )
+    limits = Limits(lower / units, upper / units, cap * to_y * jnp.where(may_yield, easing, 1))
     value, gradient = given.at.value / units, given.gradient * model.lengths / model.energy
-    violation = jnp.where(cap > 0, limits.violation(value), 0)
-    qp = Scaled(
-        model, gradient, value, limits, largest(given.at.z / model.lengths, violation), given.at.eps
-    )
+    size = largest(given.at.z / model.lengths, jnp.where(cap > 0, limits.violation(value), 0))
+    qp = Scaled(model, gradient, value, limits, size, given.at.eps)
 
-    was_in_conflict = jnp.any(given.may_yield & (jnp.abs(given.y) >= cap))
-    y = jnp.where(jnp.abs(given.y) >= cap, jnp.sign(given.y) * limits.cap, given.y * to_y)
-    y = jnp.where(was_in_conflict & (jnp.abs(given.y) < cap), limits.admissible(rows.y), y)
+    was_capped = jnp.abs(given.y) >= cap
+    was_in_conflict = jnp.any(may_yield & was_capped)
+    y = jnp.where(was_in_conflict, limits.admissible(rows.y), given.y * to_y)
+    y = jnp.where(was_capped, jnp.sign(given.y) * limits.cap, y)
+    has_caps = jnp.where(rows.progress.is_begun, rows.progress.has_caps, was_in_conflict)
+    first = _first_guess(_with_caps_if(has_caps, qp, may_yield), y, rows)
     most = jnp.minimum(given.left, _MOST_FACTORIZATIONS)
-    first = _first_guess(_with_caps_if(was_in_conflict, qp, given.may_yield), y, rows)
-    end = _searched(qp, first, given.may_yield, was_in_conflict, most)
+    end = _searched(qp, first, rows.progress._replace(has_caps=has_caps), may_yield, most)
 
-    d, y, _, factor, balance, count = end.guess
-    is_capped = jnp.abs(y) >= _with_caps_if(end.has_caps, qp, given.may_yield).limits.cap
+    d, y, side, factor, balance, count = end.guess
+    is_capped = jnp.abs(y) >= _with_caps_if(end.progress.has_caps, qp, may_yield).limits.cap
 
     def at_full_caps(pair: tuple[jax.Array, Factor]) -> tuple[jax.Array, Factor]:
         """Add the multipliers that balance the hard rows at their caps, with no loss."""
-        conflict = jnp.where(given.may_yield & is_capped, y, 0)
-        free = Limits(0 * y, 0 * y, y + jnp.inf)
-        alone = qp._replace(gradient=0 * d, value=0 * y, limits=free)
-        found, _ = settled(
-            alone, Guess(0 * d, conflict, end.guess.side, pair[1], balance, count), most, False
-        )
+        alone = qp._replace(gradient=0 * d, value=0 * y, limits=Limits(0 * y, 0 * y, y + jnp.inf))
+        start = Guess(0 * d, jnp.where(may_yield & is_capped, y, 0), side, pair[1], balance, count)
+        found, _ = settled(alone, start, most, changes_rows=False)
         return y + (1 / easing - 1) * found.y, found.factor
 
-    full, factor = when(jnp.any(given.may_yield & is_capped), at_full_caps, (y, factor))
+    full, factor = when(end.is_solved & jnp.any(may_yield & is_capped), at_full_caps, (y, factor))
     full = jnp.where(is_capped, jnp.sign(y) * jnp.where(y == 0, 0, cap), full / to_y)
     after = given.at.value + units * model.products(d, 0 * y)[1]
-    step = Step(
-        d * model.lengths, full, after, WorkingSet(factor, balance, y), jnp.zeros_like(y), count
-    )
-    return step, end.is_solved | (count >= given.left)
+    is_cut_short = ~end.is_solved & ~end.is_over & (count >= given.left)
+    left_off = end.progress._replace(interior=end.progress.interior._replace(d=0 * d))
+    is_dropped = end.progress.is_begun & ~is_cut_short
+    progress = when(is_dropped, lambda _: _Progress.none(model), left_off)
+    rows = WorkingSet(factor, balance, y, progress)
+    step = Step(d * model.lengths, full, after, rows, jnp.zeros_like(y), count)
+    return step, end.is_solved | is_cut_short
 
 
 def _first_guess(qp: Scaled, y: jax.Array, rows: WorkingSet) -> Guess:
@@ -122,47 +135,49 @@ def _first_guess(qp: Scaled, y: jax.Array, rows: WorkingSet) -> Guess:
 
 
 def _searched(
-    qp: Scaled, first: Guess, may_yield: jax.Array, has_caps: jax.Array, most: jax.Array
+    qp: Scaled, first: Guess, progress: _Progress, may_yield: jax.Array, most: jax.Array
 ) -> _Search:
     def from_the_interior(search: _Search) -> _Search:
-        method = Interior(_with_caps_if(search.has_caps, qp, may_yield))
+        guess, progress = search[:2]
+        method = Interior(_with_caps_if(progress.has_caps, qp, may_yield))
 
         def goes_on(carry: tuple[Iterate, Factor, jax.Array]) -> jax.Array:
-            return (
-                (carry[0].error > search.tolerance) & ~method.is_over(carry[0]) & (carry[2] < most)
-            )
+            at, _, count = carry
+            return (at.error > progress.tolerance) & ~method.is_over(at) & (count < most)
 
-        at = when(search.interior.error == jnp.inf, lambda _: method.start(), search.interior)
-        start = at, search.guess.factor, search.guess.factorizations
-        at, *spent = jax.lax.while_loop(goes_on, lambda c: (*method.step(*c[:2]), c[2] + 1), start)
-        return search._replace(
-            guess=method.guess(at, *spent),
-            interior=at,
-            tolerance=at.error * _NEXT_GUESS,
-            is_solved=method.is_on_a_ray(at),
-            is_over=method.is_over(at) | (at.error < LEAK**1.5),
+        def step(carry: tuple[Iterate, Factor, jax.Array]) -> tuple[Iterate, Factor, jax.Array]:
+            return *method.step(*carry[:2]), carry[2] + 1
+
+        at = when(progress.interior.error == jnp.inf, lambda _: method.start(), progress.interior)
+        at, factor, count = jax.lax.while_loop(
+            goes_on, step, (at, guess.factor, guess.factorizations)
         )
+        guess, progress = method.guess(at, factor, count), progress._replace(interior=at)
+        return _Search(guess, progress, method.is_on_a_ray(at), method.is_over(at) & (count < most))
 
     def tried(search: _Search) -> _Search:
-        guess, is_solved = settled(
-            _with_caps_if(search.has_caps, qp, may_yield), search.guess, most
-        )
-        kept = search.guess._replace(factor=guess.factor, factorizations=guess.factorizations)
-        return search._replace(guess=select(is_solved, guess, kept), is_solved=is_solved)
+        old, progress = search[:2]
+        guess, is_solved = settled(_with_caps_if(progress.has_caps, qp, may_yield), old, most)
+        kept = old._replace(factor=guess.factor, factorizations=guess.factorizations)
+        tolerance = jnp.minimum(progress.tolerance, progress.interior.error * _NEXT_GUESS)
+        progress = progress._replace(tolerance=tolerance, is_begun=progress.is_begun | ~is_solved)
+        return _Search(select(is_solved, guess, kept), progress, is_solved, search.is_over)
 
-    def attempt(carry: tuple[_Search, jax.Array]) -> tuple[_Search, jax.Array]:
-        search = when(carry[1], from_the_interior, carry[0])
+    def with_caps(search: _Search) -> _Search:
+        progress = _Progress.none(qp.model, np.True_)._replace(is_begun=jnp.asarray(True))
+        return _Search(search.guess, progress, no, no)
+
+    def attempt(search: _Search) -> _Search:
+        search = when(search.progress.is_begun, from_the_interior, search)
         search = when(~search.is_solved & (search.guess.factorizations < most), tried, search)
-        again = search.is_over & ~search.is_solved & ~search.has_caps & may_yield.any()
-        anew = start._replace(guess=search.guess, has_caps=jnp.asarray(True))
-        return select(again, anew, search), jnp.asarray(True)
+        has_failed = search.is_over & ~search.is_solved
+        return when(has_failed & ~search.progress.has_caps & may_yield.any(), with_caps, search)
 
-    def is_wanted(carry: tuple[_Search, jax.Array]) -> jax.Array:
-        return ~carry[0].is_solved & ~carry[0].is_over & (carry[0].guess.factorizations < most)
+    def is_wanted(search: _Search) -> jax.Array:
+        return ~search.is_solved & ~search.is_over & (search.guess.factorizations < most)
 
-    no, blank = jnp.asarray(False), Iterate.blank(*qp.model.matrix.shape)
-    start = _Search(first, blank, jnp.asarray(_FIRST_GUESS), has_caps, no, no)
-    return jax.lax.while_loop(is_wanted, attempt, (start, no))[0]
+    no = jnp.asarray(False)
+    return jax.lax.while_loop(is_wanted, attempt, _Search(first, progress, no, no))
 
 
 def _with_caps_if(has_caps: jax.Array, qp: Scaled, may_yield: jax.Array) -> Scaled:
