@@ -26,6 +26,7 @@ nav:
       - check.md
       - adaptive.md
       - newton.md
+      - sparse.md
       - prediction.md
       - large-problems.md
       - noisy-gradients.md

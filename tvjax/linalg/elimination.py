@@ -9,8 +9,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any, Self
 
 import numpy as np
-from scipy import sparse
-from scipy.sparse.linalg import spilu
+import scipy
 
 _COSTS = {1: (6, 3), 4: (42, 9), 8: (270, 25)}
 """For each width of a block, the times of a product with another and with a vector."""
@@ -95,7 +94,7 @@ class Elimination:
     def _with(cls, pattern: Any, places: np.ndarray, width: int, most: int) -> Self:
         rows, columns = (places[part] // width for part in pattern.tocoo().coords)
         count = int(places.max()) // width + 1
-        lower = sparse.csc_array((rows > columns, (rows, columns)), shape=(count, count))
+        lower = scipy.sparse.csc_array((rows > columns, (rows, columns)), shape=(count, count))
         lower.eliminate_zeros()
         found, heights = list[int](), [0]
         for column in _filled(lower):
@@ -155,7 +154,9 @@ def _minimum_degree(pattern: Any) -> np.ndarray:
     places = np.cumsum(is_dense) - 1 + len(rest)
     if len(rest):
         # SciPy gives its order only with a factor. This one drops every entry off the diagonal.
-        matrix = sparse.eye_array(len(rest)) + 1e-9 * pattern[rest][:, rest]
+        matrix = scipy.sparse.eye_array(len(rest)) + 1e-9 * pattern[rest][:, rest]
         options = {"permc_spec": "MMD_AT_PLUS_A", "options": {"SymmetricMode": True}}
-        places[rest] = spilu(matrix.tocsc(), 0.5, diag_pivot_thresh=0, **options).perm_c
+        places[rest] = scipy.sparse.linalg.spilu(
+            matrix.tocsc(), 0.5, diag_pivot_thresh=0, **options
+        ).perm_c
     return places

@@ -7,7 +7,7 @@ from typing import Any, Self
 import jax
 import jax.numpy as jnp
 import numpy as np
-from scipy import sparse
+import scipy
 
 from tvjax._core.tracing.sparsity import LinearMap, TooDenseError
 from tvjax._core.tracing.widening import has_forward_derivative
@@ -42,14 +42,16 @@ class Structure:
 
     def __init__(self, hessian: Any, matrix: Any, most: int) -> None:
         # An entry that either side of the diagonal rules out is 0.
-        hessian = hessian.multiply(hessian.T) + sparse.eye_array(hessian.shape[0], dtype=bool)
-        hessian, matrix = (sparse.csr_array(part).sorted_indices() for part in (hessian, matrix))
+        hessian = hessian.multiply(hessian.T) + scipy.sparse.eye_array(hessian.shape[0], dtype=bool)
+        hessian, matrix = (
+            scipy.sparse.csr_array(part).sorted_indices() for part in (hessian, matrix)
+        )
         self.hessian, self.matrix = Pattern.of(hessian), Pattern.of(matrix)
         is_bound = np.diff(matrix.indptr) == 1
         self.bounds, self.others = np.flatnonzero(is_bound), np.flatnonzero(~is_bound)
         self._of_bounds = matrix.indptr[self.bounds]
         self.bounded, rest = matrix.indices[self._of_bounds], matrix[self.others]
-        kkt = sparse.block_array([[hessian, rest.T], [rest, None]], format="csr")
+        kkt = scipy.sparse.block_array([[hessian, rest.T], [rest, None]], format="csr")
         plan = Elimination.of(kkt, most)
 
         is_lower = np.append(self.hessian.rows >= self.hessian.columns, ~is_bound[self.matrix.rows])
@@ -58,7 +60,7 @@ class Structure:
         rows = np.append(self.hessian.rows, in_kkt[self.matrix.rows])
         columns = np.append(self.hessian.columns, self.matrix.columns)
         self.solver = Solver(plan, rows[is_lower], columns[is_lower])
-        self._colouring = Colouring(sparse.vstack([hessian, matrix], format="csr"))
+        self._colouring = Colouring(scipy.sparse.vstack([hessian, matrix], format="csr"))
         _log.info(
             "Newton takes sparse algebra, with %s products for a model and %s entries in a factor",
             self._colouring.products,

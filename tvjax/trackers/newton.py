@@ -1,4 +1,4 @@
-"""A second-order tracker for small problems, with or without constraints."""
+"""A second-order tracker for small or sparse problems, with or without constraints."""
 
 from typing import ClassVar
 
@@ -34,17 +34,17 @@ class NewtonState(PredictorState):
 
 
 class Newton(Tracker[NewtonState]):
-    """A tracker that solves each round, for up to a few hundred variables and with constraints.
+    """A tracker that solves each round of a small or sparse problem, with constraints.
 
     Each step minimizes a quadratic model of the loss subject to g and the linearized constraints,
 
         minimize  grad f(x)' d + d' H d / 2,
 
-    where H is the Hessian of the Lagrangian. A dual active-set method solves that, starting from
-    the rows that were active last time. The matrices come from autodiff, in float64. Those of a
-    quadratic program are kept until the data that they depend on change, so with fixed matrices a
-    round takes two gradients and no factorization. Under `grad`, `solution` and `dual` have the
-    derivatives of the exact ones.
+    where H is the Hessian of the Lagrangian. An active-set method solves that, starting from the
+    rows that were active last time. The matrices come from autodiff, in float64, and their patterns
+    from the traced program. Those of a quadratic program are kept until the data that they depend
+    on change, so with fixed matrices a quiet round takes two gradients and no factorization. Under
+    `grad`, `solution` and `dual` have the derivatives of the exact ones.
 
     The next `x` is extrapolated from the solutions, as `Adaptive`'s is. It lies in g, but nothing
     has checked it against the constraints.
@@ -53,14 +53,15 @@ class Newton(Tracker[NewtonState]):
         g: `Reals`, `Box`, `Ball`, `L1Ball`, `Simplex`, `BoxSum`, `HalfSpace`, `Affine`, `L1`,
             `ElasticNet`, or a `Product` of these.
         steps: The most gradients a round. At least 2.
-        iterations: The most pivots and factorizations a round, which bounds its time. A round that
-            needs more has the status `NOT_CONVERGED`, and the next goes on from it.
+        iterations: The most models, pivots and sparse factors a round, which bounds its time. A
+            round that needs more has the status `NOT_CONVERGED`, and the next goes on from it.
+        algebra: `"dense"`, `"sparse"`, or `"auto"` for the one that is likely to be the faster.
         tolerance: A round stops once `info.residual` is within this, and has the status
             `NOT_CONVERGED` if it cannot get there. By default it is 1e-5 in float32 and 1e-8 in
             float64.
 
     Raises:
-        ValueError: From `init` or a round, for another g, or past 1,000 variables or 10,000 rows.
+        ValueError: From `init` or a round, for another g, or if the matrices would not fit.
 
     Example:
         >>> def cost(output, load):

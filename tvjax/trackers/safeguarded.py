@@ -50,7 +50,7 @@ class Safeguarded(Wrapper[SafeguardedState]):
     where `delta_k` is half the largest change in f that it has seen from one round to the next.
     So its gap is at most the safe tracker's plus `4 delta`, whatever the fast one does; see
     `guarantees.safeguarded`. Neither tracker is disturbed. `solution` is the better of their two
-    solutions, and `info` is that tracker's, with the steps of both.
+    solutions, and `info` is that tracker's, with the steps of both and no `iterations`.
 
     Args:
         fast: The tracker that usually does better, such as `Adaptive`.

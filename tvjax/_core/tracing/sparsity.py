@@ -15,7 +15,7 @@ import numpy as np
 from jax.extend import source_info_util
 from jax.extend.core import Literal
 from jax.interpreters.partial_eval import dce_jaxpr
-from scipy import sparse
+import scipy
 
 from tvjax._core.points import is_traced
 from tvjax._core.tracing.digest import Digest
@@ -58,7 +58,7 @@ class LinearMap:
         vector, *others = self._jaxpr.invars[len(self._indices) :]
         width = _size(vector)
         inputs = [_Entries() if c is None else _known(c) for c in self._indices]
-        inputs += [_Entries(sparse.eye_array(width, dtype=bool, format="csr"))]
+        inputs += [_Entries(scipy.sparse.eye_array(width, dtype=bool, format="csr"))]
         reader = _Reader(width, most)
         with jax.ensure_compile_time_eval():
             results = reader.call(self._jaxpr, inputs + [_Entries()] * len(others))
@@ -105,10 +105,12 @@ class _Reader:
 
     def stacked(self, parts: Sequence[_Entries], sizes: Any) -> Any:
         blocks = [
-            sparse.csr_array((size, self._width), dtype=bool) if part.reads is None else part.reads
+            scipy.sparse.csr_array((size, self._width), dtype=bool)
+            if part.reads is None
+            else part.reads
             for part, size in zip(parts, sizes, strict=False)
         ]
-        return sparse.vstack(blocks, format="csr")
+        return scipy.sparse.vstack(blocks, format="csr")
 
     def _outputs(self, equation: Any, inputs: list[_Entries]) -> list[_Entries]:
         name, outputs = equation.primitive.name, equation.outvars
@@ -241,7 +243,7 @@ def _numbers(shape: tuple[int, ...], axes: Sequence[int]) -> np.ndarray:
 
 def _merged(reads: Any, groups: np.ndarray, count: int) -> Any:
     members = np.ones(len(groups), bool), (groups, np.arange(len(groups)))
-    return sparse.csr_array(members, shape=(count, len(groups))) @ reads
+    return scipy.sparse.csr_array(members, shape=(count, len(groups))) @ reads
 
 
 def _joined(patterns: list[Any]) -> _Entries:
