@@ -57,7 +57,7 @@ def filler(intake: Intake, arrays: Sequence[np.ndarray]) -> Callable[[PyTree], N
     # A vector is copied faster by its `memoryview`, which checks the shape as well.
     targets = [(array.data, None) if array.ndim == 1 else (array, array.shape) for array in arrays]
     keys = numbered.items() if is_record else enumerate(range(count))
-    places = [(key, i, arrays[i].dtype, *targets[i]) for key, i in keys]
+    places: list[Any] = [(key, i, arrays[i].dtype, *targets[i]) for key, i in keys]
     # NumPy keeps its `errstate` in a context. To enter one would take as long as a small tick.
     strictly = contextvars.Context()
     strictly.run(np.seterr, all="ignore", over="raise")

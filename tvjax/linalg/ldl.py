@@ -108,7 +108,7 @@ class Solver:
         starts, filled, columns = map(_indices, (plan.starts, self._filled, plan.columns))
         updates, parents = list(map(_indices, self._updates)), _indices(plan.parents)
 
-        def remade(blocks: jax.Array, pivots: jax.Array, j: jax.Array) -> tuple[jax.Array, ...]:
+        def remade(blocks: jax.Array, pivots: jax.Array, j: jax.Array) -> tuple:
             def update(k: jax.Array, blocks: jax.Array) -> jax.Array:
                 target, left, right = (_row(part, k) for part in updates)
                 weighted = _row(blocks, right) * _row(pivots, _row(columns, right))[:, None]
@@ -137,9 +137,9 @@ class Solver:
             blocks = _with_row(blocks, jnp.eye(width) - inverse.T, first)
             return jax.lax.fori_loop(first + 1, end, divided, blocks), _with_row(pivots, d, j)
 
-        def column(carry: tuple[jax.Array, ...], j: jax.Array) -> tuple[jax.Array, ...]:
-            def anew(carry: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
-                return *remade(*carry[:2], j), _with_row(carry[2], True, _row(parents, j))
+        def column(carry: tuple, j: jax.Array) -> tuple:
+            def anew(carry: tuple) -> tuple:
+                return *remade(carry[0], carry[1], j), _with_row(carry[2], True, _row(parents, j))
 
             return when(_row(carry[2], j), anew, carry)
 

@@ -245,6 +245,6 @@ def _lattice(moments: jax.Array, damping: jax.Array) -> jax.Array:
     # The rules run along the last axis, in step. That of order 0 has nothing to fit.
     none, damping = _no_prediction(moments.dtype), damping[1:]
     (forward, _), _ = jax.lax.scan(
-        add_lag, (none[1:].T,) * 2, _REFLECTIONS[:, 1:].astype(none.dtype)
+        add_lag, (none[1:].T, none[1:].T), _REFLECTIONS[:, 1:].astype(none.dtype)
     )
     return jnp.vstack([none[0], forward.T])

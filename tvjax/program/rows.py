@@ -193,7 +193,7 @@ class FlatConstraints:
             lower = -np.inf if limit.lower is None else limit.lower
             return [Rows.of(value, lower, np.inf if limit.upper is None else limit.upper, *terms)]
 
-        def less(bound: Numeric, probe: Numeric) -> tuple[jax.Array, jax.Array]:
+        def less(bound: Numeric, probe: Any) -> tuple[jax.Array, jax.Array]:
             """The value less a bound, and what is left of the bound: 0, an infinity or NaN."""
             bound, probe = (jnp.asarray(part, self._dtype) for part in (bound, probe))
             finite = jnp.abs(probe) < INFINITE

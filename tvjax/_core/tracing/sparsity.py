@@ -12,10 +12,10 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy
 from jax.extend import source_info_util
 from jax.extend.core import Literal
 from jax.interpreters.partial_eval import dce_jaxpr
-import scipy
 
 from tvjax._core.points import is_traced
 from tvjax._core.tracing.digest import Digest

@@ -69,14 +69,11 @@ class Dense:
         )
 
     def blank(self) -> tuple[Model, WorkingSet]:
-        size, ones = self._size, jnp.ones(self._rows)
-        square, columns = (
-            jnp.zeros((size, n)) for n in (size, len(ones) - self._identities * size)
+        size, square = self._size, jnp.zeros((self._size, self._size))
+        matrix = RowMatrix(
+            jnp.zeros((size, self._rows - self._identities * size)), self._identities
         )
-        matrices = (square, RowMatrix(columns, self._identities)) * 2
-        model = DenseModel(
-            *matrices, *[jnp.ones(size)] * 2, jnp.ones(()), ones, ones, ones, square, ones
-        )
+        model = DenseModel.blank(square, matrix, square, jnp.ones(self._rows))
         return model, WorkingSet.empty(square, self._rows)
 
     def matrices(
@@ -102,7 +99,7 @@ class Sparse:
         self._structure = structure
 
     def blank(self) -> tuple[Model, sparse_qp.WorkingSet]:
-        model = SparseModel.blank(self._structure)
+        model = SparseModel.blank_for(self._structure)
         return model, sparse_qp.WorkingSet.empty(model, self._structure.solver.blank())
 
     def matrices(

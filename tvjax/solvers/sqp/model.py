@@ -121,6 +121,13 @@ class Model(Module):
         matrices = at.hessian, at.matrix, abs(at.hessian), sizes, at.curvature
         return cls(*matrices, lengths, scales.energy, sizes @ lengths, norms, penalties, *own)
 
+    @classmethod
+    def blank(cls, hessian: Matrix, matrix: Matrix, *own: Any) -> Self:
+        """One that has the shapes of these."""
+        of_rows, of_unknowns = map(jnp.ones, matrix.shape)
+        scales = of_unknowns, of_unknowns, jnp.ones(()), of_rows, of_rows, of_rows
+        return cls(hessian, matrix, hessian, matrix, *scales, *own)
+
     def pull(self, d: jax.Array) -> jax.Array:
         """`M d`."""
         raise NotImplementedError

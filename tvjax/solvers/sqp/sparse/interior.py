@@ -5,7 +5,7 @@ Each limit has a slack and a multiplier whose product tends to 0. With a cap it 
 pair: its violation, and what the multiplier lacks of the cap.
 """
 
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -17,7 +17,7 @@ from tvjax.program.round_off import LEAK
 from tvjax.solvers.sqp.sparse.active_set import Guess, Scaled, largest
 from tvjax.solvers.sqp.sparse.model import firmest
 
-_SIDES = np.array([[-1.0], [1.0]])
+_SIDES: Any = np.array([[-1.0], [1.0]])
 _TO_BOUNDARY = 0.99
 _PATIENCE = 12
 """A search ends after this many steps that do not halve its error."""
@@ -51,7 +51,8 @@ class Iterate(NamedTuple):
     @classmethod
     def blank(cls, rows: int, size: int) -> Self:
         pairs, unknown = jnp.ones((2, 2, rows)), jnp.asarray(jnp.inf)
-        return cls(jnp.zeros(size), jnp.zeros(rows), pairs, pairs, *[unknown] * 4, jnp.int32(0))
+        figures = unknown, unknown, unknown, unknown
+        return cls(jnp.zeros(size), jnp.zeros(rows), pairs, pairs, *figures, jnp.int32(0))
 
 
 class Interior:
@@ -144,7 +145,7 @@ class Interior:
 
         def rescaled() -> Iterate:
             """The first direction only shows how large the pairs are."""
-            start = at._replace(d=affine.d, y=affine.y, error=jnp.finfo(float).max)
+            start = at._replace(d=affine.d, y=affine.y, error=jnp.ones(()))
             return self._centred(start, slack + affine.gaps[0], duals[0] + affine.duals[0])
 
         affine = direction(jnp.zeros(()))

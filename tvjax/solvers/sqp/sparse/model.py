@@ -41,13 +41,12 @@ class SparseModel(Model):
     structure: Structure = static()
 
     @classmethod
-    def blank(cls, structure: Structure) -> Self:
+    def blank_for(cls, structure: Structure) -> Self:
         patterns = structure.hessian, structure.matrix
-        pair = [SparseMatrix(jnp.zeros(len(one.rows)), one) for one in patterns]
-        of_rows, of_unknowns = map(jnp.ones, structure.matrix.shape)
-        own = structure.solver.matrix(structure.lower_triangle(*pair)), structure.of_bounds(pair[1])
-        scales = of_unknowns, of_unknowns, jnp.ones(()), of_rows, of_rows
-        return cls(*pair, *pair, *scales, of_rows, of_unknowns, *own, structure)
+        hessian, matrix = (SparseMatrix(jnp.zeros(len(one.rows)), one) for one in patterns)
+        blocks = structure.solver.matrix(structure.lower_triangle(hessian, matrix))
+        extra = jnp.zeros(matrix.shape[1])
+        return cls.blank(hessian, matrix, extra, blocks, structure.of_bounds(matrix), structure)
 
     @classmethod
     def build(
