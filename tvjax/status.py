@@ -95,7 +95,7 @@ class Info(Module):
         violation: That of the worst hard constraint, in its own units, and 0 without any.
         converged: Whether `solution` was checked to be optimal and feasible within the tolerance.
             It errs on the side of false. `Adaptive` and `Newton` report it.
-        iterations: The models, pivots and sparse factors that `Newton` took. Other trackers have `None`.
+        iterations: The models, pivots and sparse factors of `Newton`. Other trackers have `None`.
     """
 
     steps: jax.Array
