@@ -225,14 +225,13 @@ def test_the_model_is_kept_while_it_serves_and_no_longer():
     def play(state, *data):
         state = tracker.update(state, tv.Objective(loss, np.float32(data)))
         assert (state.status, state.info.steps) == (OK, 2)
-        return state, state.learned.factored.model.lengths.bits
+        return state, state.info.iterations
 
     tracker = tv.Newton()
     state, first = play(tracker.init(jnp.ones(3)), 1, 1, 1)
     state, second = play(state, 1, 1, 5)
     state, third = play(state, 0, 1e-12, 3)
-    assert np.array_equal(first, second)
-    assert not np.array_equal(second, third)
+    assert (first, second, third) == (1, 0, 1)
     np.testing.assert_allclose(state.solution, [3, 6, 9], atol=1e-5)
 
 

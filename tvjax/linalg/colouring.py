@@ -29,7 +29,7 @@ class Colouring:
 
     def __init__(self, pattern: Any) -> None:
         (self._height, width), lengths = pattern.shape, np.diff(pattern.indptr)
-        longest_first = np.append(np.sort(lengths)[::-1], 0)
+        longest_first = np.pad(np.sort(lengths)[::-1], (0, 1))
         is_long = lengths > longest_first[np.argmin(longest_first + np.arange(self._height + 1))]
         self._long = np.flatnonzero(is_long).astype(np.int32)
         self._colours = _greedy(pattern[~is_long].tocsc())

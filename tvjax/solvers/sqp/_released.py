@@ -9,6 +9,29 @@ from tvjax._core.memory import WorkingMemory
 from tvjax._core.module import Module
 
 
+class Model(Module):
+    __module__ = "tvjax.solvers.sqp.model"
+    hessian: Any
+    metric: Any
+    matrix: Any
+    hessian_sizes: Any
+    matrix_sizes: Any
+    curvature: Any
+    lengths: Any
+    energy: Any
+    row_lengths: Any
+    row_norms: Any
+    euclidean_norms: Any
+    is_whole: Any
+
+
+class WorkingSet(Module):
+    __module__ = "tvjax.solvers.sqp.working_set"
+    basis: Any
+    row_in: Any
+    slot_of: Any
+
+
 class Probe(Module):
     __module__ = "tvjax.solvers.sqp.memory"
     direction: Any
