@@ -250,10 +250,10 @@ def gaps_through_regimes(steps, kind, inputs, bests, bound):
 def test_it_recovers_from_jumps_where_f_is_no_parabola(dtype, kind, jump, steps, factor):
     """After 50 rounds it is level with the exact answer to the round before.
 
-    Two steps miss about one jump in 300, and which ones turns on the processor's round-off.
+    Two steps miss up to one jump in 130, often several in a run, and round-off picks which.
     """
     misses = []
-    for seed, bound in enumerate([INF, 50.0 * jump] * (15 if steps == 2 else 3)):
+    for seed, bound in enumerate([INF, 50.0 * jump] * (100 if steps == 2 else 3)):
         rng = np.random.default_rng(seed)
         inputs = rng.normal(size=(100, 5)).astype(dtype)
         bests = jump * np.repeat(rng.normal(size=(8, 5)), 50, axis=0) + 0.1 * waves(400, 5, 0.03)

@@ -6,7 +6,7 @@ Burg's "Maximum Entropy Spectral Analysis", and suits noise. The other continues
 Neither can grow by itself, as a least-squares fit can.
 """
 
-from typing import Self
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -232,7 +232,7 @@ def _form(filters: jax.Array, products: jax.Array) -> jax.Array:
 def _lattice(moments: jax.Array, damping: jax.Array) -> jax.Array:
     """Each rule's filter, built one lag at a time from the errors forward and backward in time."""
 
-    def add_lag(filters: tuple, fixed: jax.Array) -> tuple[tuple, None]:
+    def add_lag(filters: tuple, fixed: Any) -> tuple[tuple, None]:
         forward, backward = filters
         # A round earlier, each difference was less by the next one.
         backward = (1 - damping) * (backward - jnp.vstack([0 * damping, backward[:-1]]))
