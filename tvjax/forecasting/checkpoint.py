@@ -150,7 +150,8 @@ class Checkpoint:
         is_stamped = self.panel.is_stamped
         for (name, column), span in zip(table.items(), self.panel.spans, strict=True):
             was, now = np.full(len(self.index), np.nan), column.to_numpy()[: len(self.index)]
-            was[self.panel.rows[span][is_stamped[span]]] = self.panel.values[span][is_stamped[span]]
+            rows, values, kept = self.panel.rows[span], self.panel.values[span], is_stamped[span]
+            was[rows[kept]] = values[kept]
             differs = (was != now) & ~(np.isnan(was) & np.isnan(now))
             for row in np.flatnonzero(differs)[:1].tolist():
                 yield row, f"{name!r} at {table.index[row]} was {was[row]}, and is now {now[row]}"
@@ -162,7 +163,8 @@ def settled_rows(panel: Panel, lags: int) -> int:
     That value may be partial, and the gaps after it may yet be filled in. A series that is more
     than `lags` rows behind the others has ended.
     """
-    last = panel.rows[panel.starts[1:][panel.lengths > 0] - 1]
+    ends = panel.starts[1:][panel.lengths > 0]
+    last = panel.rows[ends - 1]
     return int(last[last >= last.max() - lags].min())
 
 

@@ -120,7 +120,8 @@ def gathered(
     owners = np.repeat(np.flatnonzero(has_values), horizon)
     ahead, margins = (part[np.repeat(has_values, horizon)] for part in (ahead, margins))
     intervals = cells(owners, first.append(others), ahead)
-    floor = np.where(np.isin(owners, panel.owners[panel.values < 0]), -np.inf, 0)
+    signed = panel.owners[panel.values < 0]
+    floor = np.where(np.isin(owners, signed), -np.inf, 0)
     for level, margin in zip(LEVELS, margins.T, strict=True):
         intervals[f"lower_{level}"] = np.maximum(ahead - margin, floor)
         intervals[f"upper_{level}"] = ahead + margin

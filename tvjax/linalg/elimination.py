@@ -69,7 +69,8 @@ class Elimination:
     @property
     def parents(self) -> np.ndarray:
         """For each column, the first that depends on it, or itself."""
-        return self.rows[np.minimum(self.starts[:-1] + 1, self.starts[1:] - 1)]
+        second, last = self.starts[:-1] + 1, self.starts[1:] - 1
+        return self.rows[np.minimum(second, last)]
 
     def block_at(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
         count = len(self.starts)

@@ -225,7 +225,9 @@ def _smoothness(
     counts = _trailing_sums(np.sum(usable, axis=1), window)[first:]
     if not counts.any():
         raise ValueError(f"no round has {lags + 1} values in a row without a gap; lower lags")
-    return float(np.max(totals[counts > 0] / counts[counts > 0]))
+    is_seen = counts > 0
+    means = totals[is_seen] / counts[is_seen]
+    return float(means.max())
 
 
 def _radius(values: np.ndarray, usable: np.ndarray, lags: int) -> float:

@@ -74,10 +74,17 @@ def fitted_season(panel: Panel, lags: int, calibration: int) -> int:
     """The lag, from 2 on, at which the changes in the calibration rows repeat most closely."""
     first_row, changes = panel.first_row_after(calibration), []
     for span in panel.spans:
-        change = np.nan_to_num(np.diff(panel.values[span][panel.rows[span] < first_row]))
+        values, is_early = panel.values[span], panel.rows[span] < first_row
+        early = values[is_early]
+        change = np.nan_to_num(np.diff(early))
         changes += [change / np.abs(change).max(initial=np.finfo(float).tiny), np.zeros(lags)]
     joined = np.concatenate(changes)
-    return max(range(2, lags + 1), key=lambda k: np.sum(joined[k:] * joined[:-k]), default=2)
+
+    def likeness(lag: int) -> float:
+        products = joined[lag:] * joined[:-lag]
+        return products.sum()
+
+    return max(range(2, lags + 1), key=likeness, default=2)
 
 
 def _seasonal(values: np.ndarray, slots: np.ndarray, season: int) -> np.ndarray:

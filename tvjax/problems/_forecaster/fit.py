@@ -115,7 +115,8 @@ class Fit:
         panel, scales, firsts = self.panel, self.scales, self.panel.starts[:-1]
         keys = np.arange(len(firsts)) * self._height + row
         ends = np.searchsorted(self._keys, keys, "right") - 1
-        ends = np.where(ends >= firsts, ends - scales.gap[ends], -1)
+        known = ends - scales.gap[ends]
+        ends = np.where(ends >= firsts, known, -1)
         slots = ends[:, None] + np.arange(1 - self._lags - self._window, 1)
         is_own, slots = slots >= firsts[:, None], np.maximum(slots, 0)
         values = (self._filled[slots] - scales.center[ends, None]) / scales.spread[ends, None]
