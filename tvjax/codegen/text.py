@@ -108,7 +108,7 @@ class Text:
             if buffer.size <= _MOST_ON_THE_STACK and self._plan.is_within(buffer, loop):
                 lines.insert(0, f"{TYPES[buffer.storage]} {name}[{buffer.size}];")
             else:
-                head.append(f"{TYPES[buffer.storage]} *restrict {name}")
+                head.append(f"{TYPES[buffer.storage]} *{name}")  # Two may share a place, in turn.
                 arguments.append(self._address(Load(buffer, buffer.dtype, ())))
         # With their own numbers for variables, equal loops are one routine.
         text = lines.pop()

@@ -7,7 +7,6 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.interpreters.partial_eval import dce_jaxpr
 
 from tvjax._core.tracing.jaxprs import (
     apply,
@@ -38,9 +37,8 @@ def widened(function: Callable[..., Any], *examples: Any, x64: bool) -> Callable
     """
     with jax.enable_x64(x64):
         traced = trace_open(function, *examples)
-        program, _ = dce_jaxpr(traced.jaxpr, [True] * len(traced.jaxpr.outvars), instantiate=True)
-        data, equations = hoisted(program, traced.constants)
-    count = len(traced.constants)
+        data, equations = hoisted(traced.jaxpr, traced.constants)
+    program, count = traced.jaxpr, len(traced.constants)
     data = {variable: _wide(value) for variable, value in data.items()}
 
     @jax.jit  # So that it is traced once, however often it is used.
