@@ -24,7 +24,7 @@ COLUMNS = (
     "Problem | Unknowns | Newton, ms | Slowest round | Factorizations | Not OK "
     "| Fastest peer | Its time | Slowest round | Newton / peer"
 )
-TURNS, PATIENCE = 3, 3
+TURNS, PATIENCE = 2, 1.5
 """A peer's setting is dropped once it has taken `PATIENCE` times as long as the best so far."""
 CONTROL = "PIQP, multistage", "PIQP", "OSQP", "ProxQP", "Clarabel"
 

@@ -6,6 +6,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from jax.experimental.sparse import BCOO
+from scipy.sparse import diags_array
 from support import assert_same
 
 import tvjax as tv
@@ -99,6 +101,21 @@ def test_other_indices_give_another_pattern_in_a_linear_program():
 
     cheapest(np.arange(size) // 4)
     cheapest(np.arange(size) % (size // 4))
+
+
+@pytest.mark.thorough
+def test_a_matrix_of_jaxs_own_keeps_its_model():
+    size = 20_000
+    ramps = BCOO.from_scipy_sparse(diags_array([-1.0, 1.0], offsets=[0, 1], shape=(size - 1, size)))
+    run = tv.track(
+        tv.Newton(),
+        lambda x, level: jnp.sum((x - level) ** 2),
+        np.zeros(size),
+        [0.0, 1.0],
+        constraints=lambda x, _: tv.equal((ramps @ x)[::2], 2.0),
+    ).check()
+    np.testing.assert_allclose(run.solution[1], np.tile([0, 2], size // 2), atol=1e-12)
+    assert run.info.iterations[1] == 0
 
 
 @pytest.mark.thorough

@@ -20,6 +20,7 @@ from jax.extend.core import JaxprEqn, Literal, Primitive
 
 from tvjax._core.points import is_floating
 from tvjax._core.tracing.jaxprs import constants_of, expansion_of, is_program
+from tvjax._core.tracing.sparse_products import plain_product
 
 _RULE_ORDER = 2
 """How deep custom derivatives are followed. Trackers use gradients and Hessians, and a rule may
@@ -128,7 +129,7 @@ class Digest:
         body = equation.params["call_jaxpr"] if is_custom else expansion_of(equation)
         if body is not None:
             self.add(body, order)
-            if self._rules and order < _RULE_ORDER:
+            if self._rules and order < _RULE_ORDER and not plain_product(equation):
                 self.add(rules := _derivatives(equation), order + 1)
                 if not rules and not is_custom:  # It may have a derivative in some of its inputs.
                     self.opaque.extend(equation.params.values())
