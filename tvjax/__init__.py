@@ -4,7 +4,7 @@ from tvjax import guarantees, losses, problems
 from tvjax._core.module import static
 from tvjax._core.parameters import parameter
 from tvjax.codegen.backend import use_backend
-from tvjax.constraints import Limit, at_least, at_most, between, equal
+from tvjax.constraints import Limit, at_least, at_most, between, equal, norm_at_most
 from tvjax.convex.balls import Ball, L1Ball
 from tvjax.convex.base import Convex, ConvexSet, gap_bound
 from tvjax.convex.boxes import Box, Reals
@@ -112,6 +112,7 @@ __all__ = [
     "load",
     "losses",
     "minimize",
+    "norm_at_most",
     "parameter",
     "pg_step",
     "point",

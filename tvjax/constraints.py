@@ -9,7 +9,7 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from tvjax._core.module import Module, static
-from tvjax._core.points import as_arrays, is_traced, require_real
+from tvjax._core.points import as_arrays, is_traced, require_real, sqrt
 from tvjax._core.types import Array, PyTree
 
 Constraints: TypeAlias = Callable[[PyTree, PyTree], PyTree]
@@ -18,6 +18,8 @@ Constraints: TypeAlias = Callable[[PyTree, PyTree], PyTree]
 
 class Limit(Module):
     """Rows `lower <= value <= upper`, made by `equal`, `between`, `at_most` or `at_least`.
+
+    Those of `norm_at_most` limit the norm of `value` over its last axis.
 
     Attributes:
         value: What is limited.
@@ -48,6 +50,22 @@ class Limit(Module):
         below = 0 if self.lower is None else jnp.maximum(self.lower - self.value, 0)
         above = 0 if self.upper is None else jnp.maximum(self.value - self.upper, 0)
         return jnp.broadcast_to(jnp.add(below, above), self.shape)
+
+
+class Cone(Limit):
+    """`norm(value) <= upper` over the last axis, made by `norm_at_most`."""
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """That of the multipliers. Each cone has one for each entry, and then one for its bound."""
+        others = (part.shape for part in jax.tree.leaves((self.upper, self.price, self.within)))
+        return *np.broadcast_shapes(self.value.shape[:-1], *others), self.value.shape[-1] + 1
+
+    @property
+    def violation(self) -> jax.Array:
+        """How far each norm is above its bound."""
+        length = sqrt(jnp.sum(jnp.square(self.value), axis=-1))
+        return Limit(length, None, self.upper, self.price, within=self.within).violation
 
 
 def equal(
@@ -153,13 +171,49 @@ def at_least(
     return _limit("at_least", value=value, lower=lower, price=price, within=within)
 
 
+def norm_at_most(
+    value: ArrayLike,
+    upper: ArrayLike,
+    *,
+    price: ArrayLike | None = None,
+    within: ArrayLike | None = None,
+) -> Limit:
+    """Second-order cones: the Euclidean norm of `value` over its last axis is at most `upper`.
+
+    Unlike `at_most` on a norm, it is exact where `value` is 0, as at the tip of a friction cone.
+    Its multipliers have one more entry along the last axis than `value`. The last is the limit's
+    own, and the others are the force on `value`, whose norm is at most that.
+
+    Args:
+        value: An affine function of x. If it is not affine, the answer is a local one.
+        upper: The largest norm. It may be `inf`, or an affine function of x.
+        price: The cost of a unit of violation, which makes the limit soft. Infinity is hard.
+        within: How closely the limit holds in a round that is `OK`, in the units of `value`.
+
+    Returns:
+        The limit, with a cone for each entry of the other axes and arguments once broadcast.
+
+    Example:
+        >>> print(tv.norm_at_most(jnp.array([[3.0, 4.0], [0.0, 1.0]]), 2.0).violation)
+        [3. 0.]
+    """
+    vectors = _limit("norm_at_most", None, None, value=value).value
+    if not vectors.ndim or not vectors.shape[-1]:
+        raise ValueError(
+            f"norm_at_most: value needs a last axis with entries, but has the shape {vectors.shape}"
+        )
+    of_norms = np.broadcast_to(0.0, vectors.shape[:-1])
+    limit = _limit("norm_at_most", value=of_norms, upper=upper, price=price, within=within)
+    return Cone(vectors, None, limit.upper, limit.price, within=limit.within)
+
+
 def limits_in(tree: PyTree) -> tuple[list[Limit], PyTree]:
     """The limits in what a `constraints` function returned, and the structure that holds them."""
     leaves, structure = jax.tree.flatten(tree, is_leaf=lambda node: isinstance(node, Limit))
     if tree is None or not all(isinstance(leaf, Limit) for leaf in leaves):
         raise TypeError(
-            "constraints must return tv.equal, tv.between, tv.at_most or tv.at_least, or a pytree "
-            "of them; write `a <= b` as tv.at_most(a, b)"
+            "constraints must return tv.equal, tv.between, tv.at_most, tv.at_least or "
+            "tv.norm_at_most, or a pytree of them; write `a <= b` as tv.at_most(a, b)"
         )
     return leaves, structure
 

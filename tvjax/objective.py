@@ -27,7 +27,8 @@ class Objective(Module):
         loss: A JAX function `(x, data) -> scalar`.
         data: Any pytree. NumPy and pandas arrays in it are copied, with NaN for masked entries.
         constraints: A JAX function `(x, data)` that returns any pytree of `equal`, `between`,
-            `at_most` and `at_least`. `Newton`, `Adaptive`, `PrimalDual` and `minimize` take them.
+            `at_most`, `at_least` and `norm_at_most`. `Newton`, `Adaptive`, `PrimalDual` and
+            `minimize` take them.
 
     Raises:
         TypeError: If `loss` or `constraints` is not callable, or `data` holds dates or text.

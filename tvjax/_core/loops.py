@@ -1,12 +1,23 @@
 """Control flow and layout for loops on arrays so small that overhead is most of their time."""
 
+import functools
 from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
 
 from tvjax._core.points import Tree
-from tvjax._core.types import Boolean
+from tvjax._core.types import Array, Boolean
+
+row = functools.partial(jax.lax.dynamic_index_in_dim, keepdims=False, allow_negative_indices=False)
+with_row = functools.partial(
+    jax.lax.dynamic_update_index_in_dim, axis=0, allow_negative_indices=False
+)
+
+
+def entries_at(vector: jax.Array, places: Array) -> jax.Array:
+    """`vector[places]`. Like `row` and `with_row`, it spends nothing on negative places."""
+    return vector.at[places].get(mode="clip", wrap_negative_indices=False)
 
 
 def when(condition: Boolean, change: Callable[[Tree], Tree], tree: Tree) -> Tree:

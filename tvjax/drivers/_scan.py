@@ -21,7 +21,7 @@ from tvjax.constraints import Constraints
 from tvjax.convex.base import Convex, require_convex
 from tvjax.drivers.run import Failures, Run
 from tvjax.objective import Loss, Objective, require_constraints, require_loss
-from tvjax.program.rows import charge_of
+from tvjax.program.flat_constraints import charge_of
 from tvjax.trackers.base import Round, Tracker
 from tvjax.trackers.constrained import ConstrainedState, dual_of, shift_dual_of
 from tvjax.trackers.state import State

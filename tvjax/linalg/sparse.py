@@ -8,7 +8,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from tvjax._core.loops import entries_at
 from tvjax._core.module import Module, static
+from tvjax._core.types import Numeric
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -65,7 +67,15 @@ class SparseMatrix(Module):
 def take(vector: jax.Array, places: np.ndarray) -> jax.Array:
     if (run := _as_run(places)) is not None:
         return vector[run]
-    return vector.at[places.astype(np.int32)].get(mode="clip", wrap_negative_indices=False)
+    return entries_at(vector, places.astype(np.int32))
+
+
+def put(vector: jax.Array, places: np.ndarray, entries: Numeric) -> jax.Array:
+    entries = jnp.broadcast_to(jnp.asarray(entries, vector.dtype), places.shape)
+    if (run := _as_run(places)) is not None:
+        return jnp.concatenate([vector[: run.start], entries, vector[run.stop :]])
+    at = jnp.asarray(vector).at[places.astype(np.int32)]
+    return at.set(entries, mode="clip", wrap_negative_indices=False, unique_indices=True)
 
 
 def sums_at(places: np.ndarray, terms: jax.Array, size: int) -> jax.Array:

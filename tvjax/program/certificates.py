@@ -7,6 +7,7 @@ import jax.numpy as jnp
 
 from tvjax._core.points import Scalar, divide, epsilon
 from tvjax.linalg.probes import probes
+from tvjax.program.cones import Cones
 from tvjax.program.evaluation import Evaluation, Evaluator
 from tvjax.program.round_off import LEAK, rounding
 from tvjax.program.rows import Rows
@@ -57,7 +58,7 @@ class Valued(Protocol):
 
 
 def falls_along(
-    problem: Valued, z: jax.Array, ray: jax.Array, reach: jax.Array, floor: Scalar
+    problem: Valued, z: jax.Array, ray: jax.Array, reach: jax.Array, floor: Scalar, cones: Cones
 ) -> jax.Array:
     """Whether F falls without end from z along the ray, and no limit stops it.
 
@@ -84,6 +85,7 @@ def falls_along(
     value, row_values, violation, stopped = (p[1:].reshape(_RUNGS, 3, *p.shape[1:]) for p in seen)
     rise = jnp.max(jnp.maximum(value[:, 1:] - start, 0), axis=1)
     drift = jnp.sum(jnp.abs(row_values[:, 1:] - at_start), axis=1)
+    drift = jax.vmap(cones.pooled)(drift)
     fall = -jnp.diff(value[:, 0], prepend=start[None])
     keeps_on = fall + rise >= jnp.concatenate([0 * fall[:1], fall[:-1]]) / 2
     keeps_on |= ~jnp.isfinite(rise) | (value[:, 0] == -jnp.inf)

@@ -96,7 +96,7 @@ def check(problem: Evaluator, candidate: Candidate, tolerance: Scalar) -> Verdic
     length = jnp.max(jnp.abs(candidate.ray) / sizes.reach)
     falls = jax.lax.cond(
         -at.gradient @ candidate.ray > tolerance * length * sizes.energy,
-        lambda: falls_along(problem, at.z, candidate.ray, sizes.reach, round_off.floor),
+        lambda: falls_along(problem, at.z, candidate.ray, sizes.reach, round_off.floor, rows.cones),
         lambda: no,
     )
     conflicts = jax.lax.cond(
@@ -115,8 +115,8 @@ def check(problem: Evaluator, candidate: Candidate, tolerance: Scalar) -> Verdic
     }
     codes = list(map(jnp.int32, cases))
     status = jnp.select(list(cases.values()), codes, jnp.int32(Status.NOT_CONVERGED))
-    users = jax.tree.map(lambda part: part[problem.problem.own_rows :], returned)
-    return Verdict(z, status, residual, value, users.worst_violation, gap, falls)
+    violation = returned.worst_violation(first=problem.problem.own_rows)
+    return Verdict(z, status, residual, value, violation, gap, falls)
 
 
 def row_errors(
@@ -192,7 +192,10 @@ def _slackness(rows: Rows, y: jax.Array, round_off: RoundOff) -> jax.Array:
     excused = jnp.where(is_violated, round_off.rows, round_off.exact_rows)
     is_paying = ~rows.is_hard & (y * beyond > 0)
     is_allowed = is_paying | (is_violated & (rows.violation <= rows.within))
-    pressing = jnp.where(is_allowed, 0, jnp.abs(y) * jnp.maximum(jnp.abs(beyond) - excused, 0))
+    # The force on a cone may point elsewhere than its violation does.
+    astray = rows.violation - beyond if rows.cones else 0
+    unexplained = jnp.where(is_allowed, jnp.where(rows.cones.has(len(y)), astray, 0), beyond)
+    pressing = jnp.abs(y) * jnp.maximum(jnp.abs(unexplained) - excused, 0)
     unpaid = jnp.where(rows.is_hard, 0, rows.price - is_paying * jnp.abs(y))
     return jnp.sum(pressing + unpaid * jnp.maximum(rows.violation - excused, 0))
 

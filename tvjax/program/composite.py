@@ -7,7 +7,8 @@ from jax.flatten_util import ravel_pytree
 from tvjax._core.points import Point, cast, dtype_of, flatten, size_of
 from tvjax.convex.base import Convex
 from tvjax.objective import Objective
-from tvjax.program.rows import FlatConstraints, Rows
+from tvjax.program.flat_constraints import FlatConstraints
+from tvjax.program.rows import Rows
 
 
 class Composite:

@@ -102,14 +102,14 @@ class Evaluator:
     def products(self, at: Evaluation, y: jax.Array, v: jax.Array) -> tuple[jax.Array, jax.Array]:
         """`H v` and `J v`, where H is the Hessian of the Lagrangian. Infinite curvature is 0."""
         of_rows, along = self.row_products(at, y, v)
-        return _finite(self._of_loss(at.z, v)) + of_rows, along
+        return finite_or_zero(self._of_loss(at.z, v)) + of_rows, along
 
     def row_products(
         self, at: Evaluation, y: jax.Array, v: jax.Array
     ) -> tuple[jax.Array, jax.Array]:
         """The same without the loss."""
         curving, along = self._of_rows(at.smooth, v, y)
-        return _finite(curving), along
+        return finite_or_zero(curving), along
 
     def losses_as_given(self, points: jax.Array) -> jax.Array:
         """The loss at each of these points, which are `rounded`, in the user's own precision."""
@@ -141,5 +141,5 @@ def _difference(
     return jax.tree.map(lambda a, b: divide(a - b, h), after, function(z, *others))
 
 
-def _finite(array: jax.Array) -> jax.Array:
+def finite_or_zero(array: jax.Array) -> jax.Array:
     return jnp.where(jnp.isfinite(array), array, 0)

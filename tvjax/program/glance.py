@@ -14,6 +14,7 @@ from tvjax._core.reductions import sums
 from tvjax.program.certificates import falls_along
 from tvjax.program.check import balanced
 from tvjax.program.composite import Composite
+from tvjax.program.cones import Cones
 from tvjax.program.rows import Rows
 
 
@@ -89,7 +90,7 @@ def is_unbounded(problem: Composite, x: jax.Array, ray: jax.Array) -> jax.Array:
     reach = jnp.abs(x) + jnp.abs(ray)
     reach = jnp.where(reach > 0, reach, jnp.finfo(x.dtype).tiny)
     return jax.lax.cond(
-        ray.any(), lambda: falls_along(_AsGiven(problem), x, ray, reach, 0), lambda: False
+        ray.any(), lambda: falls_along(_AsGiven(problem), x, ray, reach, 0, Cones()), lambda: False
     )
 
 

@@ -93,7 +93,7 @@ def below_limits(rows: Rows, round_off: jax.Array) -> jax.Array:
 
 
 def _nearest_limit(rows: Rows) -> jax.Array:
-    return jnp.abs(jnp.clip(rows.value, rows.lower, rows.upper))
+    return jnp.abs(jnp.clip(rows.cones.levels(rows.value), rows.lower, rows.upper))
 
 
 def _hidden(problem: Evaluator, at: Evaluation, sizes: Sizes) -> jax.Array:

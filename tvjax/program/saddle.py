@@ -4,13 +4,14 @@ import jax
 import jax.numpy as jnp
 from jax.lax import stop_gradient
 
-from tvjax._core.points import Point
+from tvjax._core.points import Point, divide
 from tvjax._core.tracing.derivatives import with_derivative_of
 from tvjax._core.types import PyTree
 from tvjax.program.check import Verdict
 from tvjax.program.composite import Composite
 from tvjax.program.derivative import as_stationary
-from tvjax.program.rows import charge_of
+from tvjax.program.flat_constraints import charge_of
+from tvjax.program.rows import Rows
 from tvjax.status import Info, Status
 
 
@@ -40,7 +41,7 @@ def _as_saddle_point(
     """The flat x and multipliers y, with the derivatives that they have if they are optimal.
 
     A row whose multiplier is strictly between 0 and its price stays on its limit, as an equality.
-    Any other keeps its multiplier at 0 or at its price.
+    Any other keeps its multiplier at 0 or at its price. A cone is as its `Face` says.
     """
     f, unflatten, constraints = problem.f, problem.unflatten, problem.constraints
     rows, norms = stop_gradient(constraints.at(x)), jnp.where(norms > 0, norms, 1)
@@ -49,11 +50,21 @@ def _as_saddle_point(
     )
     paid = jnp.abs(y) >= rows.price
     binding = ~paid & ((y != 0) | (rows.lower == rows.upper))
+    cones, sticks = rows.cones, rows.face(y, 1 / norms**2).sticks
+    presses = cones.split(y)[1] != 0
+    paid = cones.merged(paid, False, cones.split(paid)[1])
+    binding = cones.merged(binding, cones.each(presses & sticks), cones.split(binding)[1])
+
+    def sliding(rows: Rows) -> jax.Array:
+        """The tails of the cones that are smooth rows here."""
+        return jnp.where(cones.each(presses & ~sticks), cones.split(rows.value)[0], 0)
 
     def lagrangian(z: jax.Array) -> jax.Array:
         x, y = jnp.split(z, [z.size - constraints.count])
         rows = constraints.at(x)
-        error = rows.value - jnp.where(binding, jnp.where(side > 0, rows.upper, rows.lower), 0)
+        limit = jnp.where(side > 0, rows.upper, rows.lower)
+        error = rows.value - jnp.where(binding & jnp.isfinite(limit), limit, 0)
+        error += cones.merged(jnp.zeros_like(y), 0, cones.norm(sliding(rows)))
         # A penalty changes no derivative, but gives a curvature to entries in which f is linear.
         moved = jnp.where(binding, error - stop_gradient(error), 0) / norms
         return f(unflatten(x)) + jnp.sum(multipliers(y, rows.price) * error + moved**2 / 2)
@@ -62,5 +73,10 @@ def _as_saddle_point(
         return jnp.where(binding, y, side * jnp.where(paid, price, 0))
 
     z = as_stationary(jnp.concatenate([x, y]), jax.grad(lagrangian), problem.g, problem.like)
-    exact = with_derivative_of(lambda: multipliers(z[x.size :], constraints.at(x).price), y)
-    return z[: x.size], exact
+
+    def exact() -> jax.Array:
+        found = multipliers(z[x.size :], constraints.at(x).price)
+        (tail, head), value = cones.split(found), sliding(constraints.at(z[: x.size]))
+        return cones.merged(found, tail + value * cones.each(divide(head, cones.norm(value))), head)
+
+    return z[: x.size], with_derivative_of(exact, y)

@@ -65,7 +65,7 @@ class Sizes(NamedTuple):
             return jnp.abs(forces).mean(0)
 
         (bend, turn), (change, swing) = jnp.abs(curved).mean(1), jnp.abs(moved).mean(1)
-        row_terms = jnp.abs(at.value) + change
+        row_terms, swing = map(rows.cones.pooled, (jnp.abs(at.value) + change, swing))
         penalty = problem.penalty(at.z)
         paid = jnp.where(rows.is_hard, 0, jnp.abs(y)) @ row_terms + jnp.abs(penalty)
         return cls(

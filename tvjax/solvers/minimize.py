@@ -134,6 +134,8 @@ def _cause(found: Minimum) -> str:
     if found.violation:
         figures = f"a constraint is violated by {found.violation:.3g}, {figures}"
         advice = f"the constraints can be met and that {advice}"
+    if found.dual is not None:
+        advice += ", and write any limit on a norm as tv.norm_at_most"
     return f"{figures}; check that {advice}"
 
 

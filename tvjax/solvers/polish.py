@@ -182,30 +182,44 @@ def _newton_step(
     target = jnp.where(old.tries < 2, _REDUCTION, _REDUCTION**2)
     target = jnp.where(old.is_rough, jnp.where(old.holds_y, _REDUCTION, _REDUCTION**0.5), target)
 
-    def saddle(y: jax.Array, damping: Scalar, softness: Scalar) -> Map:
+    def saddle(y: jax.Array, damping: Scalar, softness: Scalar, bent: Map) -> Map:
         def product(w: jax.Array) -> jax.Array:
             curved, moved = problem.products(at, y, w[:size])
             dy, moved = jnp.where(old.holds_y, 0, jnp.stack([w[size:], moved]))
             curved += damping * w[:size]
-            return jnp.concatenate([curved + problem.forces(at, dy), moved - softness * dy])
+            return jnp.concatenate(
+                [curved + problem.forces(at, dy + bent(moved)), moved - softness * dy]
+            )
 
         return product
 
-    units = equilibrated(saddle(old.y, 0.0, 0.0), old.units)
-    steps, penalties = problem.admissible(units[:size] ** 2), units[size:] ** 2
-    y = jnp.where(old.holds_y, old.y, Terms.of(rows, old.y, penalties).estimate)
-    binds = ~old.holds_y & ((y != 0) | (rows.lower == rows.upper)) & (jnp.abs(y) < rows.price)
-    beyond = jnp.where(binds, rows.value - jnp.where(y > 0, rows.upper, rows.lower), 0)
+    units = equilibrated(saddle(old.y, 0.0, 0.0, jnp.zeros_like), old.units)
+    steps, cones = problem.admissible(units[:size] ** 2), rows.cones
+    penalties = 1 / cones.pooled(1 / units[size:]) ** 2
+    y, of_cones = Terms.of(rows, old.y, penalties).estimate, rows.face(old.y, penalties)
+    binds = ((y != 0) | (rows.lower == rows.upper)) & (jnp.abs(y) < rows.price)
+
+    def binding(w: jax.Array) -> jax.Array:
+        return jnp.where(old.holds_y, 0, cones.merged(jnp.where(binds, w, 0), *of_cones.binding(w)))
+
+    def bent(change: jax.Array) -> jax.Array:
+        """How the multipliers of the cones turn with their rows."""
+        return penalties * cones.merged(0 * y, of_cones.across(cones.split(change)[0]), 0)
+
+    limit = jnp.where(y > 0, rows.upper, rows.lower)
+    beyond = binding(rows.value - jnp.where(jnp.isfinite(limit), limit, 0))
+    y = jnp.where(old.holds_y, old.y, y + bent(rows.value))
     slope = at.gradient + problem.forces(at, y)
     error = jnp.concatenate([balanced(problem, at.z, slope, steps)[1], beyond])
 
     def face(w: jax.Array) -> jax.Array:
         along = problem.face(at.z - steps * slope, w[:size], steps)
-        return jnp.concatenate([along, binds * w[size:]])
+        return jnp.concatenate([along, binding(w[size:])])
 
     both = jnp.concatenate([steps, penalties])
     # Rows that differ only by the rounding of the data must not be told apart.
-    matrix = saddle(y, old.is_damped * problem.eps**0.5 / steps, rounding(problem.eps) / penalties)
+    damping, softness = old.is_damped * problem.eps**0.5 / steps, rounding(problem.eps) / penalties
+    matrix = saddle(y, damping, softness, bent)
     system, right, move_for = fixed_point_system(matrix, face, both, 0 * both, -both * error)
     length = norm(right)
     w, used = minres(system, divide(right, length), target, most)
@@ -213,4 +227,6 @@ def _newton_step(
     move = jnp.where(jnp.isfinite(move).all(), move, 0)
     is_flat = (used < most) & (norm(left) > 10 * jnp.maximum(target, _REDUCTION))
     ray = jnp.where(is_flat, jnp.sqrt(steps) * without_strays(left, 1), 0)
+    if cones:
+        y += jnp.where(old.holds_y, 0, bent(problem.row_products(at, y, move[:size])[1]))
     return move[:size], y + move[size:], ray, units, norm(jnp.sqrt(both) * error), used

@@ -18,7 +18,7 @@ from tvjax._core.types import Array, PyTree
 from tvjax.drivers._scan import Turn, play_rounds
 from tvjax.objective import Loss
 from tvjax.problems.problem import Problem
-from tvjax.program.rows import FlatConstraints, charge_of
+from tvjax.program.flat_constraints import FlatConstraints, charge_of
 from tvjax.trackers.base import Round, Tracker
 from tvjax.trackers.state import State
 
@@ -122,7 +122,7 @@ def _watch(problem: Problem, columns: frozenset[str], turn: Turn) -> Columns:
         if f.constraints is not None:
             rows = FlatConstraints(f, x).at(flatten(x))
             worst = jnp.maximum(
-                worst, jnp.where(rows.is_defined.all(), rows.worst_violation, jnp.nan)
+                worst, jnp.where(rows.is_defined.all(), rows.worst_violation(), jnp.nan)
             )
         return jnp.where(turn.round.fault == 0, unless_diverged(worst), jnp.nan)
 

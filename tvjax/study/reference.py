@@ -13,7 +13,7 @@ from tvjax.objective import Objective
 from tvjax.problems.optima import solve_round
 from tvjax.problems.problem import Problem
 from tvjax.program.check import default_tolerance
-from tvjax.program.rows import FlatConstraints, charge_of
+from tvjax.program.flat_constraints import FlatConstraints, charge_of
 from tvjax.solvers.minimize import Minimum, Solver
 from tvjax.solvers.quasi_newton.secant import RESOLUTION, ROUND_OFF
 

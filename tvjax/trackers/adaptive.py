@@ -19,8 +19,8 @@ from tvjax.prediction.predictor import Predictor
 from tvjax.program.check import default_tolerance, tolerance_or_default
 from tvjax.program.composite import Composite
 from tvjax.program.derivative import as_minimizer
+from tvjax.program.flat_constraints import FlatConstraints
 from tvjax.program.glance import Chord, glance, is_unbounded
-from tvjax.program.rows import FlatConstraints
 from tvjax.program.saddle import as_solution
 from tvjax.solvers.augmented.memory import Augmentation
 from tvjax.solvers.checked import restart_after, solve_checked

@@ -12,8 +12,9 @@ from tvjax._core.tracing.derivatives import without_derivative
 from tvjax.objective import Objective
 from tvjax.program.check import row_errors, tolerance_or_default
 from tvjax.program.composite import Composite
+from tvjax.program.flat_constraints import FlatConstraints
 from tvjax.program.round_off import rounding
-from tvjax.program.rows import FlatConstraints, Rows
+from tvjax.program.rows import Rows
 from tvjax.solvers.augmented.jacobian import Jacobian
 from tvjax.status import Status
 from tvjax.trackers.base import Tracker
@@ -121,7 +122,7 @@ class PrimalDual(Tracker[ConstrainedState]):
             [~rows.is_defined.all(), is_short],
             [jnp.int32(Status.NONFINITE), jnp.int32(Status.NOT_CONVERGED)],
         )
-        return status, rows.worst_violation
+        return status, rows.worst_violation()
 
 
 class _Step(NamedTuple):
@@ -139,4 +140,6 @@ def _ascend(rows: Rows, y: jax.Array, step: Scalar) -> jax.Array:
     """The projected step of the multipliers. A row that is not defined gets NaN."""
     shifted = rows.value + y / step
     outside = shifted - jnp.clip(shifted, rows.lower, rows.upper)
-    return jnp.where(rows.is_defined, jnp.clip(step * outside, -rows.price, rows.price), jnp.nan)
+    stepped = jnp.clip(step * outside, -rows.price, rows.price)
+    stepped = rows.face(y, step).among(stepped) if rows.cones else stepped
+    return jnp.where(rows.is_defined, stepped, jnp.nan)

@@ -4,7 +4,6 @@ Each step works on whole rows under a mask. That takes more arithmetic than a tr
 all sizes are constant and all loops vectorize.
 """
 
-import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -13,8 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-_row = functools.partial(lax.dynamic_index_in_dim, keepdims=False, allow_negative_indices=False)
-_with_row = functools.partial(lax.dynamic_update_index_in_dim, axis=0, allow_negative_indices=False)
+from tvjax._core.loops import row, with_row
 
 
 def _each(function: Callable[..., Any], rank: int = 2) -> Callable[..., Any]:
@@ -40,8 +38,8 @@ def cholesky(a: jax.Array) -> jax.Array:
     places = jnp.arange(len(a), dtype=np.int32)
 
     def step(upper: jax.Array, k: jax.Array) -> jax.Array:
-        rest = _row(a.T, k) - _row(upper.T, k) @ upper
-        return _with_row(upper, jnp.where(places >= k, rest / jnp.sqrt(_row(rest, k)), 0), k)
+        rest = row(a.T, k) - row(upper.T, k) @ upper
+        return with_row(upper, jnp.where(places >= k, rest / jnp.sqrt(row(rest, k)), 0), k)
 
     lower = _steps(step, jnp.zeros_like(a), len(a)).T
     is_definite = jnp.all(jnp.where(places[:, None] == places, lower > 0, True))
@@ -55,9 +53,9 @@ def triangular_solve(a: jax.Array, b: jax.Array, **params: bool) -> jax.Array:
     b = b if is_left else b.T
 
     def step(x: jax.Array, k: jax.Array) -> jax.Array:
-        row = _row(a, k)
-        rest = _row(b, k) - jnp.where(places < k if is_lower else places > k, row, 0) @ x
-        return _with_row(x, rest if params["unit_diagonal"] else rest / _row(row, k), k)
+        own = row(a, k)
+        rest = row(b, k) - jnp.where(places < k if is_lower else places > k, own, 0) @ x
+        return with_row(x, rest if params["unit_diagonal"] else rest / row(own, k), k)
 
     x = _steps(step, jnp.zeros_like(b), len(a), reverse=not is_lower)
     return x if is_left else x.T
@@ -69,13 +67,13 @@ def lu(a: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
 
     def step(carry: tuple[jax.Array, jax.Array], k: jax.Array) -> tuple[jax.Array, jax.Array]:
         a, pivots = carry
-        best = lax.argmax(jnp.where(rows >= k, jnp.abs(_row(a.T, k)), -1), 0, np.int32)
+        best = lax.argmax(jnp.where(rows >= k, jnp.abs(row(a.T, k)), -1), 0, np.int32)
         a = _swapped(a, k, best)
-        top, column = _row(a, k), _row(a.T, k)
-        multiples = column / jnp.where(_row(top, k) == 0, 1, _row(top, k))
+        top, column = row(a, k), row(a.T, k)
+        multiples = column / jnp.where(row(top, k) == 0, 1, row(top, k))
         below = jnp.where(columns > k, a - multiples[:, None] * top, a)
         below = jnp.where(columns == k, multiples[:, None], below)
-        return jnp.where(rows[:, None] > k, below, a), _with_row(pivots, best, k)
+        return jnp.where(rows[:, None] > k, below, a), with_row(pivots, best, k)
 
     a, pivots = _steps(step, (a, jnp.zeros(min(a.shape), np.int32)), min(a.shape))
     return a, pivots, permutation(pivots, permutation_size=len(a))
@@ -83,11 +81,11 @@ def lu(a: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
 
 def permutation(pivots: jax.Array, *, permutation_size: int) -> jax.Array:
     order = jnp.arange(permutation_size, dtype=np.int32)
-    return _steps(lambda order, k: _swapped(order, k, _row(pivots, k)), order, len(pivots))
+    return _steps(lambda order, k: _swapped(order, k, row(pivots, k)), order, len(pivots))
 
 
 def _swapped(x: jax.Array, i: jax.Array, j: jax.Array) -> jax.Array:
-    return _with_row(_with_row(x, _row(x, j), i), _row(x, i), j)
+    return with_row(with_row(x, row(x, j), i), row(x, i), j)
 
 
 EXPANSIONS = {

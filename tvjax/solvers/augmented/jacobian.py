@@ -6,7 +6,8 @@ from typing import NamedTuple, Self
 import jax
 
 from tvjax.linalg.probes import row_sizes
-from tvjax.program.rows import FlatConstraints, Rows
+from tvjax.program.flat_constraints import FlatConstraints
+from tvjax.program.rows import Rows
 
 _SAMPLES = 8
 """The products that estimate a norm. About one estimate in a thousand is then three times low."""
@@ -27,7 +28,7 @@ class Jacobian(NamedTuple):
 
     def row_norms(self, weights: jax.Array) -> jax.Array:
         """About the norm of each row of `J * weights`."""
-        return _norms(self.times, weights)
+        return self.rows.cones.pooled(_norms(self.times, weights))
 
     def column_norms(self, weights: jax.Array) -> jax.Array:
         """About the norm of each row of `J.T * weights`."""

@@ -36,4 +36,10 @@ class Terms(NamedTuple):
         # An error that is too small to change its multiplier still counts.
         errors = jnp.clip(jnp.clip(-y / rho, above, below), (-price - y) / rho, (price - y) / rho)
         errors = jnp.where(rows.is_hard & (rows.lower > rows.upper), rows.violation, errors)
-        return cls(jnp.sum(jnp.where(rows.is_defined, values, jnp.nan)), up + down, errors)
+        estimate = up + down
+        if cones := rows.cones:
+            estimate, in_cone = rows.face(y, rho).among(estimate), cones.has(len(y))
+            errors = jnp.where(in_cone, (estimate - y) / rho, errors)
+            work = jnp.where(estimate == 0, 0, estimate * cones.excess(rows.value, rows.upper))
+            values = jnp.where(in_cone, work - (estimate - y) * errors / 2, values)
+        return cls(jnp.sum(jnp.where(rows.is_defined, values, jnp.nan)), estimate, errors)

@@ -34,14 +34,15 @@ class Measures(NamedTuple):
         vanishes = norm(own / units) <= epsilon(x) * norm(pull)
         entries = jnp.where(vanishes, epsilon(x) ** (1 / 3) * units * pull, 0) + own + borrowed
         norms, terms = jax.vmap(jacobian.row_norms)(jnp.stack([units, entries]))
-        limits = jnp.abs(jnp.clip(rows.value, rows.lower, rows.upper))
+        pooled = rows.cones.pooled
+        limits = pooled(jnp.abs(jnp.clip(rows.value, rows.lower, rows.upper)))
         sizes = jnp.maximum(terms, limits)
         sizes = jnp.where(norms > 0, sizes, jnp.maximum(sizes, jnp.max(terms + norms, initial=0)))
 
         # A curved row may be flat here, and steep where it meets its limit.
         slack = jnp.minimum(rows.upper - rows.value, rows.value - rows.lower)
         reach = norm(own / units) + norm(pull)
-        norms = jnp.maximum(norms, divide(jnp.where(slack < jnp.inf, slack, 0), reach))
+        norms = jnp.maximum(norms, divide(pooled(jnp.where(slack < jnp.inf, slack, 0)), reach))
         return cls(rows, jnp.where(norms > 0, norms, jnp.where(sizes > 0, sizes, 1)), sizes)
 
     def relative(self, errors: jax.Array) -> jax.Array:

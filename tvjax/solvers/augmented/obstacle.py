@@ -50,8 +50,7 @@ class Obstacle(NamedTuple):
 
         y = jnp.where(rows.is_hard, multipliers, 0)
         y = divide(y, norm(y * norms))
-        beyond = rows.value - jnp.where(y > 0, rows.upper, rows.lower)
-        violation, gradient = inner(y, jnp.where(y == 0, 0, beyond)), jacobian.transposed_times(y)
+        violation, gradient = inner(y, rows.beyond(y)), jacobian.transposed_times(y)
         # A short step down that one row shows which part of its slope g allows.
         step = divide(epsilon(x) ** 0.5 * size, norm(units * gradient), 1)
         steps = admissible_steps(g, point, units * step * units)

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 
 from tvjax._core.module import Module
 from tvjax._core.points import Scalar, divide, epsilon, inner, norm, select
-from tvjax.program.rows import FlatConstraints
+from tvjax.program.flat_constraints import FlatConstraints
 from tvjax.solvers.augmented.jacobian import Jacobian
 from tvjax.solvers.augmented.lagrangian import Terms
 from tvjax.solvers.augmented.measures import Measures
@@ -107,8 +107,9 @@ class Progress(Module):
         counts = (self.taken > 0) & ~self.hopeless
         solved = counts & self.is_solved
         too_high = counts & ~solved & penalties.are_too_high
-        relative = self.measures.relative(terms.errors)
-        raised = penalties.after_update(terms.errors, jnp.where(relative > tolerance, relative, 0))
+        errors = self.measures.rows.cones.pooled(terms.errors)
+        relative = self.measures.relative(errors)
+        raised = penalties.after_update(errors, jnp.where(relative > tolerance, relative, 0))
         penalties = select(solved, raised, select(too_high, penalties.lowered(), penalties))
         moves_on = solved | (counts & self.search.stalled)
         # A warm start that would drown f comes from an f in other units.

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from tvjax._core.loops import by_rows
 from tvjax._core.tracing.kernels import kernel
 from tvjax._core.tracing.programs import indices_as_given, pin_indices
-from tvjax.program.evaluation import Evaluation, Evaluator
+from tvjax.program.evaluation import Evaluation, Evaluator, finite_or_zero
 from tvjax.program.formulation import Formulation
 from tvjax.program.structure import Structure, TooLargeError
 from tvjax.solvers.sqp.dense import qp as dense_qp
@@ -81,7 +81,7 @@ class Dense:
     ) -> tuple[jax.Array, jax.Array, RowMatrix]:
         hessian, columns = jax.vmap(lambda v: evaluator.products(at, y, v))(jnp.eye(self._size))
         matrix = RowMatrix(
-            by_rows(_finite(columns[:, self._identities * self._size :])), self._identities
+            by_rows(finite_or_zero(columns[:, self._identities * self._size :])), self._identities
         )
         return by_rows((hessian + hessian.T) / 2), jnp.diag(hessian), matrix
 
@@ -106,7 +106,7 @@ class Sparse:
         self, evaluator: Evaluator, at: Evaluation, y: jax.Array
     ) -> tuple[Matrix, jax.Array, Matrix]:
         hessian, diagonal, matrix = self._structure.matrices(evaluator, at, y)
-        return hessian, diagonal, matrix.map(_finite)
+        return hessian, diagonal, matrix.map(finite_or_zero)
 
     def built(self, *arguments: Any) -> tuple[Model, sparse_qp.WorkingSet]:
         model, factor = SparseModel.build(self._structure, *arguments)
@@ -127,7 +127,7 @@ def algebra_for(program: Formulation, wish: str) -> Algebra:
         return Dense(program)
     if excess := _excess(program, _MOST):
         raise TooLargeError(excess)
-    size, rows, excess = program.size, program.row_count, _excess(program, _MOST_DENSE)
+    size, rows, excess = program.size, program.row_count, _not_dense(program)
     if wish == "dense":
         raise TooLargeError(f"with dense algebra {excess}")
     may_be_dense = wish == "auto" and not excess
@@ -148,7 +148,11 @@ def algebra_for(program: Formulation, wish: str) -> Algebra:
 def is_plainly_dense(program: Formulation, wish: str) -> bool:
     """Whether the sizes settle it. Without constraints, a state has its shapes before any loss."""
     is_small = program.size <= _SMALL or not program.constraints.count
-    return not _excess(program, _MOST_DENSE) and (wish == "dense" or (wish == "auto" and is_small))
+    return not _not_dense(program) and (wish == "dense" or (wish == "auto" and is_small))
+
+
+def _not_dense(program: Formulation) -> str:
+    return "takes no cones" if program.constraints.has_cones else _excess(program, _MOST_DENSE)
 
 
 def _excess(program: Formulation, limits: tuple[int, int]) -> str:
@@ -158,7 +162,3 @@ def _excess(program: Formulation, limits: tuple[int, int]) -> str:
         if count > most:
             return f"takes at most {most:,} {name}, not {count:,}"
     return ""
-
-
-def _finite(entries: jax.Array) -> jax.Array:
-    return jnp.where(jnp.isfinite(entries), entries, 0)

@@ -58,7 +58,7 @@ class Caps(NamedTuple):
         prices = jnp.max(jnp.where(rows.is_hard, 0, rows.price) * swing)
         pull = jnp.maximum(jnp.max(jnp.abs(gradient) * lengths), prices)
         pull += model.energy * (1 + jnp.max(divide(violation, swing)))
-        size = jnp.abs(rows.value) + violation
+        size = rows.cones.pooled(jnp.abs(rows.value) + violation)
         flat = jnp.where(size > 0, size, 1) / shortest
         norms = jnp.where(model.euclidean_norms > 0, model.euclidean_norms, flat)
         return self._replace(norms=norms, lengths=lengths, price=_DOMINANCE * pull / shortest)

@@ -54,7 +54,8 @@ class Factorization(Module):
         damping: jax.Array,
     ) -> Self:
         """With the model at a point, where the rows are `rows`. See `Algebra.built`."""
-        below, above = jnp.abs(rows.value - rows.lower), jnp.abs(rows.upper - rows.value)
+        level, is_plain = rows.cones.levels(rows.value), ~rows.cones.has(len(y))
+        below, above = jnp.abs(level - rows.lower), jnp.abs(rows.upper - level)
         room = jnp.where((below > 0) & ((below < above) | (above == 0)), below, above)
         hessian, diagonal, matrix = algebra.matrices(evaluator, at, y)
         derivatives = Derivatives(
@@ -65,7 +66,8 @@ class Factorization(Module):
             at.gradient,
             violation=jnp.where(rows.is_hard & (rows.violation < INFINITE), rows.violation, 0),
             room=jnp.where(room < INFINITE, room, 0),
-            active=(y != 0) | (rows.is_hard & (rows.lower == rows.upper)),
+            active=is_plain & ((y != 0) | (rows.is_hard & (rows.lower == rows.upper))),
+            cones=rows.cones,
             is_exact=evaluator.is_quadratic,
         )
         model, working_set = algebra.built(derivatives, evaluator.eps, relief, damping)

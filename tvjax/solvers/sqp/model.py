@@ -8,6 +8,7 @@ import jax.numpy as jnp
 
 from tvjax._core.module import Module
 from tvjax._core.points import divide
+from tvjax.program.cones import Cones
 from tvjax.program.round_off import LEAK
 
 Matrix: TypeAlias = Any
@@ -41,7 +42,7 @@ class Derivatives(NamedTuple):
         gradient: That of the loss.
         violation: That of each hard row.
         room: The distance from each row to its nearest other limit.
-        active: Whether each row is held at a limit.
+        active: Whether each row is held at a limit, and is in no cone.
         is_exact: Whether the matrices are the same at every point.
     """
 
@@ -53,6 +54,7 @@ class Derivatives(NamedTuple):
     violation: jax.Array
     room: jax.Array
     active: jax.Array
+    cones: Cones
     is_exact: bool
 
 
@@ -119,7 +121,8 @@ class Model(Module):
         sizes, lengths = at.matrix.map(jnp.abs), scales.lengths
         norms = jnp.sqrt(at.matrix.map(jnp.square) @ jnp.ones_like(lengths))
         matrices = at.hessian, at.matrix, abs(at.hessian), sizes, at.curvature
-        return cls(*matrices, lengths, scales.energy, sizes @ lengths, norms, penalties, *own)
+        of_rows = map(at.cones.pooled, (sizes @ lengths, norms))
+        return cls(*matrices, lengths, scales.energy, *of_rows, penalties, *own)
 
     @classmethod
     def blank(cls, hessian: Matrix, matrix: Matrix, *own: Any) -> Self:
@@ -148,7 +151,7 @@ def _lengths(at: Derivatives, curvature: jax.Array) -> tuple[jax.Array, jax.Arra
 
 def _size(at: Derivatives, units: jax.Array, default: jax.Array) -> jax.Array:
     """The size of the point in these units, or of the way to the rows that it violates."""
-    per_unit = divide(1, at.matrix.map(jnp.abs) @ units)
+    per_unit = divide(1, at.cones.pooled(at.matrix.map(jnp.abs) @ units))
     size = jnp.maximum(jnp.max(jnp.abs(at.z) / units), jnp.max(at.violation * per_unit))
 
     def from_limits() -> jax.Array:

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple, TypeAlias
 import jax
 import jax.numpy as jnp
 
+from tvjax.program.cones import Cones
 from tvjax.solvers.sqp.model import Model
 
 WorkingSet: TypeAlias = Any
@@ -19,16 +20,19 @@ WorkingSet: TypeAlias = Any
 
 
 class Limits(NamedTuple):
-    """For each row, its limits and the largest size of its multiplier."""
+    """For each row, its limits and the largest size of its multiplier.
+
+    Only sparse algebra takes cones. `target`, `excess` and `span` say nothing of their rows.
+    """
 
     lower: jax.Array
     upper: jax.Array
     cap: jax.Array
+    cones: Cones = Cones()
 
     def admissible(self, y: jax.Array) -> jax.Array:
         """The nearest multipliers that are within the caps, and 0 towards an infinite limit."""
-        least = jnp.where(self.lower > -jnp.inf, -self.cap, 0)
-        return jnp.clip(y, least, jnp.where(self.upper < jnp.inf, self.cap, 0))
+        return self.cones.admissible(y, self.lower, self.upper, self.cap)
 
     def eased(self, rows: jax.Array, value: jax.Array) -> "Limits":
         """The limits with room for the present value, in these rows."""
@@ -37,6 +41,7 @@ class Limits(NamedTuple):
 
     def short_of(self, rows: jax.Array, value: jax.Array, share: float) -> "Limits":
         """The limits with only this share of the room left, in these rows."""
+        value = self.cones.levels(value)
         lower, upper = (
             jnp.where(rows & (sign * (limit - value) > 0), value + share * (limit - value), limit)
             for sign, limit in ((-1, self.lower), (1, self.upper))
@@ -54,7 +59,8 @@ class Limits(NamedTuple):
         return jnp.where(jnp.sign(excess) * y >= self.cap, 0, excess)
 
     def violation(self, value: jax.Array) -> jax.Array:
-        return jnp.abs(value - jnp.clip(value, self.lower, self.upper))
+        level = self.cones.levels(value)
+        return jnp.abs(level - jnp.clip(level, self.lower, self.upper))
 
     def holds(self, y: jax.Array) -> jax.Array:
         """The rows that these multipliers hold at a limit."""

@@ -72,7 +72,7 @@ class Task(NamedTuple):
     def limits(self, caps: Caps) -> Limits:
         """The limits with these caps on the hard rows."""
         cap = jnp.where(self.may_yield, caps.values(self.rows), self.rows.price)
-        return Limits(self.lower, self.upper, cap)
+        return Limits(self.lower, self.upper, cap, self.rows.cones)
 
     def yielded(self, y: jax.Array, caps: Caps) -> jax.Array:
         """The hard rows whose multipliers have reached their caps."""

@@ -150,7 +150,7 @@ def _pivot(
     """Move one row's multiplier until the row is met, or some multiplier ends its span."""
     rows, y = step.rows, step.y
     chosen = jnp.arange(len(y), dtype=jnp.int32) == row
-    excess = Limits(*(part[row] for part in limits)).excess(step.value[row], y[row])
+    excess = jax.tree.map(lambda part: part[row], limits).excess(step.value[row], y[row])
     sign = jnp.sign(excess)
     coordinates = model.matrix.coordinates(rows.basis, row)
     free = jnp.where(rows.used, 0, coordinates)

@@ -5,6 +5,7 @@ from typing import Self
 import jax
 import jax.numpy as jnp
 
+from tvjax._core.loops import entries_at
 from tvjax._core.module import Module
 from tvjax._core.reductions import place_of_largest
 
@@ -47,11 +48,11 @@ class WorkingSet(Module):
 
     def by_row(self, of_slots: jax.Array) -> jax.Array:
         """A value for each slot, laid out by row, with 0 for the rows outside the set."""
-        return jnp.where(self.members, _take(of_slots, self.slot_of), 0)
+        return jnp.where(self.members, entries_at(of_slots, self.slot_of), 0)
 
     def by_slot(self, of_rows: jax.Array) -> jax.Array:
         """The inverse of `by_row`."""
-        return jnp.where(self.used, _take(of_rows, self.row_in), 0)
+        return jnp.where(self.used, entries_at(of_rows, self.row_in), 0)
 
     def adding(self, row: jax.Array, coordinates: jax.Array, direction: jax.Array) -> Self:
         """The set with one more row.
@@ -98,7 +99,3 @@ class WorkingSet(Module):
             jnp.where(at_slot, jnp.where(held == NONE, held, row), self.row_in),
             jnp.where(at_row, held, self.slot_of),
         )
-
-
-def _take(values: jax.Array, indices: jax.Array) -> jax.Array:
-    return values.at[indices].get(mode="clip", wrap_negative_indices=False)

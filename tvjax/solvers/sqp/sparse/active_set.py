@@ -3,7 +3,8 @@
 This is the method of Hintermüller, Ito and Kunisch, "The Primal-Dual Active Set Strategy as a
 Semismooth Newton Method". From a good guess it takes few factorizations, and from a poor one it may
 cycle. A guess with too many rows or too few has no solution, and then one row changes, by the ratio
-test of the simplex method. Each turn also refines the last, which undoes the regularization.
+test of the simplex method. Each turn also refines the last, which undoes the regularization,
+and takes a Newton step for any cones.
 """
 
 from typing import NamedTuple
@@ -12,10 +13,11 @@ import jax
 import jax.numpy as jnp
 
 from tvjax._core.loops import when
-from tvjax._core.points import divide
-from tvjax.linalg.ldl import Factor
+from tvjax._core.points import divide, select
 from tvjax.program.round_off import LEAK, rounding
-from tvjax.solvers.sqp.sparse.model import SparseModel, firmest
+from tvjax.solvers.sqp.sparse.faces import Aim
+from tvjax.solvers.sqp.sparse.model import SparseModel, System
+from tvjax.solvers.sqp.sparse.weights import firmest
 from tvjax.solvers.sqp.subproblem import Limits
 
 _MOST_TURNS = 60
@@ -54,7 +56,8 @@ class Guess(NamedTuple):
     """A step, multipliers, and the rows that are held at a limit.
 
     Attributes:
-        side: For a row that is held, 1 at its upper limit and -1 at its lower. Otherwise 0.
+        side: For a row that is held, 1 at its upper limit and -1 at its lower. Otherwise 0,
+            as it is in a cone.
         balance: See `REGULARIZATION`.
         factorizations: Those of the program so far.
     """
@@ -62,7 +65,7 @@ class Guess(NamedTuple):
     d: jax.Array
     y: jax.Array
     side: jax.Array
-    factor: Factor
+    system: System
     balance: jax.Array
     factorizations: jax.Array
 
@@ -74,6 +77,8 @@ class _Turn(NamedTuple):
         side: That which each row is to have next.
         error: The worst that refinement can mend, relative to its size. It is infinite if the next
             turn has other rows.
+        aim: That of the cones, if there are any.
+        is_stale: Whether the next turn needs a new factor for them.
     """
 
     guess: Guess
@@ -85,6 +90,8 @@ class _Turn(NamedTuple):
     is_met: jax.Array
     effort: jax.Array
     turns: jax.Array
+    aim: Aim | None
+    is_stale: jax.Array
 
 
 def settled(
@@ -92,13 +99,16 @@ def settled(
 ) -> tuple[Guess, jax.Array]:
     """The last guess within `most` factorizations, and whether it solves the program."""
     model, limits, firmness = qp.model, qp.limits, firmest(guess.balance)
-    is_cold = ~guess.y.any()
+    is_cold, cones = ~guess.y.any(), limits.cones
+    is_plain = ~cones.has(len(guess.y))
 
     def evaluated(last: _Turn, guess: Guess) -> tuple[_Turn, jax.Array]:
         force, change = model.products(guess.d, guess.y)
-        return last._replace(
-            guess=guess, residual=qp.gradient + force, value=qp.value + change
-        ), force
+        now = last._replace(guess=guess, residual=qp.gradient + force, value=qp.value + change)
+        if cones and changes_rows:
+            aim = Aim.of(limits, guess.y, now.value, guess.balance)
+            now = now._replace(aim=aim, is_stale=aim.has_left(guess.system.weights, cones))
+        return now, force
 
     def judged(now: _Turn, force: jax.Array) -> _Turn:
         d, y, held = now.guess[:3]
@@ -106,34 +116,46 @@ def settled(
         missed = divide(largest(_missed(limits, now.value, held)), of_rows)
         unbalanced = divide(largest(now.residual), of_forces)
         error = jnp.maximum(missed, unbalanced)
+        if now.aim:
+            error = jnp.maximum(error, divide(largest(now.aim.y - y) / guess.balance, of_rows))
         noise = jnp.clip(error, LEAK / 8, _ACCURATE)
         stays = jnp.abs(y - jnp.clip(y, *limits.span(y, held))) <= noise * of_forces
         excess = limits.excess(now.value, y)
         entering = jnp.sign(jnp.where(y == 0, excess, y)) * (jnp.abs(excess) > noise * of_rows)
-        side = jnp.where(held != 0, held * stays, entering) if changes_rows else held
+        side = jnp.where(held != 0, held * stays, is_plain * entering) if changes_rows else held
         moves = jnp.any(side != held)
+        turns = now.is_stale & (error > _ACCURATE)
         cancelled = LEAK * divide(model.stiffest * largest(d), of_forces)
         return now._replace(
             side=side,
             error=jnp.where(moves, jnp.inf, error),
-            goes_on=moves | ((error > LEAK / 16) & (error < _STALLED * now.error)),
+            goes_on=moves | turns | ((error > LEAK / 16) & (error < _STALLED * now.error)),
             is_met=~moves & (error <= _ACCURATE + rounding(qp.eps) + cancelled),
-            effort=now.effort + _CHANGE * moves,
+            effort=now.effort + jnp.maximum(_CHANGE * moves, turns),
         )
 
     def turn(last: _Turn) -> _Turn:
-        (d, y, old, factor, balance, count), side = last.guess, last.side
-        weights, is_new = jnp.where(side != 0, firmness, 0), last.error == jnp.inf
-        diagonal = factor.diagonal
-        factor = when(is_new, lambda factor: model.factor(factor, weights, balance), factor)
+        (d, y, old, before, balance, count), side, aim = last.guess, last.side, last.aim
+        is_new = last.error == jnp.inf
+
+        def refactored(system: System) -> System:
+            weights = select(last.is_stale, aim.weights, system.weights) if aim else system.weights
+            weights = weights.beside(cones, jnp.where(side != 0, firmness, 0))
+            return model.factored(system.factor, weights, balance)
+
+        system = when(is_new | last.is_stale, refactored, before)
         freed = jnp.where(old != side, jnp.clip(y, *limits.span(y, old + side)), y)
         offset = jnp.where(side != 0, _missed(limits, last.value, side) * firmness, freed - y)
-        move, change, _ = model.solve(factor, weights, last.residual, offset)
-        change = jnp.where(side != 0, y + change - freed, 0)
-        count += jnp.any(factor.diagonal != diagonal)
-        here = Guess(d, freed, side, factor, balance, count)
+        if aim:
+            offset = cones.merged(offset, *aim.offset(y, system.weights, cones))
+        move, change, _ = model.solve(system, last.residual, offset)
+        change = jnp.where((side != 0) | ~is_plain, y + change - freed, 0)
+        count += jnp.any(system.factor.diagonal != before.factor.diagonal)
+        here = Guess(d, freed, side, system, balance, count)
 
         missed, unbalanced = _missed(limits, last.value, side), largest(last.residual, freed - y)
+        if aim:
+            missed += (aim.y - y) / balance
         reach = _RUNAWAY * jnp.maximum(largest(missed), unbalanced / balance)
         runs = largest(move) > reach, largest(change) > reach * balance
         is_pivot = (runs[0] | runs[1]) & is_new & changes_rows
@@ -155,16 +177,17 @@ def settled(
             lambda: judged(new, force),
         )
         is_spent = (new.effort > _MOST_EFFORT) | (new.guess.factorizations >= most)
-        goes_on = new.goes_on & ~(is_spent & (new.error == jnp.inf)) & (new.turns < _MOST_TURNS)
+        is_spent &= (new.error == jnp.inf) | new.is_stale
+        goes_on = new.goes_on & ~is_spent & (new.turns < _MOST_TURNS)
         return new._replace(goes_on=goes_on, turns=new.turns + 1)
 
     yes, zero = jnp.asarray(True), jnp.int32(0)
-    blank = _Turn(guess, guess.d, guess.y, guess.side, jnp.asarray(jnp.inf), yes, ~yes, zero, zero)
+    figures = jnp.asarray(jnp.inf), yes, ~yes, zero, zero
+    blank = _Turn(guess, guess.d, guess.y, guess.side, *figures, None, ~yes)
     end = jax.lax.while_loop(lambda last: last.goes_on, turn, evaluated(blank, guess)[0])
     y, side = end.guess.y, end.guess.side
-    return end.guess._replace(
-        y=jnp.where(side != 0, jnp.clip(y, *limits.span(y, side)), y)
-    ), end.is_met
+    y = jnp.where(side != 0, jnp.clip(y, *limits.span(y, side)), end.aim.y if end.aim else y)
+    return end.guess._replace(y=y), end.is_met
 
 
 def largest(*vectors: jax.Array) -> jax.Array:
@@ -185,15 +208,15 @@ def _ratio_test(
     If the guess `is_loose`, that is a row which reaches a limit. If it `is_tight`, it is one whose
     multiplier reaches the end of its span.
     """
-    (lower, upper, cap), is_held = qp.limits, at.side != 0
+    (lower, upper, cap, cones), is_held = qp.limits, at.side != 0
     slope = qp.model.products(move, 0 * change)[1]
     towards = jnp.where(at.y == 0, jnp.sign(slope), jnp.sign(at.y))
     to_limit = (jnp.where(towards > 0, upper, lower) - value) / slope
-    meets = is_loose & ~is_held & (cap > 0) & (at.y * slope <= 0)
+    meets = is_loose & ~is_held & (cap > 0) & (at.y * slope <= 0) & ~cones.has(len(cap))
     meets &= jnp.abs(slope) > _ACCURATE * largest(move)
     low, high = qp.limits.span(at.y, at.side)
     to_end = (jnp.where(change > 0, high, low) - at.y) / change
-    ends = is_tight & (jnp.abs(change) > _ACCURATE * largest(change))
+    ends = is_tight & is_held & (jnp.abs(change) > _ACCURATE * largest(change))
     shares = jnp.maximum(jnp.where(meets, to_limit, jnp.where(ends, to_end, jnp.inf)), 0)
     share = jnp.minimum(jnp.min(shares), 1)
     return share, jnp.where(shares <= share, jnp.where(is_held, 0, towards), at.side)

@@ -2,7 +2,8 @@
 
 Its steps are those of Mehrotra, "On the Implementation of a Primal-Dual Interior Point Method".
 Each limit has a slack and a multiplier whose product tends to 0. With a cap it has a second such
-pair: its violation, and what the multiplier lacks of the cap.
+pair: its violation, and what the multiplier lacks of the cap. The first pair of a cone's head
+is that of the whole cone, together with its tail's slack and multipliers.
 """
 
 from typing import Any, NamedTuple, Self
@@ -11,11 +12,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from tvjax._core.points import divide, select
-from tvjax.linalg.ldl import Factor
+from tvjax._core.points import Scalar, divide, select
+from tvjax.linalg.sparse import put
 from tvjax.program.round_off import LEAK
 from tvjax.solvers.sqp.sparse.active_set import Guess, Scaled, largest
-from tvjax.solvers.sqp.sparse.model import firmest
+from tvjax.solvers.sqp.sparse.conic_pairs import ConicPairs, Vector
+from tvjax.solvers.sqp.sparse.model import SparseModel, System
+from tvjax.solvers.sqp.sparse.weights import Weights, firmest
 
 _SIDES: Any = np.array([[-1.0], [1.0]])
 _TO_BOUNDARY = 0.99
@@ -31,6 +34,7 @@ class Iterate(NamedTuple):
     Attributes:
         gaps: The slacks and violations.
         duals: The multipliers, and what they lack of their caps.
+        tails: The slacks of the cones' tails.
         length: The size of the point.
         force: That of the terms of the gradient.
         error: The largest relative one in the conditions of optimality.
@@ -42,6 +46,7 @@ class Iterate(NamedTuple):
     y: jax.Array
     gaps: jax.Array
     duals: jax.Array
+    tails: jax.Array
     length: jax.Array
     force: jax.Array
     error: jax.Array
@@ -49,22 +54,24 @@ class Iterate(NamedTuple):
     idle: jax.Array
 
     @classmethod
-    def blank(cls, rows: int, size: int) -> Self:
+    def blank(cls, model: SparseModel) -> Self:
+        (rows, size), tails = model.matrix.shape, jnp.zeros(len(model.structure.cones.tails))
         pairs, unknown = jnp.ones((2, 2, rows)), jnp.asarray(jnp.inf)
         figures = unknown, unknown, unknown, unknown
-        return cls(jnp.zeros(size), jnp.zeros(rows), pairs, pairs, *figures, jnp.int32(0))
+        return cls(jnp.zeros(size), jnp.zeros(rows), pairs, pairs, tails, *figures, jnp.int32(0))
 
 
 class Interior:
     """The method for one program."""
 
     def __init__(self, qp: Scaled) -> None:
-        lower, upper, cap = qp.limits
+        lower, upper, cap, self._cones = qp.limits
         self._qp, self._is_equal = qp, (lower == upper) & (cap == jnp.inf)
         limits = jnp.stack([lower, upper])
         is_limit = jnp.isfinite(limits) & (cap > 0) & ~self._is_equal
         self._limits = jnp.where(is_limit, limits, 0)
         self._is_pair = jnp.stack([is_limit, is_limit & (cap < jnp.inf)])
+        self._in_tails = self._cones.each(self._cones.split(is_limit[1])[1])
         # A start that is too far inside costs less than one that is too near.
         room = jnp.where(is_limit, jnp.abs(limits - qp.value), 0)
         logs = jnp.sum(jnp.log(jnp.where(room > 0, room, 1))), jnp.sum(jnp.sign(room))
@@ -77,7 +84,7 @@ class Interior:
 
     def start(self) -> Iterate:
         qp = self._qp
-        blank = Iterate.blank(*qp.model.matrix.shape)
+        blank = Iterate.blank(qp.model)._replace(tails=-self._cones.split(qp.value)[0])
         return self._centred(blank, _SIDES * (self._limits - qp.value), jnp.zeros(()))
 
     def is_over(self, at: Iterate) -> jax.Array:
@@ -88,7 +95,7 @@ class Interior:
     def is_on_a_ray(self, at: Iterate) -> jax.Array:
         return largest(at.d) > self._far
 
-    def step(self, at: Iterate, factor: Factor) -> tuple[Iterate, Factor]:
+    def step(self, at: Iterate, system: System) -> tuple[Iterate, System]:
         """It takes one factorization. The error that it gives is an estimate."""
         qp, is_pair, (slack, violation), duals = self._qp, self._is_pair, at.gaps, at.duals
         force, change = qp.model.products(at.d, at.y)
@@ -96,44 +103,64 @@ class Interior:
         beyond = _SIDES * (value - self._limits) + slack - jnp.where(is_pair[1], violation, 0)
         beyond = jnp.where(is_pair[0], beyond, 0)
         unequal = jnp.where(self._is_equal, value - qp.limits.lower, 0)
+        astray = jnp.where(self._in_tails, self._cones.split(value)[0] + at.tails, 0)
         balance = at.force / at.length
         firmness = firmest(balance)
         inverses = jnp.where(is_pair, 1 / duals, 0)
-        stiffness = jnp.where(is_pair[0], 1 / (jnp.sum(at.gaps * inverses, 0) + 1 / firmness), 0)
-        weights = jnp.where(self._is_equal, firmness, stiffness.sum(0))
-        factor = qp.model.factor(factor, weights, balance)
+        compliance, cones = at.gaps * inverses, self._cones
+        if cones:
+            conic = ConicPairs(*self._in_cones(at), cones.split(is_pair[0, 1])[1], firmness)
+            compliance = self._with_heads(compliance, conic.of_cut)
+        stiffness = jnp.where(is_pair[0], 1 / (compliance.sum(0) + 1 / firmness), 0)
+        of_rows = jnp.where(self._is_equal, firmness, stiffness.sum(0))
+        weights = conic.weights(of_rows) if cones else Weights.plain(of_rows, cones)
+        system = qp.model.factored(system.factor, weights, balance)
 
-        def direction(targets: jax.Array) -> Iterate:
-            """Towards these products of the pairs."""
+        def direction(target: Scalar, before: Iterate | None = None) -> Iterate:
+            """Towards this product of each pair, less the product of the changes `before`."""
+            targets = target - (before.gaps * before.duals if before else 0)
             lacking = targets * inverses - jnp.where(is_pair, at.gaps, 0)
+            if cones:
+                wanted = conic.lacking(target, before and self._in_cones(before))
+                lacking = self._with_heads(lacking, wanted.head)
             pushes = stiffness * (beyond + lacking[0] - lacking[1])
             offset = pushes[1] - pushes[0] + unequal * firmness
-            d, y, change = qp.model.solve(factor, weights, residual, offset)
+            if cones:
+                offset += weights.offset(cones, astray + wanted.tail)
+            d, y, change = qp.model.solve(system, residual, offset)
             rise = stiffness * _SIDES * change + pushes
+            rise = jnp.where(cones.has(len(y)) & is_pair[0], y, rise) if cones else rise
             rises = jnp.stack([rise, jnp.where(is_pair[1], -rise, 0)])
-            return at._replace(d=d, y=y, gaps=lacking - at.gaps * inverses * rises, duals=rises)
+            way = at._replace(d=d, y=y, gaps=lacking - compliance * rises, duals=rises)
+            if not cones:
+                return way
+            tail, head = conic.slack_after(y, change + beyond[1] - way.gaps[1, 1])
+            return way._replace(gaps=self._with_heads(way.gaps, head), tails=tail - astray)
 
         def moved(way: Iterate, share: float) -> tuple[Iterate, jax.Array, jax.Array]:
-            primal, dual = (
-                share / jnp.maximum(jnp.max(-change / part), share)
-                for part, change in ((at.gaps, way.gaps), (duals, way.duals))
+            paces = [jnp.max(-way.gaps / at.gaps), jnp.max(-way.duals / duals)]
+            if cones:
+                of_cones = map(Vector.pace, self._in_cones(at), self._in_cones(way))
+                paces = list(map(jnp.maximum, paces, of_cones))
+            primal, dual = (share / jnp.maximum(pace, share) for pace in paces)
+            new = at._replace(
+                d=at.d + primal * way.d,
+                gaps=at.gaps + primal * way.gaps,
+                tails=at.tails + primal * way.tails,
+                y=at.y + dual * way.y,
+                duals=duals + dual * way.duals,
             )
-            points = {"d": at.d + primal * way.d, "gaps": at.gaps + primal * way.gaps}
-            return (
-                at._replace(**points, y=at.y + dual * way.y, duals=duals + dual * way.duals),
-                primal,
-                dual,
-            )
+            return new, primal, dual
 
         def corrected() -> Iterate:
             mean = self._mean_product(at)
             target = mean * divide(self._mean_product(moved(affine, 1)[0]), mean) ** 3
-            new, primal, dual = moved(direction(target - affine.gaps * affine.duals), _TO_BOUNDARY)
+            new, primal, dual = moved(direction(target, affine), _TO_BOUNDARY)
             of_rows, of_forces = qp.sizes(new.d, new.y, force)
             of_rows = jnp.maximum(of_rows, self._length / _RAY)
             of_forces = jnp.maximum(of_forces, self._force / _RAY)
             errors = [
-                divide((1 - primal) * largest(beyond, unequal), of_rows),
+                divide((1 - primal) * largest(beyond, unequal, astray), of_rows),
                 divide((1 - dual) * largest(residual), of_forces),
                 self._mean_product(new) / of_rows / of_forces,
             ]
@@ -145,13 +172,13 @@ class Interior:
 
         def rescaled() -> Iterate:
             """The first direction only shows how large the pairs are."""
-            start = at._replace(d=affine.d, y=affine.y, error=jnp.ones(()))
+            start = at._replace(d=affine.d, y=affine.y, tails=affine.tails, error=jnp.ones(()))
             return self._centred(start, slack + affine.gaps[0], duals[0] + affine.duals[0])
 
         affine = direction(jnp.zeros(()))
-        return jax.lax.cond(at.error == jnp.inf, rescaled, corrected), factor
+        return jax.lax.cond(at.error == jnp.inf, rescaled, corrected), system
 
-    def guess(self, at: Iterate, factor: Factor, factorizations: jax.Array) -> Guess:
+    def guess(self, at: Iterate, system: System, factorizations: jax.Array) -> Guess:
         """Of each pair, the smaller is taken to be 0."""
         is_closed = self._is_pair & (at.gaps / at.length < at.duals / at.force)
         is_capped = self._is_pair[1] & ~is_closed[1]
@@ -159,13 +186,15 @@ class Interior:
         is_equal = self._is_equal | jnp.all(is_closed[0] & ~is_capped, 0)
         side = jnp.where(is_capped.any(0), 0, jnp.where(is_equal, jnp.where(at.y < 0, -1, 1), side))
         capped = jnp.sum(_SIDES * jnp.where(is_capped, self._qp.limits.cap, 0), 0)
-        y = jnp.where(side != 0, at.y, capped)
-        return Guess(at.d, y, side, factor, at.force / at.length, factorizations)
+        in_cone = self._cones.has(len(side))
+        y, side = jnp.where((side != 0) | in_cone, at.y, capped), jnp.where(in_cone, 0, side)
+        return Guess(at.d, y, side, system, at.force / at.length, factorizations)
 
     def _centred(self, at: Iterate, slack: jax.Array, dual: jax.Array) -> Iterate:
         """With pairs of about these sizes, whose products are alike."""
         is_pair, cap = self._is_pair, self._qp.limits.cap
         length = jnp.maximum(self._length, jnp.max(jnp.where(is_pair[0], -slack, 0)))
+        length = jnp.maximum(length, largest(jnp.where(self._in_tails, at.tails, 0)))
         force = jnp.maximum(self._first_force, largest(jnp.where(is_pair[0], dual, 0)))
         dual = jnp.minimum(length * force / jnp.maximum(slack, length), cap / 2)
         gaps = length * force / jnp.stack([dual, cap - dual])
@@ -173,8 +202,21 @@ class Interior:
             jnp.where(is_pair, part, 1) for part in (gaps, jnp.stack([dual, cap - dual]))
         )
         y = jnp.where(self._is_equal, at.y, jnp.sum(_SIDES * jnp.where(is_pair[0], dual, 0), 0))
-        return at._replace(y=y, gaps=gaps, duals=duals, length=length, force=force)
+        pairs = {"gaps": gaps, "duals": duals, "tails": jnp.zeros_like(at.tails)}
+        return at._replace(y=y, length=length, force=force, **pairs)
 
     def _mean_product(self, at: Iterate) -> jax.Array:
         products = jnp.where(self._is_pair, at.gaps * at.duals, 0)
-        return divide(jnp.sum(products), jnp.sum(jnp.where(self._is_pair, 1.0, 0.0)))
+        total = jnp.sum(products) + jnp.sum(at.tails * self._cones.split(at.y)[0])
+        return divide(total, jnp.sum(jnp.where(self._is_pair, 1.0, 0.0)))
+
+    def _in_cones(self, at: Iterate) -> tuple[Vector, Vector]:
+        """The slack and the multipliers of each."""
+        cones = self._cones
+        slack, dual = (cones.split(pairs[0, 1])[1] for pairs in (at.gaps, at.duals))
+        return Vector(cones, at.tails, slack), Vector(cones, cones.split(at.y)[0], dual)
+
+    def _with_heads(self, of_pairs: jax.Array, head: jax.Array) -> jax.Array:
+        """With these for the first pair of each cone."""
+        places = of_pairs.shape[-1] + self._cones.heads
+        return put(of_pairs.ravel(), places, head).reshape(of_pairs.shape)

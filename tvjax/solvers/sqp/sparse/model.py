@@ -4,7 +4,7 @@ Those are in the model's units, in which each unknown's length, each row's lengt
 1. So one small regularization suits all of them.
 """
 
-from typing import Self
+from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -14,16 +14,19 @@ from tvjax._core.loops import when
 from tvjax._core.module import static
 from tvjax._core.points import Scalar, divide
 from tvjax.linalg.ldl import Factor
-from tvjax.linalg.sparse import SparseMatrix, sums_at, take
+from tvjax.linalg.sparse import SparseMatrix, put, sums_at, take
 from tvjax.program.structure import Structure
 from tvjax.solvers.sqp.model import Derivatives, Model, Scales, convexified
+from tvjax.solvers.sqp.sparse.weights import REGULARIZATION, Weights, firmest
 
-REGULARIZATION = 1e-9
-"""What the unknowns' and the rows' diagonals get, so that any order of elimination works.
-
-It is relative to the *balance*: the size of the forces over that of the point.
-"""
 _NO_WEIGHT = 1e-30
+
+
+class System(NamedTuple):
+    """A KKT system: its weights, and its factor."""
+
+    weights: Weights
+    factor: Factor
 
 
 class SparseModel(Model):
@@ -33,11 +36,13 @@ class SparseModel(Model):
         extra: That diagonal.
         blocks: Those of the KKT matrix, without it.
         slopes: The one entry of each bound.
+        of_tails: The entries of the cones' tails.
     """
 
     extra: jax.Array
     blocks: jax.Array
     slopes: jax.Array
+    of_tails: jax.Array
     structure: Structure = static()
 
     @classmethod
@@ -45,8 +50,8 @@ class SparseModel(Model):
         patterns = structure.hessian, structure.matrix
         hessian, matrix = (SparseMatrix(jnp.zeros(len(one.rows)), one) for one in patterns)
         blocks = structure.solver.matrix(structure.lower_triangle(hessian, matrix))
-        extra = jnp.zeros(matrix.shape[1])
-        return cls.blank(hessian, matrix, extra, blocks, structure.of_bounds(matrix), structure)
+        entries = blocks, structure.of_bounds(matrix), structure.of_tails(matrix)
+        return cls.blank(hessian, matrix, jnp.zeros(matrix.shape[1]), *entries, structure)
 
     @classmethod
     def build(
@@ -61,21 +66,24 @@ class SparseModel(Model):
         lengths, energy, _ = scales = Scales.of(at)
         # The interior finds the face of a linear program best as it is.
         added = damping if at.is_exact else damping + scales.floor(at, relief)
-        model = cls.of(at, scales, 0 * at.room, added, None, None, structure)
+        model = cls.of(at, scales, 0 * at.room, added, None, None, None, structure)
         matrix = at.matrix.scaled(1 / model.row_units, lengths)
         entries = structure.lower_triangle(at.hessian.scaled(lengths / energy, lengths), matrix)
         model = model.replace(
-            blocks=structure.solver.matrix(entries), slopes=structure.of_bounds(matrix)
+            blocks=structure.solver.matrix(entries),
+            slopes=structure.of_bounds(matrix),
+            of_tails=structure.of_tails(matrix),
         )
 
         def factor_with(
             old: Factor, extra: jax.Array, penalties: jax.Array, least: jax.Array
         ) -> tuple:
-            # M is definite if the KKT matrix has a positive pivot for each unknown.
+            # M is definite if the KKT matrix has a positive pivot for each unknown and slip.
             given = jnp.where(at.curvature > 0, REGULARIZATION * energy / lengths**2, 0)
             shifted = model.replace(extra=extra - least - given, penalties=penalties)
-            factor = shifted.factor(old, 0 * penalties, 1.0)
-            return factor, jnp.sum(structure.solver.pivots(factor) > 0) == len(lengths)
+            factor = shifted.factored(old, model.weightless, 1.0).factor
+            positive = jnp.sum(structure.solver.pivots(factor) > 0)
+            return factor, positive == len(lengths) + len(at.cones.heads)
 
         blank = structure.solver.blank()
         factor, extra, penalties = convexified(factor_with, blank, at, added, lengths, eps, relief)
@@ -84,6 +92,10 @@ class SparseModel(Model):
     @property
     def row_units(self) -> jax.Array:
         return jnp.where(self.row_lengths > 0, self.row_lengths, 1)
+
+    @property
+    def weightless(self) -> Weights:
+        return Weights.plain(jnp.zeros_like(self.penalties), self.structure.cones)
 
     @property
     def stiffest(self) -> jax.Array:
@@ -96,15 +108,16 @@ class SparseModel(Model):
 
     def products(self, d: jax.Array, y: jax.Array) -> tuple[jax.Array, jax.Array]:
         """`M d + J' y` and `J d`."""
+        no_slip = jnp.zeros(len(self.structure.cones.heads))
 
         def with_forces(y: jax.Array) -> tuple[jax.Array, jax.Array]:
-            both = self.structure.solver.times(self.blocks, self._joined(d, y))
+            both = self.structure.solver.times(self.blocks, self._joined(d, y, no_slip))
             force = (
                 both[: len(d)]
                 + self._extra * d
                 + self._on_unknowns(self.slopes * self._of_bounds(y))
             )
-            return force, self._by_row(d, both[len(d) :])
+            return force, self._by_row(d, both[len(d) : len(both) - len(no_slip)])
 
         def again(first: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
             return with_forces(y + self._penalties * first[1])
@@ -116,25 +129,33 @@ class SparseModel(Model):
         ratios = divide(1, self.slopes**2), jnp.zeros(len(self.structure.others))
         return -self._by_row(residual, ratios[1]) * self._in_order(*ratios)
 
-    def factor(self, old: Factor, weights: jax.Array, balance: Scalar) -> Factor:
-        """That of the system in `solve`. No weight may exceed `firmest(balance)`."""
-        weights, structure = self._total(weights), self.structure
-        own = self._extra + self._on_unknowns(self.slopes**2 * self._of_bounds(weights))
-        diagonal = self._joined(own + REGULARIZATION * balance, -1 / weights)
-        least = self._joined(0 * own + REGULARIZATION * balance, 0 * weights - 1 / firmest(balance))
-        return structure.solver.factor(old, self.blocks, diagonal, least)
+    def factored(self, old: Factor, weights: Weights, balance: Scalar) -> System:
+        total, structure, slip = self._total(weights), self.structure, weights.slip
+        own = self._extra + self._on_unknowns(self.slopes**2 * self._of_bounds(total))
+        least = REGULARIZATION * balance
+        diagonal = self._joined(own + least, -1 / total, slip)
+        pivots = self._joined(0 * own + least, 0 * total - 1 / firmest(balance), 0 * slip + least)
+        loose = structure.tilted(self.of_tails, weights.tilt)
+        return System(weights, structure.solver.factor(old, self.blocks, diagonal, pivots, loose))
 
     def solve(
-        self, factor: Factor, weights: jax.Array, force: jax.Array, offset: jax.Array
+        self, system: System, force: jax.Array, offset: jax.Array
     ) -> tuple[jax.Array, jax.Array, jax.Array]:
         """d, y and `J d`, such that `M d + J' y = -force` and `y = weights * J d + offset`."""
-        total = self._total(weights)
+        (weights, factor), cones, others = system, self.structure.cones, self.structure.others
+        total, tilt = self._total(weights), weights.tilt
         force += self._on_unknowns(self.slopes * self._of_bounds(offset))
-        both = self.structure.solver.solve(factor, -self._joined(force, offset / total))
-        d, forces = jnp.split(both, [len(force)])
-        others = self.structure.others
+        right = self._joined(force, offset / total, cones.dot(tilt, cones.split(offset)[0]))
+        found = self.structure.solver.solve(factor, -right)
+        d, forces, slip = jnp.split(found, np.cumsum([len(force), len(others)]))
         change = self._by_row(d, (forces - take(offset, others)) / take(total, others))
-        return d, weights * change + offset, change
+        y = weights.rows * change + offset
+        if cones:
+            (own, of_cut), (tail, cut) = cones.split(y), cones.split(change)
+            tail += tilt * cones.each(slip)
+            y = put(y, cones.tails, own + tilt * cones.each(of_cut))
+            change = cones.merged(change, tail, cut - cones.dot(tilt, tail))
+        return d, y, change
 
     @property
     def _extra(self) -> jax.Array:
@@ -144,11 +165,11 @@ class SparseModel(Model):
     def _penalties(self) -> jax.Array:
         return self.penalties * self.row_units**2 / self.energy
 
-    def _total(self, weights: jax.Array) -> jax.Array:
-        return jnp.maximum(weights + self._penalties, _NO_WEIGHT)
+    def _total(self, weights: Weights) -> jax.Array:
+        return jnp.maximum(weights.rows + self._penalties, _NO_WEIGHT)
 
-    def _joined(self, of_unknowns: jax.Array, of_rows: jax.Array) -> jax.Array:
-        return jnp.concatenate([of_unknowns, take(of_rows, self.structure.others)])
+    def _joined(self, of_unknowns: jax.Array, of_rows: jax.Array, of_slips: jax.Array) -> jax.Array:
+        return jnp.concatenate([of_unknowns, take(of_rows, self.structure.others), of_slips])
 
     def _of_bounds(self, of_rows: jax.Array) -> jax.Array:
         return take(of_rows, self.structure.bounds)
@@ -163,8 +184,3 @@ class SparseModel(Model):
     def _in_order(self, of_bounds: jax.Array, of_others: jax.Array) -> jax.Array:
         places = np.argsort(np.append(self.structure.bounds, self.structure.others))
         return take(jnp.concatenate([of_bounds, of_others]), places)
-
-
-def firmest(balance: Scalar) -> Scalar:
-    """The weight of a row that is held at its limit."""
-    return balance / REGULARIZATION

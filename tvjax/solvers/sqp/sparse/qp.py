@@ -19,7 +19,7 @@ from tvjax.program.round_off import LEAK
 from tvjax.solvers.sqp.caps import EASED
 from tvjax.solvers.sqp.sparse.active_set import Guess, Scaled, largest, settled
 from tvjax.solvers.sqp.sparse.interior import Interior, Iterate
-from tvjax.solvers.sqp.sparse.model import SparseModel
+from tvjax.solvers.sqp.sparse.model import SparseModel, System
 from tvjax.solvers.sqp.subproblem import Limits, Step, Subproblem
 
 _UNBALANCED = 100
@@ -45,7 +45,7 @@ class _Progress(NamedTuple):
 
     @classmethod
     def none(cls, model: SparseModel, has_caps: Boolean = np.False_) -> Self:
-        blank, no = Iterate.blank(*model.matrix.shape), jnp.asarray(False)
+        blank, no = Iterate.blank(model), jnp.asarray(False)
         return cls(blank, jnp.asarray(_FIRST_GUESS), jnp.asarray(has_caps), no)
 
 
@@ -57,14 +57,15 @@ class WorkingSet(Module):
         progress: That of a program which was cut short.
     """
 
-    factor: Factor
+    system: System
     balance: jax.Array
     y: jax.Array
     progress: _Progress
 
     @classmethod
     def empty(cls, model: SparseModel, factor: Factor) -> Self:
-        return cls(factor, jnp.ones(()), jnp.zeros_like(model.penalties), _Progress.none(model))
+        system = System(model.weightless, factor)
+        return cls(system, jnp.ones(()), jnp.zeros_like(model.penalties), _Progress.none(model))
 
 
 class _Search(NamedTuple):
@@ -76,9 +77,10 @@ class _Search(NamedTuple):
 
 def solve(model: SparseModel, rows: WorkingSet, given: Subproblem) -> tuple[Step, jax.Array]:
     """The step, and whether it is of use."""
-    units, (lower, upper, cap), may_yield = model.row_units, given.limits, given.may_yield
+    units, (lower, upper, cap, cones), may_yield = model.row_units, given.limits, given.may_yield
     to_y, easing = units / model.energy, jnp.where(given.is_eased, 1, EASED)
-    limits = Limits(lower / units, upper / units, cap * to_y * jnp.where(may_yield, easing, 1))
+    lower_caps = cap * to_y * jnp.where(may_yield, easing, 1)
+    limits = Limits(lower / units, upper / units, lower_caps, cones)
     value, gradient = given.at.value / units, given.gradient * model.lengths / model.energy
     size = largest(given.at.z / model.lengths, jnp.where(cap > 0, limits.violation(value), 0))
     qp = Scaled(model, gradient, value, limits, size, given.at.eps)
@@ -92,31 +94,34 @@ def solve(model: SparseModel, rows: WorkingSet, given: Subproblem) -> tuple[Step
     most = jnp.minimum(given.left, _MOST_FACTORIZATIONS)
     end = _searched(qp, first, rows.progress._replace(has_caps=has_caps), may_yield, most)
 
-    d, y, side, factor, balance, count = end.guess
+    d, y, side, system, balance, count = end.guess
     is_capped = jnp.abs(y) >= _with_caps_if(end.progress.has_caps, qp, may_yield).limits.cap
 
-    def at_full_caps(pair: tuple[jax.Array, Factor]) -> tuple[jax.Array, Factor]:
+    def at_full_caps(pair: tuple[jax.Array, System]) -> tuple[jax.Array, System]:
         """Add the multipliers that balance the hard rows at their caps, with no loss."""
-        alone = qp._replace(gradient=0 * d, value=0 * y, limits=Limits(0 * y, 0 * y, y + jnp.inf))
-        start = Guess(0 * d, jnp.where(may_yield & is_capped, y, 0), side, pair[1], balance, count)
+        level = Limits(0 * y, 0 * y, y + jnp.inf, cones)
+        alone = qp._replace(gradient=0 * d, value=0 * y, limits=level)
+        yields = cones.pooled(jnp.where(may_yield & is_capped, 1.0, 0.0)) > 0
+        start = Guess(0 * d, jnp.where(yields, y, 0), side, pair[1], balance, count)
         found, _ = settled(alone, start, most, changes_rows=False)
-        return y + (1 / easing - 1) * found.y, found.factor
+        return y + (1 / easing - 1) * found.y, found.system
 
-    full, factor = when(end.is_solved & jnp.any(may_yield & is_capped), at_full_caps, (y, factor))
+    full, system = when(end.is_solved & jnp.any(may_yield & is_capped), at_full_caps, (y, system))
     full = jnp.where(is_capped, jnp.sign(y) * jnp.where(y == 0, 0, cap), full / to_y)
     after = given.at.value + units * model.products(d, 0 * y)[1]
     is_cut_short = ~end.is_solved & ~end.is_over & (count >= given.left)
     left_off = end.progress._replace(interior=end.progress.interior._replace(d=0 * d))
     is_dropped = end.progress.is_begun & ~is_cut_short
     progress = when(is_dropped, lambda _: _Progress.none(model), left_off)
-    rows = WorkingSet(factor, balance, y, progress)
+    rows = WorkingSet(system, balance, y, progress)
     step = Step(d * model.lengths, full, after, rows, jnp.zeros_like(y), count)
     return step, end.is_solved | is_cut_short
 
 
 def _first_guess(qp: Scaled, y: jax.Array, rows: WorkingSet) -> Guess:
     """The rows that have a multiplier, and those that are at a limit or beyond it."""
-    (lower, upper, cap), near = qp.limits, LEAK * qp.size
+    (lower, upper, cap, cones), near = qp.limits, LEAK * qp.size
+    is_plain = ~cones.has(len(y))
     side = jnp.where(qp.value >= upper - near, 1.0, jnp.where(qp.value <= lower + near, -1.0, 0.0))
 
     def without_stale(y: jax.Array) -> jax.Array:
@@ -124,14 +129,14 @@ def _first_guess(qp: Scaled, y: jax.Array, rows: WorkingSet) -> Guess:
         residual = qp.gradient + qp.model.products(0 * qp.gradient, y)[0]
         return jnp.where(has_left & (y * qp.model.taken_up(residual) < -y * y / 2), 0, y)
 
-    has_left = (lower < upper) & (y != 0) & (y * side <= 0)
+    has_left = is_plain & (lower < upper) & (y != 0) & (y * side <= 0)
     y = when(has_left.any(), without_stale, y)
-    side = jnp.where(jnp.abs(y) < cap, jnp.where(y == 0, side, jnp.sign(y)), 0)
+    side = jnp.where(is_plain & (jnp.abs(y) < cap), jnp.where(y == 0, side, jnp.sign(y)), 0)
     balance = largest(qp.gradient, y) / qp.size
     drift = jnp.abs(jnp.log(balance / rows.balance))
     is_off = y.any() & (drift > jnp.log(_UNBALANCED)) & (drift < jnp.inf)
     balance = jnp.where(is_off, balance, rows.balance)
-    return Guess(jnp.zeros_like(qp.gradient), y, side, rows.factor, balance, jnp.int32(0))
+    return Guess(jnp.zeros_like(qp.gradient), y, side, rows.system, balance, jnp.int32(0))
 
 
 def _searched(
@@ -141,24 +146,24 @@ def _searched(
         guess, progress = search[:2]
         method = Interior(_with_caps_if(progress.has_caps, qp, may_yield))
 
-        def goes_on(carry: tuple[Iterate, Factor, jax.Array]) -> jax.Array:
+        def goes_on(carry: tuple[Iterate, System, jax.Array]) -> jax.Array:
             at, _, count = carry
             return (at.error > progress.tolerance) & ~method.is_over(at) & (count < most)
 
-        def step(carry: tuple[Iterate, Factor, jax.Array]) -> tuple[Iterate, Factor, jax.Array]:
+        def step(carry: tuple[Iterate, System, jax.Array]) -> tuple[Iterate, System, jax.Array]:
             return *method.step(*carry[:2]), carry[2] + 1
 
         at = when(progress.interior.error == jnp.inf, lambda _: method.start(), progress.interior)
-        at, factor, count = jax.lax.while_loop(
-            goes_on, step, (at, guess.factor, guess.factorizations)
+        at, system, count = jax.lax.while_loop(
+            goes_on, step, (at, guess.system, guess.factorizations)
         )
-        guess, progress = method.guess(at, factor, count), progress._replace(interior=at)
+        guess, progress = method.guess(at, system, count), progress._replace(interior=at)
         return _Search(guess, progress, method.is_on_a_ray(at), method.is_over(at) & (count < most))
 
     def tried(search: _Search) -> _Search:
         old, progress = search[:2]
         guess, is_solved = settled(_with_caps_if(progress.has_caps, qp, may_yield), old, most)
-        kept = old._replace(factor=guess.factor, factorizations=guess.factorizations)
+        kept = old._replace(system=guess.system, factorizations=guess.factorizations)
         tolerance = jnp.minimum(progress.tolerance, progress.interior.error * _NEXT_GUESS)
         progress = progress._replace(tolerance=tolerance, is_begun=progress.is_begun | ~is_solved)
         return _Search(select(is_solved, guess, kept), progress, is_solved, search.is_over)
