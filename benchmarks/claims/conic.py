@@ -19,6 +19,15 @@ def linear_blocks(lower, A, upper):
     ]
 
 
+def cone_blocks(C, c):
+    """`norm(u[:-1]) <= u[-1]` for each u in `C v + c`."""
+    return [
+        (-np.roll(G, 1, axis=0), np.roll(h, 1), clarabel.SecondOrderConeT(len(h)))
+        for G, h in zip(C, c, strict=True)
+        if h[-1] < FAR
+    ]
+
+
 def solutions(curvature, cost, blocks):
     """Attempts at the least `curvature @ v**2 / 2 + cost @ v`, for a caller that checks each."""
     G, h, cones = zip(*blocks, strict=True)

@@ -2,6 +2,7 @@
 
     minimize    |root z - y|^2 / 2 + q z + price @ (violation of each priced row)
     subject to  low <= z <= high,  lower <= A z <= upper,  |z - center|^2 <= radius_squared
+                norm(v[:-1]) <= v[-1] for each v in C z + c, which may have a price too
 
 Each round is built around a point `inside`, with margins that outlast rounding to the dtype.
 """
@@ -11,13 +12,13 @@ import numpy as np
 from benchmarks.claims.scenario import ROUNDS
 from benchmarks.claims.sequence import Kind
 
-SIZE, SAMPLES, ROWS, BALLS = 8, 10, 10, 2
+SIZE, SAMPLES, ROWS, BALLS, CONES, TAIL = 8, 10, 10, 2, 3, 3
 OFFSET = 10_000
 # Four rows have two limits each, which bounds the three entries that the box may leave open.
 TWO_SIDED, OPEN, PRICED = 4, 3, 3
 
 
-def draw(family, s):
+def draw(family, s, kinds):
     """The rounds of a family for the `Scenario` s, as a list of dicts."""
     inside = s.drift(SIZE)
     ranks = {"linear": [0], "squares": [3, SAMPLES, SAMPLES]}.get(family, [0, 3, SAMPLES, SAMPLES])
@@ -25,11 +26,14 @@ def draw(family, s):
     fit = family == "squares" or (rank > 0 and s.chance(0.3))
     paths = _loss(s, inside, rank, fit) | _rows(s, inside, family) | _balls(s, inside, family)
     paths |= _box(s, inside, family, bounded_below=fit or rank == SAMPLES)
+    paths |= _cones(s, inside, family) | {"inside": inside}
     rounds = [{name: np.array(path[k]) for name, path in paths.items()} for k in range(ROUNDS)]
-    for p, point, kind in zip(rounds, inside, s.kinds, strict=True):
+    for p, point, kind in zip(rounds, inside, kinds, strict=True):
         p["ray"] = np.zeros(SIZE)
         if kind != Kind.SOUND:
             _SPOIL[kind](s, p, point, family)
+            if family == "cones":
+                _SPOIL_CONES[kind](s, p)
     return rounds
 
 
@@ -106,9 +110,30 @@ def _balls(s, inside, family):
     return {"center": center, "radius_squared": squared}
 
 
+def _cones(s, inside, family):
+    """Some are balls, some are on single entries, and short ones are often met at their tips."""
+    count = CONES * (family == "cones")
+    C, price = np.zeros((ROUNDS, count, TAIL + 1, SIZE)), np.full((ROUNDS, count), np.inf)
+    c = C[..., 0].copy()
+    for i in range(count):
+        entries = np.eye(SIZE)[s.rng.permutation(SIZE)[: TAIL + 1]]
+        C[:, i] = entries if s.chance(0.4) else s.matrices(TAIL + 1, SIZE) / 2
+        C[:, i, s.rng.integers(1, TAIL + 1) : TAIL] = 0
+        C[:, i, TAIL] *= s.rng.choice([0, 0.25, 1, 4])
+        tail = s.rng.choice([0, 0.1, 1]) * s.drift(TAIL)
+        tail *= C[0, i, :TAIL].any(axis=1) | s.chance(0.2)
+        head = np.linalg.norm(tail, axis=1) + s.rng.choice([0.3, 1]) * _slack(s, 1)[:, 0]
+        if s.chance(0.25):
+            price[:, i], head = s.decades(-1, 3), head + s.drift()
+        elif s.chance(0.1):
+            head[:] = s.no_limit(())
+        c[:, i] = np.c_[tail, head] - _times(C[:, i], inside)
+    return {"C": C, "c": c, "cone_price": price}
+
+
 def _degenerate(s, p, inside, family):
     """Small integers make ties, and keep dependent rows dependent in any precision."""
-    point = np.round(inside)
+    point = p["inside"] = np.round(inside)
     if family != "curved":
         p["low"], p["high"] = point - s.rng.integers(0, 3, SIZE), point + s.rng.integers(0, 3, SIZE)
     if family == "squares":
@@ -143,6 +168,8 @@ def _unbounded(s, p, inside, family):
 
 def _impossible(s, p, inside, family):
     """Make a conflict of at least a tenth of a row's size."""
+    if family == "cones":
+        return
     ways = ["balls", "ball", "radius"] if family == "curved" else ["box", "sum"]
     way = s.rng.choice([*ways, "copy", "constant", "falling"])
     if way == "falling":
@@ -172,4 +199,44 @@ def _impossible(s, p, inside, family):
     lower[6], upper[6] = most + margin * max(1, np.abs(A[6]).sum()), np.inf
 
 
+def _degenerate_cones(s, p):
+    """One cone twice. The point `inside` may be at a tip, or on a boundary."""
+    p["C"] = np.round(p["C"])
+    at = np.array([[0, 0, 0, 0], [0, 0, 0, 1], [1, 2, 2, 3]])[s.rng.integers(3, size=CONES)]
+    p["c"] = at - p["C"] @ p["inside"]
+    p["C"][1], p["c"][1] = p["C"][0], p["c"][0]
+
+
+def _unbounded_cones(s, p):
+    """The ray leads into each cone, unless that is taken away."""
+    C, ray, at = p["C"], p["ray"], p["C"] @ p["inside"] + p["c"]
+    rate = C @ ray
+    lacking = np.linalg.norm(rate[:, :-1], axis=1) + s.decades(-1, 0, CONES) - rate[:, -1]
+    is_kept = s.chance(0.6, CONES)
+    C[:, -1] += np.outer(is_kept * lacking, ray / (ray @ ray))
+    p["c"] = at - C @ p["inside"]
+    p["c"][~is_kept, -1] = np.inf
+
+
+def _impossible_cones(s, p):
+    """A negative radius, a row that passes by a cone, or two cones that point apart."""
+    C, c, margin = p["C"], p["c"], s.decades(-1, 0)
+    p["cone_price"][:2], c[0, -1] = np.inf, min(c[0, -1], 10)
+    margin *= max(1, np.abs(C[0]).sum())
+    way = s.rng.choice(["radius", "row", "apart"])
+    if way == "radius":
+        C[0, -1], c[0, -1] = 0, -margin
+    elif way == "row":
+        tilt = s.rng.normal(size=TAIL)
+        cut = np.r_[s.rng.choice([0, 0.9]) * tilt / np.linalg.norm(tilt), 1]
+        p["A"][6], p["lower"][6], p["upper"][6] = cut @ C[0], -np.inf, -margin - cut @ c[0]
+    else:
+        C[1, -1], c[1, -1] = -C[0, -1], -c[0, -1] - margin
+
+
 _SPOIL = {Kind.DEGENERATE: _degenerate, Kind.UNBOUNDED: _unbounded, Kind.IMPOSSIBLE: _impossible}
+_SPOIL_CONES = {
+    Kind.DEGENERATE: _degenerate_cones,
+    Kind.UNBOUNDED: _unbounded_cones,
+    Kind.IMPOSSIBLE: _impossible_cones,
+}

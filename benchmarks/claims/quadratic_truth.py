@@ -15,7 +15,14 @@ from benchmarks.claims.sequence import (
 def value(p, z):
     priced = p["price"] < np.inf
     charge = p["price"][priced] @ outside(p["lower"], p["A"] @ z, p["upper"])[priced]
+    soft = p["cone_price"] < np.inf
+    charge += p["cone_price"][soft] @ np.maximum(_beyond_cones(p, z), 0)[soft]
     return np.sum((p["root"] @ z - p["y"]) ** 2) / 2 + p["q"] @ z + charge
+
+
+def _beyond_cones(p, z):
+    v = p["C"] @ z + p["c"]
+    return np.linalg.norm(v[:, :-1], axis=1) - v[:, -1]
 
 
 def errors(p, best, play, z):
@@ -28,6 +35,10 @@ def errors(p, best, play, z):
     charged |= np.abs(np.maximum(p["lower"] - p["A"] @ z, p["A"] @ z - p["upper"])) < reach
     allowance = np.abs(gradient) @ play + np.sum((np.abs(p["root"]) @ play) ** 2) / 2
     allowance += p["price"][priced & charged] @ reach[priced & charged]
+    reach = np.abs(p["C"]).sum(axis=1) @ play
+    charged = (_beyond_cones(p, best) > -reach) | (np.abs(_beyond_cones(p, z)) < reach)
+    charged &= p["cone_price"] < np.inf
+    allowance += p["cone_price"][charged] @ reach[charged]
     return relative_gap(value(p, z), value(p, best), allowance), _violation(p, best, play, z)
 
 
@@ -42,7 +53,11 @@ def _violation(p, best, play, z):
         np.maximum(squared, 1),
         2 * np.maximum(np.abs(best - center), np.abs(z - center)) @ play + play @ play,
     )
-    return float(np.maximum(rows, balls))
+    hard = p["cone_price"] == np.inf
+    terms = np.abs(p["C"][hard]).sum(axis=1)
+    sizes = terms @ np.maximum(np.abs(best), 1)
+    cones = relative_violation(_beyond_cones(p, z)[hard], sizes, terms @ play)
+    return float(np.max([rows, balls, cones]))
 
 
 def _hard_rows(p):
@@ -58,7 +73,8 @@ def _hard_blocks(p):
         if squared < conic.FAR:
             h = np.r_[np.sign(squared) * np.sqrt(abs(squared)), center]
             blocks.append((np.eye(size + 1, size, -1), h, clarabel.SecondOrderConeT(size + 1)))
-    return blocks
+    hard = p["cone_price"] == np.inf
+    return blocks + conic.cone_blocks(p["C"][hard], p["c"][hard])
 
 
 def is_impossible(p):
@@ -68,17 +84,20 @@ def is_impossible(p):
         "lower": p["lower"] - ease,
         "upper": p["upper"] + ease,
         "radius_squared": p["radius_squared"] + 0.01,
+        "c": p["c"].copy(),
     }
+    eased["c"][:, -1] += 0.01 * np.abs(p["C"]).sum(axis=(1, 2))
     return conic.is_feasible(_hard_blocks(p | eased)) is False
 
 
 def is_unbounded(p, ray):
     """Whether some point is feasible, and F falls along a ray that no limit stops."""
-    rate = np.r_[ray, p["A"] @ ray]
+    rate, stops = np.r_[ray, p["A"] @ ray], _beyond_cones(p | {"c": 0}, ray) > 0
     ahead = np.r_[
         np.r_[p["high"], p["upper"]][rate > 0],
         np.r_[p["low"], p["lower"]][rate < 0],
         p["radius_squared"],
+        p["c"][stops, -1],
     ]
     falls = not np.any(p["root"] @ ray) and p["q"] @ ray < -0.05
     return falls and np.isinf(ahead).all() and conic.is_feasible(_hard_blocks(p)) is True
@@ -88,22 +107,27 @@ def minimizer(p):
     """A minimizer, or None if Clarabel's answer does not stand up to a check."""
     size, samples = len(p["q"]), len(p["y"])
     still = np.zeros(size)
-    if p["radius_squared"][0] == 0:
+    if 0 in p["radius_squared"]:
         only = p["center"][0]
         return only if _violation(p, only, still, only) == 0 else None
 
     # The unknowns are z, the residuals and the priced violations. With residuals of their own,
     # the condition number is not squared, and F is not a difference of large terms.
-    priced = p["price"] < np.inf
+    priced, soft = p["price"] < np.inf, p["cone_price"] < np.inf
     count = priced.sum()
-    z, residual, excess = np.split(np.eye(size + samples + count), [size, size + samples])
+    *ends, total = np.cumsum([size, samples, count, soft.sum()])
+    z, residual, excess, beyond = np.split(np.eye(total), ends)
     rows, far = p["A"][priced] @ z, np.full(count, np.inf)
     blocks = [(G @ z, h, cone) for G, h, cone in _hard_blocks(p)] + conic.linear_blocks(
         np.r_[p["y"], p["lower"][priced], -far, np.zeros(count)],
         np.vstack([p["root"] @ z - residual, rows + excess, rows - excess, excess]),
         np.r_[p["y"], far, p["upper"][priced], far],
     )
+    C, none = p["C"][soft] @ z, np.zeros(len(beyond))
+    C[:, -1] += beyond
+    blocks += conic.cone_blocks(C, p["c"][soft]) + conic.linear_blocks(none, beyond, none + np.inf)
     curvature, cost = residual.sum(axis=0), p["q"] @ z + p["price"][priced] @ excess
+    cost += p["cone_price"][soft] @ beyond
     G, h = (np.concatenate([block[part] for block in blocks]) for part in (0, 1))
     for solution in conic.solutions(curvature, cost, blocks):
         v = np.array(solution.x)
