@@ -12,6 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from tvjax._core.loops import when
 from tvjax._core.points import Scalar, divide, select
 from tvjax.linalg.sparse import put
 from tvjax.program.round_off import LEAK
@@ -168,7 +169,8 @@ class Interior:
             # With curvature, steps of two lengths leave an error in the gradient until the end.
             left = jnp.maximum(jnp.maximum(errors[0], errors[2]), LEAK**2)
             best, idle = select(left < at.best / 2, (left, 0 * at.idle), (at.best, at.idle + 1))
-            return new._replace(length=of_rows, force=of_forces, error=error, best=best, idle=idle)
+            new = new._replace(length=of_rows, force=of_forces, error=error, best=best, idle=idle)
+            return when(jnp.isnan(error), lambda _: at._replace(idle=idle + _PATIENCE), new)
 
         def rescaled() -> Iterate:
             """The first direction only shows how large the pairs are."""
@@ -186,9 +188,12 @@ class Interior:
         is_equal = self._is_equal | jnp.all(is_closed[0] & ~is_capped, 0)
         side = jnp.where(is_capped.any(0), 0, jnp.where(is_equal, jnp.where(at.y < 0, -1, 1), side))
         capped = jnp.sum(_SIDES * jnp.where(is_capped, self._qp.limits.cap, 0), 0)
-        in_cone = self._cones.has(len(side))
-        y, side = jnp.where((side != 0) | in_cone, at.y, capped), jnp.where(in_cone, 0, side)
-        return Guess(at.d, y, side, system, at.force / at.length, factorizations)
+        qp, balance, y = self._qp, at.force / at.length, jnp.where(side != 0, at.y, capped)
+        if cones := self._cones:
+            value = qp.value + qp.model.products(at.d, 0 * y)[1]
+            y = cones.face(at.y, value, qp.limits.upper, qp.limits.cap, balance).among(y)
+            side = cones.merged(side, 0.0, 0.0)
+        return Guess(at.d, y, side, system, balance, factorizations)
 
     def _centred(self, at: Iterate, slack: jax.Array, dual: jax.Array) -> Iterate:
         """With pairs of about these sizes, whose products are alike."""

@@ -26,6 +26,11 @@ _UNBALANCED = 100
 """A balance is kept, and with it the factor, until it is off by this much."""
 _FIRST_GUESS, _NEXT_GUESS = 1e-11, 1e-2
 """The interior's error at which its active rows are tried, and the factor until the next try."""
+_NEAR = 1e-6
+"""An error that the interior reaches with cones too, at whose boundaries it loses half its digits.
+
+They get their first guess there. If all guesses fail, a point this near is itself the step.
+"""
 _MOST_FACTORIZATIONS = 300
 
 
@@ -46,7 +51,8 @@ class _Progress(NamedTuple):
     @classmethod
     def none(cls, model: SparseModel, has_caps: Boolean = np.False_) -> Self:
         blank, no = Iterate.blank(model), jnp.asarray(False)
-        return cls(blank, jnp.asarray(_FIRST_GUESS), jnp.asarray(has_caps), no)
+        tolerance = _NEAR if model.structure.cones else _FIRST_GUESS
+        return cls(blank, jnp.asarray(tolerance), jnp.asarray(has_caps), no)
 
 
 class WorkingSet(Module):
@@ -166,7 +172,9 @@ def _searched(
         kept = old._replace(system=guess.system, factorizations=guess.factorizations)
         tolerance = jnp.minimum(progress.tolerance, progress.interior.error * _NEXT_GUESS)
         progress = progress._replace(tolerance=tolerance, is_begun=progress.is_begun | ~is_solved)
-        return _Search(select(is_solved, guess, kept), progress, is_solved, search.is_over)
+        is_near = search.is_over & (progress.interior.error < _NEAR)
+        guess = select(is_solved, guess, kept)
+        return _Search(guess, progress, is_solved | is_near, search.is_over)
 
     def with_caps(search: _Search) -> _Search:
         progress = _Progress.none(qp.model, np.True_)._replace(is_begun=jnp.asarray(True))
