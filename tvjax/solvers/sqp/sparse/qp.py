@@ -100,19 +100,24 @@ def solve(model: SparseModel, rows: WorkingSet, given: Subproblem) -> tuple[Step
     most = jnp.minimum(given.left, _MOST_FACTORIZATIONS)
     end = _searched(qp, first, rows.progress._replace(has_caps=has_caps), may_yield, most)
 
-    d, y, side, system, balance, count = end.guess
+    d, y, _, _, balance, count = end.guess
     is_capped = jnp.abs(y) >= _with_caps_if(end.progress.has_caps, qp, may_yield).limits.cap
 
-    def at_full_caps(pair: tuple[jax.Array, System]) -> tuple[jax.Array, System]:
-        """Add the multipliers that balance the hard rows at their caps, with no loss."""
+    def at_full_caps(guess: Guess) -> Guess:
+        """Add the multipliers that balance the hard rows at their caps, with no loss.
+
+        Those of a cone turn as they do, and the step must turn with them.
+        """
         level = Limits(0 * y, 0 * y, y + jnp.inf, cones)
         alone = qp._replace(gradient=0 * d, value=0 * y, limits=level)
         yields = cones.pooled(jnp.where(may_yield & is_capped, 1.0, 0.0)) > 0
-        start = Guess(0 * d, jnp.where(yields, y, 0), side, pair[1], balance, count)
+        start = guess._replace(d=0 * d, y=jnp.where(yields, y, 0))
         found, _ = settled(alone, start, most, changes_rows=False)
-        return y + (1 / easing - 1) * found.y, found.system
+        turned = d + (1 - easing) * found.d if cones else d
+        return guess._replace(d=turned, y=y + (1 / easing - 1) * found.y, system=found.system)
 
-    full, system = when(end.is_solved & jnp.any(may_yield & is_capped), at_full_caps, (y, system))
+    is_in_conflict = end.is_solved & jnp.any(may_yield & is_capped)
+    d, full, _, system = when(is_in_conflict, at_full_caps, end.guess)[:4]
     full = jnp.where(is_capped, jnp.sign(y) * jnp.where(y == 0, 0, cap), full / to_y)
     after = given.at.value + units * model.products(d, 0 * y)[1]
     is_cut_short = ~end.is_solved & ~end.is_over & (count >= given.left)
