@@ -16,6 +16,9 @@ GROUPS = {
     "rows": ["linear", "quadratic"],
     "squares": ["squares"],
     "curved": ["curved"],
+    "cones": ["cones"],
+    "staged": ["staged"],
+    "staged-cones": ["staged-cones"],
     "entropy": ["entropy"],
     "moments": ["moments"],
     "glm": ["logistic", "poisson"],
@@ -26,7 +29,11 @@ THOROUGH = [
     ("newton", "moments", "float32"),
     ("newton", "glm", "float64"),
     ("newton", "squares", "float32"),
+    ("newton", "cones", "float64"),
+    ("newton", "staged-cones", "float32"),
+    ("sparse", "staged", "float64"),
     ("sparse", "rows", "float32"),
+    ("adaptive", "cones", "float32"),
     ("sparse", "squares", "float64"),
     ("adaptive", "rows", "float64"),
     ("adaptive", "entropy", "float32"),
@@ -59,8 +66,15 @@ def test_no_claim_is_false_and_most_sound_rounds_are_solved(tracker, group, prec
         ("ten-steps", "logistic", "float32", [6000515]),
         ("adaptive", "linear", "float64", [5000452]),
         ("newton", "curved", "float32", [6000475]),
+        ("adaptive", "cones", "float64", [32000125]),
     ],
-    ids=["a gradient below its round-off", "stale curvature", "borrowed round-off", "a far point"],
+    ids=[
+        "a gradient below its round-off",
+        "stale curvature",
+        "borrowed round-off",
+        "a far point",
+        "a norm that overflows",
+    ],
 )
 def test_rare_traps_get_no_false_claim(tracker, family, precision, seeds):
     for seed in seeds:

@@ -43,7 +43,7 @@ def is_conflict(
     weighed = is_level & (slope @ reach <= jnp.minimum(blur * whole, excess / _FAR)) & (excess > 0)
 
     is_flat = (sizes.swing == 0) & (rows.violation > round_off)
-    crossed = (rows.lower > rows.upper) | (rows.violation == jnp.inf)
+    crossed = (rows.lower > rows.upper) | (rows.lower == jnp.inf) | (rows.upper == -jnp.inf)
     return weighed | jnp.any(rows.is_hard & (is_flat | crossed))
 
 
