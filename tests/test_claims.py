@@ -67,6 +67,7 @@ def test_no_claim_is_false_and_most_sound_rounds_are_solved(tracker, group, prec
         ("adaptive", "linear", "float64", [5000452]),
         ("newton", "curved", "float32", [6000475]),
         ("adaptive", "cones", "float64", [32000125]),
+        ("newton", "staged-cones", "float32", [32000020]),
     ],
     ids=[
         "a gradient below its round-off",
@@ -74,6 +75,7 @@ def test_no_claim_is_false_and_most_sound_rounds_are_solved(tracker, group, prec
         "borrowed round-off",
         "a far point",
         "a norm that overflows",
+        "a ray beyond huge limits",
     ],
 )
 def test_rare_traps_get_no_false_claim(tracker, family, precision, seeds):

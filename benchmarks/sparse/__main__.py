@@ -17,7 +17,7 @@ from threadpoolctl import threadpool_limits
 
 import tvjax as tv
 from benchmarks.constrained.__main__ import show
-from benchmarks.sparse import problems
+from benchmarks.sparse import conic, problems
 from benchmarks.sparse.peers import PEERS, TOLERANCES, Solve
 
 COLUMNS = (
@@ -27,6 +27,7 @@ COLUMNS = (
 TURNS, PATIENCE = 2, 1.5
 """A peer's setting is dropped once it has taken `PATIENCE` times as long as the best so far."""
 CONTROL = "PIQP, multistage", "PIQP", "OSQP", "ProxQP", "Clarabel"
+CONIC = "QOCO", "Clarabel"
 
 
 def cases(folder: Path) -> Iterator[tuple[str, str, Callable[[], problems.Sequence], tuple]]:
@@ -35,6 +36,11 @@ def cases(folder: Path) -> Iterator[tuple[str, str, Callable[[], problems.Sequen
         for stages in (20, 100, 1000):
             make = functools.partial(problems.control, folder / f"models/{name}.npz", stages)
             yield "control", f"{name}-{stages}", make, CONTROL
+    for stages in (20, 50, 99):
+        make = functools.partial(conic.rocket, folder / "models/rocket.npz", stages)
+        yield "cones", f"rocket-{stages}", make, CONIC
+    for stages in (1, 10, 40):
+        yield "cones", f"quadruped-{stages}", functools.partial(conic.quadruped, stages), CONIC
     yield "energy", "battery", problems.battery, ("PIQP", "HiGHS")
     for path in sorted(folder.glob("grid/*.npz")):
         make = functools.partial(problems.stored, path, problems.ROUNDS)
@@ -77,6 +83,9 @@ def _fastest(
     def is_solved(points: list[np.ndarray]) -> bool:
         rows = np.array([np.append(A @ x, x) for x in points])
         missed = np.abs(rows - rows.clip([r.lower for r in rounds], [r.upper for r in rounds]))
+        vectors, slopes = np.array(points)[:, sequence.cones[0]], sequence.cones[1]
+        beyond = np.linalg.norm(vectors[..., :-1], axis=-1) - slopes * vectors[..., -1]
+        missed = np.append(missed, beyond)
         gap, size = np.abs(values(points) - values(answers)), np.abs(values(answers)).max()
         return gap.max() <= 1e-6 * max(size, 1) and missed.max() <= 1e-6 * np.abs(rows).max()
 
@@ -114,7 +123,7 @@ def _times(seconds: np.ndarray) -> list[str]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="holds the folder sparse")
-    parser.add_argument("--only", nargs="+", default=["control", "energy", "cold"])
+    parser.add_argument("--only", nargs="+", default=["control", "cones", "energy", "cold"])
     parser.add_argument("--names", nargs="+", help="the problems to run, such as masses10-100")
     args = parser.parse_args()
     jax.config.update("jax_enable_x64", True)

@@ -9,6 +9,7 @@ import highspy
 import numpy as np
 import osqp
 import piqp
+import qoco
 from proxsuite import proxqp
 from scipy import sparse
 
@@ -90,20 +91,13 @@ def with_proxqp(sequence: Sequence, tolerance: float, start: str) -> Solve:
 
 
 def with_clarabel(sequence: Sequence, tolerance: float, refines: bool) -> Solve:
-    P, A, rounds = sequence[:3]
-    rows, (_, lower, upper) = sparse.vstack([A, sparse.eye(A.shape[1])], "csr"), rounds[0]
-    is_equal = lower == upper
-    below, above = (np.isfinite(end) & ~is_equal for end in (lower, upper))
-    ends = [np.concatenate([high[is_equal], high[above], -low[below]]) for _, low, high in rounds]
-    cones = [
-        clarabel.ZeroConeT(is_equal.sum()),
-        clarabel.NonnegativeConeT(above.sum() + below.sum()),
-    ]
+    (P, _, rounds), (matrix, ends, equal, linear) = sequence[:3], _conic_form(sequence)
+    cones = [clarabel.ZeroConeT(equal), clarabel.NonnegativeConeT(linear)]
+    cones += [clarabel.SecondOrderConeT(len(cone)) for cone in sequence.cones[0]]
     settings = clarabel.DefaultSettings()
     settings.tol_feas = settings.tol_gap_abs = settings.tol_gap_rel = tolerance
     settings.verbose = settings.presolve_enable = False
     settings.iterative_refinement_enable = refines
-    matrix = sparse.vstack([rows[is_equal], rows[above], -rows[below]], "csc")
     solver = clarabel.DefaultSolver(
         sparse.triu(P, format="csc"), rounds[0].q, matrix, ends[0], cones, settings
     )
@@ -112,6 +106,24 @@ def with_clarabel(sequence: Sequence, tolerance: float, refines: bool) -> Solve:
         if k:
             solver.update(q=rounds[k].q, b=ends[k])
         return solver.solve().x
+
+    return solve
+
+
+def with_qoco(sequence: Sequence, tolerance: float, **settings: Any) -> Solve:
+    (P, _, rounds), (matrix, ends, equal, linear) = sequence[:3], _conic_form(sequence)
+    (b, h), sizes, solver = np.split(ends[0], [equal]), [*map(len, sequence.cones[0])], qoco.QOCO()
+    problem = P, rounds[0].q, matrix[:equal], b, matrix[equal:], h, linear, len(sizes), sizes
+    solver.setup(
+        P.shape[0], len(h), equal, *problem, abstol=tolerance, reltol=tolerance, **settings
+    )
+    inner = solver._solver
+
+    def solve(k):
+        if k:
+            inner.update_vector_data(rounds[k].q, ends[k][:equal], ends[k][equal:])
+        inner.solve()
+        return inner.solution.x
 
     return solve
 
@@ -154,6 +166,22 @@ def with_highs(sequence: Sequence, _: float, shifts: bool) -> Solve:
     return solve
 
 
+def _conic_form(sequence: Sequence) -> tuple[Any, list[np.ndarray], int, int]:
+    """G and each round's h. `h - G x` has so many zeros and nonnegative entries, and then cones."""
+    (_, A, rounds), (places, slopes) = sequence[:3], sequence.cones
+    rows, (_, lower, upper) = sparse.vstack([A, sparse.eye(A.shape[1])], "csr"), rounds[0]
+    is_equal = lower == upper
+    below, above = (np.isfinite(end) & ~is_equal for end in (lower, upper))
+    factors = np.where(np.arange(places.shape[1]) == 0, slopes[:, None], 1).ravel()
+    cones = sparse.diags(factors) @ rows[A.shape[0] + np.roll(places, 1, axis=1).ravel()]
+    ends = [
+        np.concatenate([high[is_equal], high[above], -low[below], 0 * factors])
+        for _, low, high in rounds
+    ]
+    matrix = sparse.vstack([rows[is_equal], rows[above], -rows[below], -cones], "csc")
+    return matrix, ends, int(is_equal.sum()), int(above.sum() + below.sum())
+
+
 def _by_stages(sequence: Sequence, is_needed: bool) -> np.ndarray:
     """The unknowns by their stage, in which the last is its own source."""
     if not (is_needed and sequence.shifts):
@@ -176,6 +204,7 @@ PEERS = {
     "OSQP": (with_osqp, _grid(polishing=[True, False], check_termination=[25, 5])),
     "ProxQP": (with_proxqp, _grid(start=_STARTS)),
     "Clarabel": (with_clarabel, _grid(refines=[False, True])),
+    "QOCO": (with_qoco, _grid(ruiz_iters=[0, 2], max_ir_iters=[0, 1, 5])),
     "HiGHS": (with_highs, _grid(shifts=[True, False])),
 }
 """Each with the settings that are tried, at the loosest of `TOLERANCES` that solves every round."""

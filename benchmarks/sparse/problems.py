@@ -17,7 +17,7 @@ from scipy import sparse
 import tvjax as tv
 
 ROUNDS = 60
-_RECEDING = {"shift": tv.recede, "shift_dual": tv.recede}
+RECEDING = {"shift": tv.recede, "shift_dual": tv.recede}
 
 
 class Vectors(NamedTuple):
@@ -33,6 +33,8 @@ class Sequence(NamedTuple):
 
     Attributes:
         shifts: On a receding horizon, the place that each unknown and row takes its start from.
+        cones: The unknowns of each cone, and a factor for the last. Their product bounds the norm
+            of the others.
     """
 
     P: Any
@@ -41,6 +43,7 @@ class Sequence(NamedTuple):
     live: Callable[[], tv.Live]
     data: list[Any]
     shifts: tuple[np.ndarray, np.ndarray] | None = None
+    cones: tuple[np.ndarray, np.ndarray] = np.zeros((0, 3), int), np.zeros(0)
 
 
 def stored(path: Path, rounds: int = 1) -> Sequence:
@@ -96,9 +99,7 @@ def control(path: Path, stages: int) -> Sequence:
         return tv.equal(plan["states"], before @ A.T + plan["inputs"] @ B.T)
 
     def live():
-        return tv.Live(
-            tv.Newton(g), cost, plan, like=model["x0"], constraints=dynamics, **_RECEDING
-        )
+        return tv.Live(tv.Newton(g), cost, plan, like=model["x0"], constraints=dynamics, **RECEDING)
 
     loop, rng, states = live(), np.random.default_rng(0), [model["x0"]]
     for k in range(1, ROUNDS):
@@ -114,7 +115,9 @@ def control(path: Path, stages: int) -> Sequence:
     vectors = [Vectors(q, *(np.append(first, end) for end in ends)) for first in firsts]
     for matrix in (weights, rows):
         matrix.eliminate_zeros()
-    return Sequence(weights, rows, vectors, live, states, (_next(stages, m, n), _next(stages, n)))
+    return Sequence(
+        weights, rows, vectors, live, states, (next_stage(stages, m, n), next_stage(stages, n))
+    )
 
 
 def battery(stages: int = 672) -> Sequence:
@@ -135,7 +138,7 @@ def battery(stages: int = 672) -> Sequence:
     data = [{"price": prices[:stages], "level": 2.0}]
 
     def live():
-        return tv.Live(tv.Newton(g), cost, plan, like=data[0], constraints=storage, **_RECEDING)
+        return tv.Live(tv.Newton(g), cost, plan, like=data[0], constraints=storage, **RECEDING)
 
     loop = live()
     for k in range(1, ROUNDS):
@@ -151,7 +154,7 @@ def battery(stages: int = 672) -> Sequence:
             np.append(now["level"], zeros[1:]),
         )
         vectors.append(Vectors(q, np.append(first, 0 * tops), np.append(first, tops)))
-    shifts = _next(stages, 1, 1, 1), _next(stages, 1)
+    shifts = next_stage(stages, 1, 1, 1), next_stage(stages, 1)
     return Sequence(sparse.csc_matrix((3 * stages,) * 2), rows, vectors, live, data, shifts)
 
 
@@ -159,6 +162,7 @@ def flat(solution: Any) -> np.ndarray:
     return np.concatenate([np.ravel(leaf) for leaf in jax.tree.leaves(solution)])
 
 
-def _next(stages: int, *widths: int) -> np.ndarray:
+def next_stage(stages: int, *widths: int) -> np.ndarray:
+    """For arrays of these widths, the place of each entry's successor."""
     parts = np.split(np.arange(stages * sum(widths)), stages * np.cumsum(widths[:-1], dtype=int))
     return flat(tv.recede([part.reshape(stages, -1) for part in parts]))

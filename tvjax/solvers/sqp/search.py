@@ -137,7 +137,9 @@ class Search(NamedTuple):
         held = when(slow, lambda _: line.is_held(model), jnp.asarray(False))
         is_long = jnp.any(jnp.abs(d) > RUNAWAY * search.lengths) | (held & (now > before / 2))
         ray = when(is_long & ~self.ray.any(), lambda _: without_strays(d, reach), self.ray)
-        candidate = Candidate(new, d, search.y, model.lengths, ray)
+        # Far along a ray, its round-off would excuse any value of the other unknowns.
+        lengths = jnp.minimum(model.lengths, search.lengths / LEAK)
+        candidate = Candidate(new, d, search.y, lengths, ray)
         verdict = when(
             ~first | is_long | needs_verdict,
             lambda _: check(task.evaluator, candidate, task.tolerance),
