@@ -21,8 +21,11 @@ from tvjax.solvers.sqp.sparse.weights import firmest
 from tvjax.solvers.sqp.subproblem import Limits
 
 _MOST_TURNS = 60
-_MOST_EFFORT, _CHANGE = 32, 4
-"""A pivot counts 1, and a change of many rows more, since it remakes more of the factor."""
+_MOST_EFFORT, _CHANGE, _LOST = 32, 4, 12
+"""A pivot counts 1, and a change of many rows more, since it remakes more of the factor.
+
+A turn that leaves the cones without a correct digit counts most, as it seldom leads anywhere.
+"""
 _STALLED = 0.8
 """Refinement ends when it leaves more than this share of the error."""
 _ACCURATE = 1e-9
@@ -94,9 +97,7 @@ class _Turn(NamedTuple):
     is_stale: jax.Array
 
 
-def settled(
-    qp: Scaled, guess: Guess, most: jax.Array, changes_rows: bool = True
-) -> tuple[Guess, jax.Array]:
+def settled(qp: Scaled, guess: Guess, most: jax.Array) -> tuple[Guess, jax.Array]:
     """The last guess within `most` factorizations, and whether it solves the program."""
     model, limits, firmness = qp.model, qp.limits, firmest(guess.balance)
     is_cold, cones = ~guess.y.any(), limits.cones
@@ -105,7 +106,7 @@ def settled(
     def evaluated(last: _Turn, guess: Guess) -> tuple[_Turn, jax.Array]:
         force, change = model.products(guess.d, guess.y)
         now = last._replace(guess=guess, residual=qp.gradient + force, value=qp.value + change)
-        if cones and changes_rows:
+        if cones:
             aim = Aim.of(limits, guess.y, now.value, guess.balance)
             now = now._replace(aim=aim, is_stale=aim.has_left(guess.system.weights, cones))
         return now, force
@@ -122,7 +123,7 @@ def settled(
         stays = jnp.abs(y - jnp.clip(y, *limits.span(y, held))) <= noise * of_forces
         excess = limits.excess(now.value, y)
         entering = jnp.sign(jnp.where(y == 0, excess, y)) * (jnp.abs(excess) > noise * of_rows)
-        side = jnp.where(held != 0, held * stays, is_plain * entering) if changes_rows else held
+        side = jnp.where(held != 0, held * stays, is_plain * entering)
         moves = jnp.any(side != held)
         turns = now.is_stale & (error > _ACCURATE)
         cancelled = LEAK * divide(model.stiffest * largest(d), of_forces)
@@ -131,7 +132,7 @@ def settled(
             error=jnp.where(moves, jnp.inf, error),
             goes_on=moves | turns | ((error > LEAK / 16) & (error < _STALLED * now.error)),
             is_met=~moves & (error <= _ACCURATE + rounding(qp.eps) + cancelled),
-            effort=now.effort + jnp.maximum(_CHANGE * moves, turns),
+            effort=now.effort + jnp.where(error > 1, _LOST, jnp.maximum(_CHANGE * moves, turns)),
         )
 
     def turn(last: _Turn) -> _Turn:
@@ -158,7 +159,7 @@ def settled(
             missed += (aim.y - y) / balance
         reach = _RUNAWAY * jnp.maximum(largest(missed), unbalanced / balance)
         runs = largest(move) > reach, largest(change) > reach * balance
-        is_pivot = (runs[0] | runs[1]) & is_new & changes_rows
+        is_pivot = (runs[0] | runs[1]) & is_new
 
         def shortened(_: tuple) -> tuple[jax.Array, jax.Array]:
             return _ratio_test(qp, here, last.value, move, change, *runs)

@@ -1,7 +1,8 @@
-"""The quadratic program of one step: by the last active rows, or else from the interior.
+"""The quadratic program of one step, in sparse matrices.
 
 A KKT matrix cannot resolve the loss beside multipliers at the hard rows' caps. So those rows first
-have no cap. If they seem to conflict they get lower ones, which give the same step.
+have no cap. If they seem to conflict they get lower ones, and the loss is then left out
+while those rise.
 """
 
 from typing import NamedTuple, Self
@@ -13,46 +14,19 @@ import numpy as np
 from tvjax._core.loops import when
 from tvjax._core.module import Module
 from tvjax._core.points import select
-from tvjax._core.types import Boolean
 from tvjax.linalg.ldl import Factor
 from tvjax.program.round_off import LEAK
 from tvjax.solvers.sqp.caps import EASED
-from tvjax.solvers.sqp.sparse.active_set import Guess, Scaled, largest, settled
-from tvjax.solvers.sqp.sparse.interior import Interior, Iterate
+from tvjax.solvers.sqp.sparse.active_set import Guess, Scaled, largest
 from tvjax.solvers.sqp.sparse.model import SparseModel, System
+from tvjax.solvers.sqp.sparse.search import Progress, Search, searched, with_caps_if
 from tvjax.solvers.sqp.subproblem import Limits, Step, Subproblem
 
 _UNBALANCED = 100
 """A balance is kept, and with it the factor, until it is off by this much."""
-_FIRST_GUESS, _NEXT_GUESS = 1e-11, 1e-2
-"""The interior's error at which its active rows are tried, and the factor until the next try."""
-_NEAR = 1e-6
-"""An error that the interior reaches with cones too, at whose boundaries it loses half its digits.
-
-They get their first guess there. If all guesses fail, a point this near is itself the step.
-"""
+_RAISED, _BALANCED = 10.0, 1e-12
+"""In a conflict the caps rise by this factor, until the metric has this share of the force."""
 _MOST_FACTORIZATIONS = 300
-
-
-class _Progress(NamedTuple):
-    """How far the interior has come.
-
-    Attributes:
-        tolerance: Its error at the next guess.
-        has_caps: Whether the hard rows do.
-        is_begun: Whether the last active rows have been tried.
-    """
-
-    interior: Iterate
-    tolerance: jax.Array
-    has_caps: jax.Array
-    is_begun: jax.Array
-
-    @classmethod
-    def none(cls, model: SparseModel, has_caps: Boolean = np.False_) -> Self:
-        blank, no = Iterate.blank(model), jnp.asarray(False)
-        tolerance = _NEAR if model.structure.cones else _FIRST_GUESS
-        return cls(blank, jnp.asarray(tolerance), jnp.asarray(has_caps), no)
 
 
 class WorkingSet(Module):
@@ -66,19 +40,31 @@ class WorkingSet(Module):
     system: System
     balance: jax.Array
     y: jax.Array
-    progress: _Progress
+    progress: Progress
 
     @classmethod
     def empty(cls, model: SparseModel, factor: Factor) -> Self:
         system = System(model.weightless, factor)
-        return cls(system, jnp.ones(()), jnp.zeros_like(model.penalties), _Progress.none(model))
+        return cls(system, jnp.ones(()), jnp.zeros_like(model.penalties), Progress.none(model))
 
 
-class _Search(NamedTuple):
-    guess: Guess
-    progress: _Progress
-    is_solved: jax.Array
-    is_over: jax.Array
+class _Pass(NamedTuple):
+    """What the searches for one step have come to. Only a conflict takes more than one.
+
+    Attributes:
+        search: The start of the next, or the end of the last.
+        value: The rows' values after the step d.
+        y: The multipliers of the first.
+        alone: Those that balance the hard rows at their lower caps, with no loss.
+    """
+
+    search: Search
+    value: jax.Array
+    d: jax.Array
+    y: jax.Array
+    alone: jax.Array
+    count: jax.Array
+    goes_on: jax.Array
 
 
 def solve(model: SparseModel, rows: WorkingSet, given: Subproblem) -> tuple[Step, jax.Array]:
@@ -96,36 +82,21 @@ def solve(model: SparseModel, rows: WorkingSet, given: Subproblem) -> tuple[Step
     y = jnp.where(was_in_conflict, limits.admissible(rows.y), given.y * to_y)
     y = jnp.where(was_capped, jnp.sign(given.y) * limits.cap, y)
     has_caps = jnp.where(rows.progress.is_begun, rows.progress.has_caps, was_in_conflict)
-    first = _first_guess(_with_caps_if(has_caps, qp, may_yield), y, rows)
+    first = _first_guess(with_caps_if(has_caps, qp, may_yield), y, rows)
     most = jnp.minimum(given.left, _MOST_FACTORIZATIONS)
-    end = _searched(qp, first, rows.progress._replace(has_caps=has_caps), may_yield, most)
+    start = Search(first, rows.progress._replace(has_caps=has_caps), *[jnp.asarray(False)] * 2)
+    end, value, d, y, alone, passes, _ = _passes(qp, start, may_yield, given.is_eased, most)
 
-    d, y, _, _, balance, count = end.guess
-    is_capped = jnp.abs(y) >= _with_caps_if(end.progress.has_caps, qp, may_yield).limits.cap
-
-    def at_full_caps(guess: Guess) -> Guess:
-        """Add the multipliers that balance the hard rows at their caps, with no loss.
-
-        Those of a cone turn as they do, and the step must turn with them.
-        """
-        level = Limits(0 * y, 0 * y, y + jnp.inf, cones)
-        alone = qp._replace(gradient=0 * d, value=0 * y, limits=level)
-        yields = cones.pooled(jnp.where(may_yield & is_capped, 1.0, 0.0)) > 0
-        start = guess._replace(d=0 * d, y=jnp.where(yields, y, 0))
-        found, _ = settled(alone, start, most, changes_rows=False)
-        turned = d + (1 - easing) * found.d if cones else d
-        return guess._replace(d=turned, y=y + (1 / easing - 1) * found.y, system=found.system)
-
-    is_in_conflict = end.is_solved & jnp.any(may_yield & is_capped)
-    d, full, _, system = when(is_in_conflict, at_full_caps, end.guess)[:4]
-    full = jnp.where(is_capped, jnp.sign(y) * jnp.where(y == 0, 0, cap), full / to_y)
-    after = given.at.value + units * model.products(d, 0 * y)[1]
+    full = y + jnp.where(passes > 1, (1 / EASED - 1) * alone, 0)
+    is_capped = jnp.abs(full) >= (1 - LEAK) * cap * to_y
+    full = jnp.where(is_capped, jnp.sign(full) * jnp.where(full == 0, 0, cap), full / to_y)
+    system, balance, count = end.guess[3:]
     is_cut_short = ~end.is_solved & ~end.is_over & (count >= given.left)
     left_off = end.progress._replace(interior=end.progress.interior._replace(d=0 * d))
     is_dropped = end.progress.is_begun & ~is_cut_short
-    progress = when(is_dropped, lambda _: _Progress.none(model), left_off)
-    rows = WorkingSet(system, balance, y, progress)
-    step = Step(d * model.lengths, full, after, rows, jnp.zeros_like(y), count)
+    progress = when(is_dropped, lambda _: Progress.none(model), left_off)
+    rows = WorkingSet(system, balance / _RAISED ** jnp.float64(passes - 1), y, progress)
+    step = Step(d * model.lengths, full, units * value, rows, jnp.zeros_like(y), count)
     return step, end.is_solved | is_cut_short
 
 
@@ -150,54 +121,43 @@ def _first_guess(qp: Scaled, y: jax.Array, rows: WorkingSet) -> Guess:
     return Guess(jnp.zeros_like(qp.gradient), y, side, rows.system, balance, jnp.int32(0))
 
 
-def _searched(
-    qp: Scaled, first: Guess, progress: _Progress, may_yield: jax.Array, most: jax.Array
-) -> _Search:
-    def from_the_interior(search: _Search) -> _Search:
-        guess, progress = search[:2]
-        method = Interior(_with_caps_if(progress.has_caps, qp, may_yield))
+def _passes(
+    qp: Scaled, start: Search, may_yield: jax.Array, is_eased: jax.Array, most: jax.Array
+) -> _Pass:
+    """Solve the program. In a conflict, go on with proximal steps on the violation alone."""
+    hard_caps = jnp.where(may_yield | (qp.limits.cap == jnp.inf), qp.limits.cap, 0)
 
-        def goes_on(carry: tuple[Iterate, System, jax.Array]) -> jax.Array:
-            at, _, count = carry
-            return (at.error > progress.tolerance) & ~method.is_over(at) & (count < most)
-
-        def step(carry: tuple[Iterate, System, jax.Array]) -> tuple[Iterate, System, jax.Array]:
-            return *method.step(*carry[:2]), carry[2] + 1
-
-        at = when(progress.interior.error == jnp.inf, lambda _: method.start(), progress.interior)
-        at, system, count = jax.lax.while_loop(
-            goes_on, step, (at, guess.system, guess.factorizations)
+    def again(last: _Pass) -> _Pass:
+        is_first, growth = last.count == 0, _RAISED ** jnp.float64(last.count)
+        limits = qp.limits._replace(cap=jnp.where(is_first, qp.limits.cap, growth * hard_caps))
+        now = qp._replace(gradient=is_first * qp.gradient, value=last.value, limits=limits)
+        found = searched(now, *last.search[:2], may_yield, most)
+        d, y = select(
+            is_first | found.is_solved, found.guess[:2], (0 * last.d, growth * last.alone)
         )
-        guess, progress = method.guess(at, system, count), progress._replace(interior=at)
-        return _Search(guess, progress, method.is_on_a_ray(at), method.is_over(at) & (count < most))
+        pull, change = qp.model.products(d, 0 * y)
+        goes_on = found.is_solved & found.progress.has_caps & ~is_eased & (growth * EASED < 1)
+        goes_on &= jnp.any(may_yield & (jnp.abs(y) >= limits.cap))
+        goes_on &= is_first | (largest(pull) > _BALANCED * largest(y))
 
-    def tried(search: _Search) -> _Search:
-        old, progress = search[:2]
-        guess, is_solved = settled(_with_caps_if(progress.has_caps, qp, may_yield), old, most)
-        kept = old._replace(system=guess.system, factorizations=guess.factorizations)
-        tolerance = jnp.minimum(progress.tolerance, progress.interior.error * _NEXT_GUESS)
-        progress = progress._replace(tolerance=tolerance, is_begun=progress.is_begun | ~is_solved)
-        is_near = search.is_over & (progress.interior.error < _NEAR)
-        guess = select(is_solved, guess, kept)
-        return _Search(guess, progress, is_solved | is_near, search.is_over)
+        def raised(search: Search) -> Search:
+            guess = search.guess._replace(
+                d=0 * d,
+                y=jnp.where(hard_caps > 0, _RAISED * y, 0),
+                side=jnp.where(hard_caps > 0, search.guess.side, 0),
+                balance=_RAISED * search.guess.balance,
+            )
+            return search._replace(guess=guess, progress=Progress.none(qp.model, np.True_))
 
-    def with_caps(search: _Search) -> _Search:
-        progress = _Progress.none(qp.model, np.True_)._replace(is_begun=jnp.asarray(True))
-        return _Search(search.guess, progress, no, no)
+        return _Pass(
+            when(goes_on, raised, found._replace(is_solved=found.is_solved | ~is_first)),
+            last.value + change,
+            last.d + d,
+            *select(is_first, (y, y), (last.y, y / growth)),
+            last.count + 1,
+            goes_on,
+        )
 
-    def attempt(search: _Search) -> _Search:
-        search = when(search.progress.is_begun, from_the_interior, search)
-        search = when(~search.is_solved & (search.guess.factorizations < most), tried, search)
-        has_failed = search.is_over & ~search.is_solved
-        return when(has_failed & ~search.progress.has_caps & may_yield.any(), with_caps, search)
-
-    def is_wanted(search: _Search) -> jax.Array:
-        return ~search.is_solved & ~search.is_over & (search.guess.factorizations < most)
-
-    no = jnp.asarray(False)
-    return jax.lax.while_loop(is_wanted, attempt, _Search(first, progress, no, no))
-
-
-def _with_caps_if(has_caps: jax.Array, qp: Scaled, may_yield: jax.Array) -> Scaled:
-    cap = jnp.where(may_yield & ~has_caps, jnp.inf, qp.limits.cap)
-    return qp._replace(limits=qp.limits._replace(cap=cap))
+    d, y = start.guess[:2]
+    first = _Pass(start, qp.value, d, y, y, jnp.int32(0), jnp.asarray(True))
+    return jax.lax.while_loop(lambda last: last.goes_on, again, first)
