@@ -5,9 +5,11 @@ from typing import Any, NamedTuple, Self, TypeAlias, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from tvjax._core.module import Module
 from tvjax._core.points import divide
+from tvjax._core.types import Boolean
 from tvjax.program.cones import Cones
 from tvjax.program.round_off import LEAK
 
@@ -203,6 +205,7 @@ def convexified(
     lengths: jax.Array,
     eps: float,
     relief: jax.Array,
+    is_indefinite: Boolean = np.False_,
 ) -> tuple[Factor, jax.Array, jax.Array]:
     """The least that makes the Hessian safely definite: its factor, diagonal and penalties.
 
@@ -213,6 +216,7 @@ def convexified(
         factor_with: Takes the last factor, a diagonal to add, penalties, and the least pivots. It
             gives a factor, and whether that has them.
         added: What the diagonal gets in any case.
+        is_indefinite: Whether that is plain without a factor.
     """
     diagonal, none = at.curvature + added, jnp.zeros(at.matrix.shape[0])
 
@@ -221,8 +225,11 @@ def convexified(
 
     def if_indefinite(shift: jax.Array) -> tuple[jax.Array, jax.Array]:
         weights = abs(at.hessian) @ lengths / lengths + added
-        across = jnp.minimum(shift / _LEAST_SHIFT, _ACROSS_ROWS) * at.active
-        return shift * weights, divide(across, at.matrix.map(jnp.square) @ (1 / weights))
+        # Rows on unknowns that have next to no curvature must be held as firmly as any.
+        size = jnp.max(weights * lengths**2)
+        across = jnp.minimum(shift / _LEAST_SHIFT, _ACROSS_ROWS) * size * at.active
+        weights += _LEAST_SHIFT * size / lengths**2
+        return shift * weights, divide(across, at.matrix.map(jnp.square) @ lengths**2)
 
     def attempt(carry: tuple) -> tuple:
         factor, *_, tries = carry
@@ -233,5 +240,5 @@ def convexified(
         factor, is_definite = factor_with(factor, added + extra, penalties, least * diagonal)
         return factor, added + extra, penalties, is_definite, tries + 1
 
-    start = blank, added, none, jnp.asarray(False), jnp.int32(0)
+    start = blank, added, none, jnp.asarray(False), jnp.int32(2) * is_indefinite
     return jax.lax.while_loop(lambda c: ~c[3] & (c[4] < _MOST_SHIFTS), attempt, start)[:3]

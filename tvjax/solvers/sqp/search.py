@@ -211,7 +211,10 @@ class Search(NamedTuple):
         end, extent = flushed(at.z + d, extent)
         trial = task.program.snapped(end, holds, limits.target(step.value, y))
         # What the metric holds of a row's own gradient is part of that row's multiplier.
-        y = limits.admissible(y + jnp.where(holds, model.penalties * (step.value - at.value), 0))
+        y = when(
+            model.penalties.any(), lambda y: y + holds * model.penalties * (model.matrix @ d), y
+        )
+        y = limits.admissible(y)
         # Where F is flat, the multipliers shrink to 0 without ever being small beside their terms.
         is_flat = ~at.gradient.any() & ~jnp.any(jnp.abs(y) >= limits.cap)
         line = Line.along(d)

@@ -86,7 +86,12 @@ class SparseModel(Model):
             return factor, positive == len(lengths) + len(at.cones.heads)
 
         blank = structure.solver.blank()
-        factor, extra, penalties = convexified(factor_with, blank, at, added, lengths, eps, relief)
+        # No entry of a definite matrix is above the geometric mean of its two diagonal entries.
+        units = divide(1, jnp.sqrt(at.curvature + added))
+        is_indefinite = jnp.any(abs(at.hessian).scaled(units, units).entries > 2)
+        factor, extra, penalties = convexified(
+            factor_with, blank, at, added, lengths, eps, relief, is_indefinite
+        )
         return model.replace(extra=extra, penalties=penalties), factor
 
     @property
