@@ -2,46 +2,61 @@
 
 import cvxpy as cp
 import jax
+import jax.numpy as jnp
 import matplotlib.pyplot as plt
 import numpy as np
 
 import tvjax as tv
 from tvjax.problems.mpc import MAX_FORCE, MAX_RATE, WALL, A, B
 
-calm, gusty = (tv.problems.mpc(seed=0, rounds=120, push=1, kick=kick) for kick in (0, 1.8))
-tracker = tv.Newton(calm.g)
-run, shaken = calm.track(tracker).check(), gusty.track(tracker)
-flagged = np.asarray(shaken.status == tv.Status.INFEASIBLE)
+stages, price, gusty = 50, 1000.0, tv.problems.mpc(seed=0, rounds=120, push=1, kick=1.8)
 
-# Clarabel runs the calm loop by itself, and says which of the gusty ticks were impossible.
-x, u = (cp.Variable((len(calm.x0) + 1, size)) for size in (6, 2))
+
+def cost(plan, now):
+    return jnp.sum(plan["states"] ** 2) + jnp.sum(plan["forces"] ** 2)
+
+
+def limits(plan, now):
+    (state, last), states, forces = now[0], plan["states"], plan["forces"]
+    return {
+        "motion": tv.equal(states, jnp.vstack([state, states[:-1]]) @ A.T + forces @ B.T),
+        "rate": tv.between(-MAX_RATE, jnp.diff(forces, axis=0, prepend=last[None]), MAX_RATE),
+        "walls": tv.between(-WALL, states[:, :3], WALL, price=price),
+    }
+
+
+def dynamics(plant, plan, gust):
+    return A @ plant[0] + B @ plan["forces"][0] + gust, plan["forces"][0]
+
+
+tracker = tv.Newton(tv.Product({"states": tv.Reals(), "forces": tv.Box(-MAX_FORCE, MAX_FORCE)}))
+rest = {"states": np.zeros((stages, 6)), "forces": np.zeros((stages, 2))}
+loop = {"plant": gusty.plant, "dynamics": dynamics, "shift": tv.recede, "shift_dual": tv.recede}
+run = tv.closed_loop(tracker, cost, rest, gusty.data, constraints=limits, **loop).check()
+forces, paying = run.solution["forces"][:, 0], (abs(run.dual["walls"]) == price).any(axis=(1, 2))
+
+# Clarabel solves each tick from the same state.
+x, u = (cp.Variable((stages + 1, size)) for size in (6, 2))
 now, last = cp.Parameter(6), cp.Parameter(2)
 rules = [x[0] == now, u[0] == last, x[1:] == x[:-1] @ A.T + u[1:] @ B.T]
-rules += [cp.abs(u[1:]) <= MAX_FORCE, cp.abs(cp.diff(u)) <= MAX_RATE, cp.abs(x[1:, :3]) <= WALL]
-exact = cp.Problem(cp.Minimize(cp.sum_squares(x[1:]) + cp.sum_squares(u[1:])), rules)
-plant, spent, impossible = calm.plant, 0.0, []
-for gust, *seen in zip(calm.data, *jax.device_get(shaken.plants), strict=True):
-    now.value, last.value = seen
-    impossible.append(exact.solve(cp.CLARABEL) == np.inf)
-    now.value, last.value = plant
-    exact.solve(cp.CLARABEL)
-    spent += np.sum(plant[0] ** 2) + np.sum(u.value[1] ** 2)
-    plant = A @ plant[0] + B @ u.value[1] + gust, u.value[1]
-print(f"closed-loop cost: {np.sum(run.plants[0] ** 2) + np.sum(run.solution[:, 0] ** 2):.4f}")
-print(f"Clarabel's closed-loop cost: {spent:.4f}")
-print(f"calm ticks that plan to touch a wall: {run.dual['walls'].any(axis=(1, 2)).sum()}")
-print(f"impossible ticks: {sum(impossible)}")
-print(f"exactly those are flagged: {np.array_equal(flagged, impossible)}")
-print(f"all others are solved: {np.all(shaken.status[~flagged] == tv.Status.OK)}")
-print(f"largest planned force: {np.abs(shaken.solution).max()}")
+rules += [cp.abs(u[1:]) <= MAX_FORCE, cp.abs(cp.diff(u)) <= MAX_RATE]
+goal = (
+    cp.sum_squares(x[1:]) + cp.sum_squares(u[1:]) + price * cp.pos(cp.abs(x[1:, :3]) - WALL).sum()
+)
+exact, errors = cp.Problem(cp.Minimize(goal), rules), []
+for now.value, last.value, ours in zip(*jax.device_get((*run.plants, forces)), strict=True):
+    exact.solve(cp.CLARABEL, tol_gap_abs=1e-11, tol_gap_rel=1e-11)
+    errors.append(np.abs(ours - u.value[1]).max())
+print(f"largest error in a force: {max(errors):.1e}\nticks that pay the price: {paying.sum()}")
+print(f"largest force: {abs(forces).max()}\nlargest change: {abs(np.diff(forces, axis=0)).max()}")
 
 plt.rc("axes", prop_cycle=plt.cycler(color=["#332288", "#CC6677", "#44AA99"]))
 figure, (top, bottom) = plt.subplots(2, figsize=(8, 4), sharex=True, layout="constrained")
-top.plot(shaken.plants[0][:, :3])
-top.hlines([-WALL, WALL], 0, len(flagged), "k", ":")
-top.bar(np.flatnonzero(flagged), 3, 1, -1.5, color="0.88", label="INFEASIBLE")
+top.plot(run.plants[0][:, :3])
+top.hlines([-WALL, WALL], 0, len(forces), "k", ":")
+top.bar(np.flatnonzero(paying), 3, 1, -1.5, color="0.88", label="the plan crosses a wall")
 top.legend(loc="upper right")
-bottom.plot(shaken.solution[:, 0], drawstyle="steps-post")
+bottom.plot(forces, drawstyle="steps-post")
 top.set(ylabel="positions")
 bottom.set(ylabel="forces", xlabel="tick")
 figure.savefig("mpc.png")

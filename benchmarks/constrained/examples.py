@@ -1,22 +1,17 @@
-"""The examples with constraints, as fixed sequences of quadratic programs.
+"""Small everyday problems, as fixed sequences of quadratic programs.
 
-A closed loop's plant comes from Newton's own run, and so do the reference answers. The examples
-check those against Clarabel.
+A closed loop's plant comes from Newton's own run, and so do the reference answers.
 """
 
-import contextlib
 import dataclasses
-import io
-import runpy
-import tempfile
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.flatten_util import ravel_pytree
+from numpy.lib.stride_tricks import sliding_window_view
 
 import tvjax as tv
 from benchmarks.constrained.programs import Program, fixed_and_moving
@@ -28,7 +23,7 @@ _MISSING = {"lower": -np.inf, "upper": np.inf}
 
 
 def load(names: list[str] | None = None) -> list[Program]:
-    """The examples, or those of them that are named."""
+    """The problems, or those of them that are named."""
     builders = {"mpc": _mpc, "power_flow": _power_flow, "battery": _battery}
     return [posed(name, build()) for name, build in builders.items() if name in (names or builders)]
 
@@ -84,12 +79,29 @@ def _power_flow() -> Problem:
 
 
 def _battery() -> Problem:
-    script = Path(__file__).parents[2] / "examples/battery.py"
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        contextlib.chdir(folder),
-        contextlib.redirect_stdout(io.StringIO()),
-    ):
-        names = runpy.run_path(str(script))
-    parts = names["cost"], names["idle"], names["days"], names["tracker"].g
-    return Problem(*parts, constraints=names["limits"], **names["loop"])
+    """A site's battery of 1 MW and 4 MWh plans a day ahead for a week: a dense linear program."""
+    rng, hours = np.random.default_rng(0), np.arange(7 * 24 + 23)
+    price = 60 + 25 * np.cos(np.pi * (hours - 19) / 6) + 8 * rng.normal(size=hours.size)
+    load = 1.2 + 0.6 * np.cos(np.pi * (hours - 17) / 12) + 0.1 * rng.normal(size=hours.size)
+    days = {"price": sliding_window_view(price, 24), "load": sliding_window_view(load, 24)}
+
+    def stored(plan):
+        return 0.95 * plan["charge"] - plan["discharge"] / 0.95
+
+    def cost(plan, now):
+        return now[1]["price"] @ (plan["charge"] - plan["discharge"]) + 5 * plan["discharge"].sum()
+
+    def limits(plan, now):
+        levels = now[0] + jnp.cumsum(stored(plan))
+        return {
+            "level": tv.between(0, levels, 4.0),
+            "grid": tv.between(0, now[1]["load"] + plan["charge"] - plan["discharge"], 1.8),
+            "end": tv.at_least(levels[-1], 2.0),
+        }
+
+    def dynamics(level, plan, _):
+        return level + stored(plan)[0]
+
+    idle = {"charge": np.zeros(24), "discharge": np.zeros(24)}
+    loop = {"plant": 2.0, "dynamics": dynamics, "shift": tv.recede, "shift_dual": tv.recede}
+    return Problem(cost, idle, days, tv.Box(0, 1.0), constraints=limits, **loop)

@@ -32,6 +32,7 @@ EXACT = {
     "a rollout": lambda x: jax.lax.scan(lambda s, u: (s * u, s), x[:3], stages(x))[1],
     "a counted loop": lambda x: jax.lax.map(lambda k: x[k] * x[k + 2], jnp.arange(10)),
     "BCOO": lambda x: jnp.append(BY_PAIRS @ x, x[:7] @ BY_PAIRS),
+    "a transposed BCOO": lambda x: jnp.append(BY_PAIRS.T @ x[:7], x @ BY_PAIRS.T),
     "BCSR": lambda x: BY_ROWS @ jnp.stack([x, x[::-1]], 1),
     "nothing": lambda x: jnp.ones(3),
 }

@@ -6,11 +6,14 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 
-def plain_product(equation: Any) -> Callable[..., jax.Array] | None:
-    """A function that stands for the equation, if it multiplies one sparse matrix by an array."""
+def plain_product(equation: Any) -> Callable[..., Any] | None:
+    """A function that stands for the equation, if it multiplies or transposes a sparse matrix."""
     name, params = equation.primitive.name, equation.params
+    if name == "bcoo_transpose" and equation.invars[0].aval.ndim == 1:
+        return lambda entries, places: (entries, places[:, np.array(params["permutation"])])
     if name not in ("bcoo_dot_general", "bcsr_dot_general"):
         return None
     shape, ((own, theirs), (batched, _)) = params["lhs_spinfo"].shape, params["dimension_numbers"]

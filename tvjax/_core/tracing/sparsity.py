@@ -19,7 +19,15 @@ from jax.interpreters.partial_eval import dce_jaxpr
 
 from tvjax._core.points import is_traced
 from tvjax._core.tracing.digest import Digest
-from tvjax._core.tracing.jaxprs import apply, body_of_call, opened, read, scan_sections, trace_open
+from tvjax._core.tracing.jaxprs import (
+    apply,
+    body_of_call,
+    expansion_of,
+    opened,
+    read,
+    scan_sections,
+    trace_open,
+)
 
 _ENTRYWISE = {"add", "add_any", "convert_element_type", "copy", "device_put", "div", "label", "mul"}
 _ENTRYWISE |= {"name", "neg", "reduce_precision", "select_n", "sharding_constraint", "sub"}
@@ -99,7 +107,8 @@ class _Reader:
                 outputs = self._outputs(equation, list(map(entries, equation.invars)))
             except TooDenseError as error:
                 place = source_info_util.summarize(equation.source_info)
-                raise error if error.args else TooDenseError(place) from None
+                is_placed = error.args and expansion_of(equation) is None
+                raise error if is_placed else TooDenseError(place) from None
             values.update(zip(equation.outvars, outputs, strict=True))
         return list(map(entries, jaxpr.outvars))
 
