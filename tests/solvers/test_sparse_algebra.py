@@ -43,8 +43,8 @@ def test_a_factor_solves_after_a_change_of_its_diagonal(stages, width, block):
 
     def solve():
         blocks = solver.matrix(lower.data)
-        factor = solver.factor(solver.blank(), blocks, first, first)
-        factor = solver.factor(factor, blocks, second, first)
+        factor = solver.factor(solver.blank(), blocks, first, np.sign(first))
+        factor = solver.factor(factor, blocks, second, np.sign(second))
         return solver.times(blocks, b), solver.solve(factor, b), solver.pivots(factor)
 
     product, x, pivots = jax.jit(lambda: kernel(solve))()

@@ -18,6 +18,8 @@ from tvjax.linalg.elimination import Elimination
 from tvjax.linalg.sparse import sums_at, take
 
 Carry = TypeVar("Carry")
+_SHIFT = 8 * float(np.finfo(np.float64).eps)
+"""Each pivot gets this share of the terms that cancel in it, so that round-off cannot flip it."""
 
 
 class Factor(NamedTuple):
@@ -102,16 +104,16 @@ class Solver:
         return self._flat(factor.pivots)
 
     def factor(
-        self, old: Factor, matrix: jax.Array, diagonal: jax.Array, least: jax.Array, loose: Any = ()
+        self, old: Factor, matrix: jax.Array, diagonal: jax.Array, signs: jax.Array, loose: Any = ()
     ) -> Factor:
         """That of the matrix plus a diagonal and the loose entries.
 
         Args:
-            old: A blank one, or one of the same matrix and `least`.
-            least: For each unknown, the pivot to take if round-off leaves 0.
+            old: A blank one, or one of the same matrix.
+            signs: That of each pivot, if the matrix is quasi-definite.
         """
         plan, width = self._plan, self._plan.width
-        diagonal, least = self._in_blocks(diagonal, 1), self._in_blocks(least, 1)
+        diagonal, signs = self._in_blocks(diagonal, 1), self._in_blocks(signs, 1)
         starts, filled, columns = map(_indices, (plan.starts, self._filled, plan.columns))
         updates, parents = list(map(_indices, self._updates)), _indices(plan.parents)
         is_new, loose = jnp.any(diagonal != old.diagonal, axis=1), jnp.asarray(loose, matrix.dtype)
@@ -120,11 +122,14 @@ class Solver:
             is_new |= sums_at(self._loose_columns, jnp.abs(loose - old.loose), len(is_new)) != 0
 
         def remade(blocks: jax.Array, pivots: jax.Array, j: jax.Array) -> tuple:
-            def update(k: jax.Array, blocks: jax.Array) -> jax.Array:
-                target, left, right = (row(part, k) for part in updates)
+            def update(k: jax.Array, carry: tuple[jax.Array, jax.Array]) -> tuple:
+                (blocks, terms), (target, left, right) = carry, (row(part, k) for part in updates)
                 weighted = row(blocks, right) * row(pivots, row(columns, right))[:, None]
                 product = weighted.T @ row(blocks, left)
-                return with_row(blocks, row(blocks, target) - product, target)
+                terms = when(
+                    target == first, lambda t: t + abs(weighted * row(blocks, left)).sum(0), terms
+                )
+                return with_row(blocks, row(blocks, target) - product, target), terms
 
             def cleared(k: jax.Array, blocks: jax.Array) -> jax.Array:
                 return with_row(blocks, jnp.zeros((width, width)), k)
@@ -137,9 +142,9 @@ class Solver:
             blocks = jax.lax.fori_loop(*_span(self._filled_starts, j), copied, blocks)
             own = row(blocks, first)
             own += own.T + jnp.eye(width) * row(diagonal, j)
-            blocks = with_row(blocks, own, first)
-            blocks = jax.lax.fori_loop(*_span(self._update_starts, j), update, blocks)
-            inverse, d = _dense(row(blocks, first), row(least, j))
+            start = with_row(blocks, own, first), jnp.zeros(width)
+            blocks, terms = jax.lax.fori_loop(*_span(self._update_starts, j), update, start)
+            inverse, d = _dense(row(blocks, first), terms, row(signs, j))
             scaled = inverse / d[:, None]
 
             def divided(k: jax.Array, blocks: jax.Array) -> jax.Array:
@@ -165,12 +170,13 @@ class Solver:
         return take(blocks.ravel(), self._plan.places)
 
 
-def _dense(block: jax.Array, least: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """The inverse of L, and D, for a diagonal block."""
+def _dense(block: jax.Array, terms: jax.Array, signs: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """The inverse of L, and D, for a diagonal block whose diagonal is a sum of such `terms`."""
     places, inverse, pivots = np.arange(len(block)), jnp.eye(len(block)), []
     for k in places:
-        pivots.append(jnp.where(block[k, k] == 0, least[k], block[k, k]))
+        pivots.append(block[k, k] + signs[k] * _SHIFT * terms[k])
         shares = jnp.where(places > k, block[k] / pivots[-1], 0)[:, None]
+        terms += abs(shares[:, 0] * block[k])
         block, inverse = block - shares * block[k], inverse - shares * inverse[k]
     return inverse, jnp.stack(pivots)
 

@@ -17,7 +17,7 @@ from tvjax.linalg.ldl import Factor
 from tvjax.linalg.sparse import SparseMatrix, put, sums_at, take
 from tvjax.program.structure import Structure
 from tvjax.solvers.sqp.model import Derivatives, Model, Scales, convexified
-from tvjax.solvers.sqp.sparse.weights import REGULARIZATION, Weights, firmest
+from tvjax.solvers.sqp.sparse.weights import REGULARIZATION, Weights
 
 _NO_WEIGHT = 1e-30
 
@@ -137,11 +137,10 @@ class SparseModel(Model):
     def factored(self, old: Factor, weights: Weights, balance: Scalar) -> System:
         total, structure, slip = self._total(weights), self.structure, weights.slip
         own = self._extra + self._on_unknowns(self.slopes**2 * self._of_bounds(total))
-        least = REGULARIZATION * balance
-        diagonal = self._joined(own + least, -1 / total, slip)
-        pivots = self._joined(0 * own + least, 0 * total - 1 / firmest(balance), 0 * slip + least)
+        diagonal = self._joined(own + REGULARIZATION * balance, -1 / total, slip)
+        signs = np.repeat([1.0, -1.0, 1.0], [len(own), len(structure.others), len(slip)])
         loose = structure.tilted(self.of_tails, weights.tilt)
-        return System(weights, structure.solver.factor(old, self.blocks, diagonal, pivots, loose))
+        return System(weights, structure.solver.factor(old, self.blocks, diagonal, signs, loose))
 
     def solve(
         self, system: System, force: jax.Array, offset: jax.Array
