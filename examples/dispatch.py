@@ -24,7 +24,7 @@ stores, power, buses = np.argsort(peak)[-20:], peak.sum() / 300, sparse.eye(len(
 links = buses[ends[0]] - buses[ends[1]]
 matrices = [sparse.diags(1 / reactance) @ links, links, buses[sites], buses[stores]]
 daily = 0.8 + 0.15 * np.cos(np.pi * (hours - 17) / 12) + 0.05 * np.cos(np.pi * (hours - 19) / 6)
-loads = np.outer(daily, peak) * (1 + 0.002 * rng.normal(size=(12, 24, len(peak))).cumsum(axis=0))
+loads = np.outer(daily, peak) * (1 + 0.002 * rng.normal(size=(4, 24, len(peak))).cumsum(axis=0))
 tops = {
     "made": most,
     "in": np.full(20, power),
@@ -71,7 +71,7 @@ rules = [supply == loads[-1], cp.abs(flows) <= rating, cp.abs(ramps) <= 0.2 * mo
 rules += [rule for name, top in tops.items() for rule in (plan[name] >= 0, plan[name] <= top)]
 exact = cp.Problem(cp.Minimize(cost(plan, None)), rules).solve(cp.CLARABEL, canon_backend="SCIPY")
 print(f"unknowns: {sum(zeros.size for zeros in idle.values())}\ncost: {run.info.value[-1]:.0f}")
-print(f"relative error in cost: {abs(run.info.value[-1] / exact - 1):.1e}")
+print(f"relative error in cost: {abs(float(run.info.value[-1]) / exact - 1):.1e}")
 for name in "lines", "ramps":
     print(f"{name} at their limits: {jnp.count_nonzero(run.dual[name][-1])}")
 print(f"most stored: {run.solution['level'][-1].sum(axis=1).max():.0f}")

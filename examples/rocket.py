@@ -10,8 +10,8 @@ import tvjax as tv
 stages, dt, gravity = 60, 0.5, np.array([0, 0, -9.81])
 most_thrust, tilt, slope, price = 16.0, np.tan(np.radians(15)), np.tan(np.radians(50)), 1e4
 A, B = np.eye(6) + dt * np.eye(6, k=3), np.kron([[dt * dt / 2], [dt]], np.eye(3))
-start = np.array([400, 250, 600, 15, -25, -50.0])  # A position in m, and a velocity in m/s.
-gusts = np.random.default_rng(0).normal(size=(stages, 3)) * np.linspace(0.3, 0, stages)[:, None]
+start = np.array([200, 120, 400, 5, -15, -45.0])  # A position in m, and a velocity in m/s.
+gusts = np.random.default_rng(0).normal(size=(80, 3)) * np.linspace(0.2, 0, 80)[:, None]
 
 
 def after(states, thrusts):
@@ -19,7 +19,7 @@ def after(states, thrusts):
 
 
 def cost(plan, now):
-    return jnp.sum((plan["thrusts"] + gravity) ** 2) + 0.1 * jnp.sum(plan["states"] ** 2)
+    return jnp.sum((plan["thrusts"] + gravity) ** 2) + 0.01 * jnp.sum(plan["states"] ** 2)
 
 
 def limits(plan, now):
@@ -48,10 +48,10 @@ pull, sideways = np.tile(gravity, (stages, 1)), cp.norm(u[:, :2], axis=1)
 outside = cp.pos(cp.norm(x[1:, :2], axis=1) - slope * x[1:, 2])
 rules = [x[0] == now, x[1:] == x[:-1] @ A.T + (u + pull) @ B.T]
 rules += [cp.norm(u, axis=1) <= most_thrust, sideways <= tilt * u[:, 2]]
-goal = cp.sum_squares(u + pull) + 0.1 * cp.sum_squares(x[1:]) + price * outside.sum()
+goal = cp.sum_squares(u + pull) + 0.01 * cp.sum_squares(x[1:]) + price * outside.sum()
 exact, errors = cp.Problem(cp.Minimize(goal), rules), []
 for now.value, ours in zip(path, thrust, strict=True):
-    exact.solve(cp.CLARABEL, tol_gap_abs=1e-9, tol_gap_rel=1e-9)
+    exact.solve(cp.CLARABEL)
     errors.append(np.abs(ours - u.value[0]).max())
 sizes = np.linalg.norm(thrust, axis=1)
 tilts = np.degrees(np.arccos(thrust[:, 2] / sizes))
@@ -62,10 +62,10 @@ print(f"ticks that plan to touch the glide cone: {run.dual['glide'].any(axis=(1,
 
 figure, axes = plt.subplot_mosaic("ab;ac", figsize=(8, 4), layout="constrained")
 axes["a"].plot(np.hypot(*path.T[:2]), path[:, 2], ".-", color="#332288")
-axes["a"].fill([0, 550, 550], [0, 550 / slope, 0], color="0.88")
+axes["a"].fill([0, 280, 280], [0, 280 / slope, 0], color="0.88")
 axes["a"].set(xlabel="distance from the pad, m", ylabel="height, m")
 for name, values, limit, label in ("b", sizes, 16, "thrust, m/s²"), ("c", tilts, 15, "tilt, °"):
-    axes[name].stairs(values, dt * np.arange(stages + 1), baseline=None, color="#332288")
+    axes[name].stairs(values, dt * np.arange(len(gusts) + 1), baseline=None, color="#332288")
     axes[name].axhline(limit, color="k", linestyle=":")
     axes[name].set(xlabel="seconds", ylabel=label)
 figure.savefig("rocket.png")

@@ -1,6 +1,5 @@
 """The examples, run as a user runs them."""
 
-import numpy as np
 import pandas as pd
 import pytest
 from support import ROOT, output_of, python
@@ -59,35 +58,35 @@ def test_forecaster(figures):
 @pytest.mark.slow
 def test_mpc(figures):
     found = figures("mpc")
-    assert found["closed-loop cost"] == pytest.approx(found["Clarabel's closed-loop cost"], 1e-3)
-    assert found["calm ticks that plan to touch a wall"] > 0
-    assert found["impossible ticks"] > 0
-    assert found["exactly those are flagged"] is found["all others are solved"] is True
-    assert found["largest planned force"] == 0.5
+    assert found["largest error in a force"] < 1e-4
+    assert found["ticks that pay the price"] > 0
+    assert (found["largest force"], found["largest change"]) == pytest.approx((0.5, 0.2), 1e-6)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("grid", ["simulated", "case118_ieee"])
-def test_power_flow(figures, request, grid):
-    if grid == "simulated":
-        found = figures("power_flow")
-    else:
-        file = request.getfixturevalue("data_dir") / f"constrained/grid/{grid}.npz"
-        found = figures("power_flow", file)
-        assert found["cost at the peak"] == pytest.approx(np.load(file)["value"], 1e-5)
-    assert found["largest relative error in cost"] < 1e-5
-    assert found["largest error in a price"] < 0.01
-    assert found["largest flow over its limit"] == pytest.approx(1, 1e-5)
-    assert found["most lines at their limits"] >= 3
+@pytest.mark.parametrize("track", ["simulated", "race_track"])
+def test_racing(figures, request, track):
+    folder = track != "simulated" and request.getfixturevalue("data_dir")
+    found = figures("racing", *[folder / f"sparse/models/{track}.npz"] if folder else [])
+    assert found["first plan's cost"] == pytest.approx(found["SLSQP's cost"], 1e-6)
+    assert (found["most grip used"], found["widest offset"]) == pytest.approx((1, 3), 1e-5)
 
 
 @pytest.mark.slow
-def test_battery(figures):
-    found = figures("battery")
-    assert found["largest error in cost"] < 1e-5 * abs(found["mean planned cost"])
-    assert (found["lowest level"], found["highest level"]) == pytest.approx((0, 4), abs=1e-5)
-    assert found["peak load"] > 1.9
-    assert found["peak purchase"] == pytest.approx(1.8, 1e-5)
+def test_rocket(figures):
+    found = figures("rocket")
+    assert found["largest error in a thrust"] < 0.01
+    assert (found["most thrust"], found["most tilt"]) == pytest.approx((16, 15), 1e-5)
+    assert found["last distance"] < 0.5
+    assert found["ticks that plan to touch the glide cone"] > 0
+
+
+@pytest.mark.slow
+def test_dispatch(figures):
+    found = figures("dispatch")
+    assert found["relative error in cost"] < 1e-6
+    assert min(found["lines at their limits"], found["ramps at their limits"]) > 0
+    assert found["most stored"] > 0
 
 
 @pytest.mark.slow

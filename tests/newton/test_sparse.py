@@ -158,6 +158,33 @@ def test_what_would_not_fit_is_refused(loss, options, cause):
         tv.Newton(**options).init(np.zeros(20_000), tv.Objective(loss))
 
 
+def test_a_batch_that_would_not_fit_is_refused_with_its_size():
+    def run(level):
+        return tv.track(tv.Newton(), lambda x, c: (x.sum() - c) ** 2, np.zeros(1000), level[None])
+
+    with pytest.raises(ValueError, match=r"of 1,000,000 instances take 32,\d{3}\.\d GB"):
+        jax.vmap(run)(np.ones(10**6))
+
+
+@pytest.mark.thorough
+def test_a_degenerate_linear_program_with_free_unknowns_is_solved_exactly():
+    """Flows on a ring over a day, with ramps. Its factor is unstable unless pivots are shifted."""
+    rng, buses = np.random.default_rng(0), 60
+    bids, loads = rng.uniform(10, 90, buses // 3), rng.uniform(10, 50, (2, 24, buses))
+
+    def rules(plan, load):
+        flows = 20 * (plan["angles"] - jnp.roll(plan["angles"], 1, axis=1))
+        supply = (jnp.roll(flows, -1, axis=1) - flows).at[:, ::3].add(plan["made"])
+        ramps = jnp.diff(plan["made"], axis=0)
+        return tv.equal(supply, load), tv.between(-120, flows, 120), tv.between(-60, ramps, 60)
+
+    start = {"angles": np.zeros((24, buses)), "made": np.zeros((24, len(bids)))}
+    tracker = tv.Newton(tv.Product({"angles": tv.Reals(), "made": tv.Box(0, 300)}))
+    run = tv.track(tracker, lambda x, _: (x["made"] @ bids).sum(), start, loads, constraints=rules)
+    assert run.check().info.iterations.max() < 60
+    np.testing.assert_allclose(run.solution["made"].sum(axis=2), loads.sum(axis=2), rtol=1e-10)
+
+
 def test_an_unknown_algebra_is_refused():
     with pytest.raises(ValueError, match="one of auto, dense, sparse, not 'banded'"):
         tv.Newton(algebra="banded")

@@ -5,12 +5,14 @@ differentiates what is inside. Calls may be nested, and the inner ones then get 
 """
 
 import functools
+import math
 import os
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
+import psutil
 from jax.extend.core import Jaxpr, Primitive, unmapped_aval
 from jax.interpreters import ad, batching, mlir
 from jax.interpreters import partial_eval as pe
@@ -67,12 +69,24 @@ def lower_with(compiler: Compiler) -> None:
 
     def lowered(context: Any, *inputs: Any, **params: Any) -> Any:
         body, obstacle = Body(params["jaxpr"]), _obstacle(context.module_context)
+        if not obstacle:
+            _require_room(context.avals_out, params["lanes"])
         if (call := compiler(body, params["lanes"], params["backend"], obstacle)) is None:
             return _in_xla(context, *inputs, **params)
         with jax.enable_x64(True):  # `Newton` has float64 arrays at any precision.
             return mlir.lower_fun(call)(context, *inputs)
 
     mlir.register_lowering(_kernel, lowered)
+
+
+def _require_room(results: Sequence[Any], lanes: tuple[Lanes, ...]) -> None:
+    size = sum(kind.size * kind.dtype.itemsize for kind in results)
+    if lanes and size > (memory := psutil.virtual_memory().total):
+        raise ValueError(
+            f"the states and results of {math.prod(level.count for level in lanes):,} instances "
+            f"take {size / 1e9:,.1f} GB, and this machine has {memory / 1e9:,.1f} GB; use fewer, "
+            "or jax.lax.map with a batch_size over a function that returns only what you need"
+        )
 
 
 def _obstacle(module: Any) -> str | None:
