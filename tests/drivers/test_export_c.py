@@ -81,6 +81,20 @@ def test_the_mpc_example(tmp_path, compiler, flags):
     assert seen == {"OK", "INFEASIBLE", "NONFINITE"}
 
 
+@pytest.mark.thorough
+def test_sparse_algebra_with_cones(tmp_path):
+    def limits(x, wishes):
+        return tv.norm_at_most(x[:, :2], x[:, 2]), tv.at_most(jnp.diff(x[:, 2]), wishes[0, 0])
+
+    rounds = list(np.random.default_rng(0).normal(size=(6, 20, 3)))
+    rounds[2][3] = np.nan
+    start = np.zeros((20, 3))
+    live = tv.Live(
+        tv.Newton(), lambda x, y: jnp.sum((x - y) ** 2), start, like=start, constraints=limits
+    )
+    assert assert_gives_lives_answers(live, rounds, tmp_path, "cc", [], 1e-9) == {"OK", "NONFINITE"}
+
+
 @pytest.mark.parametrize(
     "tracker",
     [

@@ -29,9 +29,7 @@ def friction(force, _):
 def nearest(wish):
     side = np.linalg.norm(wish[..., :2], axis=-1, keepdims=True)
     normal = np.maximum((wish[..., 2:] + FRICTION * side) / (1 + FRICTION**2), 0)
-    on_it = np.concatenate(
-        [FRICTION * normal * wish[..., :2] / np.maximum(side, 1e-30), normal], -1
-    )
+    on_it = normal * np.append(FRICTION * wish[..., :2] / (side + 1e-30), 1 + 0 * side, -1)
     return np.where(side <= FRICTION * wish[..., 2:], wish, on_it)
 
 

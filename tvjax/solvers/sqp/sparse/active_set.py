@@ -30,6 +30,7 @@ _STALLED = 0.8
 """Refinement ends when it leaves more than this share of the error."""
 _ACCURATE = 1e-9
 """An error that stalls above this shows that the guess is wrong."""
+_EXACT = LEAK / 16
 _RUNAWAY = 1e3
 """A step of this many times the error that it mends may be held by the regularization alone."""
 
@@ -128,9 +129,11 @@ def settled(qp: Scaled, guess: Guess, most: jax.Array) -> tuple[Guess, jax.Array
         turns = now.is_stale & (error > _ACCURATE)
         cancelled = LEAK * divide(model.stiffest * largest(d), of_forces)
         return now._replace(
+            # Along a flat direction, round-off in the gradient would drive a long step.
+            residual=jnp.where(unbalanced > _EXACT, now.residual, 0),
             side=side,
             error=jnp.where(moves, jnp.inf, error),
-            goes_on=moves | turns | ((error > LEAK / 16) & (error < _STALLED * now.error)),
+            goes_on=moves | turns | ((error > _EXACT) & (error < _STALLED * now.error)),
             is_met=~moves & (error <= _ACCURATE + rounding(qp.eps) + cancelled),
             effort=now.effort + jnp.where(error > 1, _LOST, jnp.maximum(_CHANGE * moves, turns)),
         )
