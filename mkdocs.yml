@@ -40,8 +40,9 @@ nav:
       - files.md
   - Examples:
       - examples/mpc.md
-      - examples/power-flow.md
-      - examples/battery.md
+      - examples/racing.md
+      - examples/rocket.md
+      - examples/dispatch.md
       - examples/portfolio.md
       - examples/voltage.md
       - examples/forecaster.md

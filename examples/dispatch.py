@@ -1,6 +1,4 @@
-"""Dispatch a grid a day ahead, with ramps and batteries: python dispatch.py [GRID]"""
-
-import sys
+"""Dispatch a grid a day ahead, with ramps and batteries: python dispatch.py"""
 
 import cvxpy as cp
 import jax.numpy as jnp
@@ -12,25 +10,16 @@ from scipy import sparse
 import tvjax as tv
 
 rng, hours = np.random.default_rng(0), np.arange(24)
-if sys.argv[1:]:  # MATPOWER's tables, in MW and $/MWh.
-    bus, gen, line, bids = map(np.load(sys.argv[1]).get, ["bus", "gen", "branch", "gencost"])
-    ends, sites = (np.searchsorted(bus[:, 0], ids) for ids in (line[:, :2].T, gen[:, 0]))
-    peak, most, bid, reactance, rating = bus[:, 2], gen[:, 8], bids[:, 5], line[:, 3], line[:, 5]
-else:  # 300 buses in a ring, with shortcuts.
-    ends = np.c_[[np.r_[:300], np.r_[1:300, 0]], [np.r_[:300:3], np.r_[10:310:3] % 300]]
-    sites, peak, most = np.r_[:300:6], rng.uniform(10, 50, 300), rng.uniform(100, 400, 50)
-    bid, reactance, rating = rng.uniform(10, 90, 50), rng.uniform(0.02, 0.1, 400), np.full(400, 120)
-stores, power, buses = np.argsort(peak)[-20:], peak.sum() / 300, sparse.eye(len(peak), format="csr")
+ends = np.c_[[np.r_[:300], np.r_[1:301]], [np.r_[:300:3], np.r_[10:310:3]]] % 300  # A meshed ring.
+peak, most = rng.uniform(10, 50, 300), rng.uniform(100, 400, 50)  # MW
+bid, reactance, rating = rng.uniform(10, 90, 50), rng.uniform(0.02, 0.1, 400), 120.0
+stores, power, buses = np.argsort(peak)[-20:], peak.sum() / 300, sparse.eye(300, format="csr")
 links = buses[ends[0]] - buses[ends[1]]
-matrices = [sparse.diags(1 / reactance) @ links, links, buses[sites], buses[stores]]
+matrices = [sparse.diags(1 / reactance) @ links, links, buses[::6], buses[stores]]
 daily = 0.8 + 0.15 * np.cos(np.pi * (hours - 17) / 12) + 0.05 * np.cos(np.pi * (hours - 19) / 6)
-loads = np.outer(daily, peak) * (1 + 0.002 * rng.normal(size=(4, 24, len(peak))).cumsum(axis=0))
-tops = {
-    "made": most,
-    "in": np.full(20, power),
-    "out": np.full(20, power),
-    "level": np.full(20, 4 * power),
-}
+loads = np.outer(daily, peak) * (1 + 0.002 * rng.normal(size=(4, 24, 300)).cumsum(axis=0))
+tops = dict.fromkeys(["in", "out"], np.full(20, power)) | {"made": most}
+tops["level"] = 4 * tops["in"]
 
 
 def cost(plan, load):
@@ -56,10 +45,8 @@ def limits(plan, load):
     }
 
 
-in_jax, boxes = (
-    [*map(BCOO.from_scipy_sparse, matrices)],
-    {k: tv.Box(0, top) for k, top in tops.items()},
-)
+in_jax = [BCOO.from_scipy_sparse(matrix) for matrix in matrices]
+boxes = {name: tv.Box(0, top) for name, top in tops.items()}
 idle = {name: np.zeros((24, len(top))) for name, top in (tops | {"angles": peak}).items()}
 tracker = tv.Newton(tv.Product(boxes | {"angles": tv.Reals()}))
 run = tv.track(tracker, cost, idle, loads, constraints=limits).check()  # A round for each forecast.

@@ -166,7 +166,6 @@ def rows(road: np.ndarray, stages: int) -> list[list[object]]:
     cost, _, ours = results["Newton"]
     for name, settings in PEERS.items():
         tried = [timed(with_casadi(stages, name.lower(), setting)) for setting in settings]
-        print(name, [(t[0], t[1], t[2].mean()) for t in tried])
         results[name] = min(tried, key=lambda t: (abs(t[0] / cost - 1) > 1e-4, t[2].mean()))
     return [
         [

@@ -60,7 +60,7 @@ def assert_gives_lives_answers(live, rounds, folder, compiler, flags, tolerance)
 @pytest.mark.parametrize(
     ("compiler", "flags"), [("gcc", ["-O2"]), ("clang", ["-O2"]), ("cc", SANITIZERS)]
 )
-def test_the_mpc_example(tmp_path, compiler, flags):
+def test_the_built_in_mpc(tmp_path, compiler, flags):
     if not shutil.which(compiler):
         pytest.skip(f"{compiler} is not installed")
     problem = tv.problems.mpc(seed=0, rounds=120, push=1, kick=1.8)
