@@ -104,7 +104,7 @@ class Solver:
         return self._flat(factor.pivots)
 
     def factor(
-        self, old: Factor, matrix: jax.Array, diagonal: jax.Array, signs: jax.Array, loose: Any = ()
+        self, old: Factor, matrix: jax.Array, diagonal: jax.Array, signs: Any, loose: Any = ()
     ) -> Factor:
         """That of the matrix plus a diagonal and the loose entries.
 

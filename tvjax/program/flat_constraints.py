@@ -36,7 +36,7 @@ class _Layout(NamedTuple):
     is_cone: bool
 
     @property
-    def count(self) -> int:
+    def rows(self) -> int:
         return math.prod(self.shape) * (1 + self.is_split)
 
     def parts(self, leaf: jax.Array) -> list[jax.Array]:
@@ -79,7 +79,7 @@ class FlatConstraints:
                 is_split = moves and two_sided and not limit.is_equality
                 self._layouts.append(_Layout(limit.shape, moves, is_split, isinstance(limit, Cone)))
         self._moving = [layout.moves for layout in self._layouts]
-        self.count = sum(layout.count for layout in self._layouts)
+        self.count = sum(layout.rows for layout in self._layouts)
         self.has_cones = any(layout.is_cone for layout in self._layouts)
         self._size = size_of(like)
 
@@ -104,7 +104,7 @@ class FlatConstraints:
 
     def unflatten(self, multipliers: jax.Array) -> PyTree:
         """The inverse of `flatten`."""
-        ends = np.cumsum([layout.count for layout in self._layouts], dtype=int)
+        ends = np.cumsum([layout.rows for layout in self._layouts], dtype=int)
         leaves = map(_Layout.leaf, self._layouts, jnp.split(multipliers, ends))
         return jax.tree.unflatten(self._structure, leaves)
 

@@ -123,7 +123,7 @@ class Model(Module):
         sizes, lengths = at.matrix.map(jnp.abs), scales.lengths
         norms = jnp.sqrt(at.matrix.map(jnp.square) @ jnp.ones_like(lengths))
         matrices = at.hessian, at.matrix, abs(at.hessian), sizes, at.curvature
-        of_rows = map(at.cones.pooled, (sizes @ lengths, norms))
+        of_rows = at.cones.pooled(sizes @ lengths), at.cones.pooled(norms)
         return cls(*matrices, lengths, scales.energy, *of_rows, penalties, *own)
 
     @classmethod

@@ -96,7 +96,7 @@ class ConicPairs:
     def lacking(self, target: Scalar, changes: tuple[Vector, Vector] | None) -> Vector:
         """What the slack lacks for this product with the dual, less the product of two changes."""
         slack = self._slack
-        wanted = Vector(self._cones, 0 * slack.tail, target + 0 * slack.head)
+        wanted = Vector(self._cones, 0 * slack.tail, jnp.full_like(slack.head, target))
         if changes:
             back = changes[0].boosted(self._unit.mirrored()).times(1 / self._size)
             wanted = wanted.less(back.product(self._forth(changes[1])))

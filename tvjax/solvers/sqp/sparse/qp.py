@@ -63,7 +63,7 @@ class _Pass(NamedTuple):
     d: jax.Array
     y: jax.Array
     alone: jax.Array
-    count: jax.Array
+    passes: jax.Array
     goes_on: jax.Array
 
 
@@ -128,7 +128,7 @@ def _passes(
     hard_caps = jnp.where(may_yield | (qp.limits.cap == jnp.inf), qp.limits.cap, 0)
 
     def again(last: _Pass) -> _Pass:
-        is_first, growth = last.count == 0, _RAISED ** jnp.float64(last.count)
+        is_first, growth = last.passes == 0, _RAISED ** jnp.float64(last.passes)
         limits = qp.limits._replace(cap=jnp.where(is_first, qp.limits.cap, growth * hard_caps))
         now = qp._replace(gradient=is_first * qp.gradient, value=last.value, limits=limits)
         found = searched(now, *last.search[:2], may_yield, most)
@@ -154,7 +154,7 @@ def _passes(
             last.value + change,
             last.d + d,
             *select(is_first, (y, y), (last.y, y / growth)),
-            last.count + 1,
+            last.passes + 1,
             goes_on,
         )
 
