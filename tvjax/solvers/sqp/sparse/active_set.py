@@ -83,6 +83,7 @@ class _Turn(NamedTuple):
             turn has other rows.
         aim: That of the cones, if there are any.
         is_stale: Whether the next turn needs a new factor for them.
+        is_stalled: Whether refinement has just ceased to mend an error that is above round-off.
     """
 
     guess: Guess
@@ -96,6 +97,7 @@ class _Turn(NamedTuple):
     turns: jax.Array
     aim: Aim | None
     is_stale: jax.Array
+    is_stalled: jax.Array
 
 
 def settled(qp: Scaled, guess: Guess, most: jax.Array) -> tuple[Guess, jax.Array]:
@@ -128,12 +130,15 @@ def settled(qp: Scaled, guess: Guess, most: jax.Array) -> tuple[Guess, jax.Array
         moves = jnp.any(side != held)
         turns = now.is_stale & (error > _ACCURATE)
         cancelled = LEAK * divide(model.stiffest * largest(d), of_forces)
+        gains = error < _STALLED * now.error
+        is_stalled = ~(moves | gains | now.is_stalled) & (error > rounding(qp.eps) + cancelled)
         return now._replace(
             # Along a flat direction, round-off in the gradient would drive a long step.
             residual=jnp.where(unbalanced > _EXACT, now.residual, 0),
             side=side,
             error=jnp.where(moves, jnp.inf, error),
-            goes_on=moves | turns | ((error > _EXACT) & (error < _STALLED * now.error)),
+            goes_on=moves | turns | is_stalled | ((error > _EXACT) & gains),
+            is_stalled=is_stalled,
             is_met=~moves & (error <= _ACCURATE + rounding(qp.eps) + cancelled),
             effort=now.effort + jnp.where(error > 1, _LOST, jnp.maximum(_CHANGE * moves, turns)),
         )
@@ -162,20 +167,24 @@ def settled(qp: Scaled, guess: Guess, most: jax.Array) -> tuple[Guess, jax.Array
             missed += (aim.y - y) / balance
         reach = _RUNAWAY * jnp.maximum(largest(missed), unbalanced / balance)
         runs = largest(move) > reach, largest(change) > reach * balance
-        is_pivot = (runs[0] | runs[1]) & is_new
+        is_pivot = (runs[0] | runs[1]) & (is_new | last.is_stalled)
 
         def shortened(_: tuple) -> tuple[jax.Array, jax.Array]:
-            return _ratio_test(qp, here, last.value, move, change, *runs)
+            # A stalled turn is one of many alike, which would go on until a row changes.
+            far = _RUNAWAY / jnp.maximum(*map(divide, map(largest, (move, change)), qp.sizes(d, y)))
+            most = jnp.where(last.is_stalled, far, 1)
+            return _ratio_test(qp, here, last.value, move, change, *runs, most)
 
         share, after = when(is_pivot, shortened, (jnp.ones(()), side))
         new, force = evaluated(last, here._replace(d=d + share * move, y=freed + share * change))
         new = jax.lax.cond(
-            share < 1,
+            jnp.any(after != side),
             lambda: new._replace(
                 side=after,
                 error=jnp.asarray(jnp.inf),
                 goes_on=~is_cold,
                 is_met=jnp.asarray(False),
+                is_stalled=jnp.asarray(False),
                 effort=new.effort + 1,
             ),
             lambda: judged(new, force),
@@ -187,7 +196,7 @@ def settled(qp: Scaled, guess: Guess, most: jax.Array) -> tuple[Guess, jax.Array
 
     yes, zero = jnp.asarray(True), jnp.int32(0)
     figures = jnp.asarray(jnp.inf), yes, ~yes, zero, zero
-    blank = _Turn(guess, guess.d, guess.y, guess.side, *figures, None, ~yes)
+    blank = _Turn(guess, guess.d, guess.y, guess.side, *figures, None, ~yes, ~yes)
     end = jax.lax.while_loop(lambda last: last.goes_on, turn, evaluated(blank, guess)[0])
     y, side = end.guess.y, end.guess.side
     y = jnp.where(side != 0, jnp.clip(y, *limits.span(y, side)), end.aim.y if end.aim else y)
@@ -206,11 +215,12 @@ def _ratio_test(
     change: jax.Array,
     is_loose: jax.Array,
     is_tight: jax.Array,
+    most: jax.Array,
 ) -> tuple[jax.Array, jax.Array]:
     """The share of a step up to the first row that must change, and the sides after it.
 
     If the guess `is_loose`, that is a row which reaches a limit. If it `is_tight`, it is one whose
-    multiplier reaches the end of its span.
+    multiplier reaches the end of its span. If none does below `most`, the share is 1.
     """
     (lower, upper, cap, cones), is_held = qp.limits, at.side != 0
     slope = qp.model.products(move, 0 * change)[1]
@@ -222,8 +232,10 @@ def _ratio_test(
     to_end = (jnp.where(change > 0, high, low) - at.y) / change
     ends = is_tight & is_held & (jnp.abs(change) > _ACCURATE * largest(change))
     shares = jnp.maximum(jnp.where(meets, to_limit, jnp.where(ends, to_end, jnp.inf)), 0)
-    share = jnp.minimum(jnp.min(shares), 1)
-    return share, jnp.where(shares <= share, jnp.where(is_held, 0, towards), at.side)
+    share = jnp.min(shares)
+    changes = (shares <= share) & (share < most)
+    after = jnp.where(changes, jnp.where(is_held, 0, towards), at.side)
+    return jnp.where(share < most, share, 1), after
 
 
 def _missed(limits: Limits, value: jax.Array, side: jax.Array) -> jax.Array:
