@@ -9,7 +9,6 @@ from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
 from tvjax._core.loops import when
 from tvjax._core.module import Module
@@ -19,7 +18,7 @@ from tvjax.program.round_off import LEAK
 from tvjax.solvers.sqp.caps import EASED
 from tvjax.solvers.sqp.sparse.active_set import Guess, Scaled, largest
 from tvjax.solvers.sqp.sparse.model import SparseModel, System
-from tvjax.solvers.sqp.sparse.search import Progress, Search, searched, with_caps_if
+from tvjax.solvers.sqp.sparse.search import Progress, Search, searched, with_caps_up_to
 from tvjax.solvers.sqp.subproblem import Limits, Step, Subproblem
 
 _UNBALANCED = 100
@@ -77,15 +76,16 @@ def solve(model: SparseModel, rows: WorkingSet, given: Subproblem) -> tuple[Step
     size = largest(given.at.z / model.lengths, jnp.where(cap > 0, limits.violation(value), 0))
     qp = Scaled(model, gradient, value, limits, size, given.at.eps)
 
-    was_capped = jnp.abs(given.y) >= cap
-    was_in_conflict = jnp.any(may_yield & was_capped)
-    y = jnp.where(was_in_conflict, limits.admissible(rows.y), given.y * to_y)
+    # Hard inequalities give way before equalities.
+    ranks, was_capped = jnp.int32(may_yield * (1 + (lower == upper))), jnp.abs(given.y) >= cap
+    capped = jnp.max(ranks * was_capped, initial=0)
+    y = jnp.where(capped > 0, limits.admissible(rows.y), given.y * to_y)
     y = jnp.where(was_capped, jnp.sign(given.y) * limits.cap, y)
-    has_caps = jnp.where(rows.progress.is_begun, rows.progress.has_caps, was_in_conflict)
-    first = _first_guess(with_caps_if(has_caps, qp, may_yield), y, rows)
+    capped = jnp.where(rows.progress.is_begun, rows.progress.capped, capped)
+    first = _first_guess(with_caps_up_to(capped, qp, ranks), y, rows)
     most = jnp.minimum(given.left, _MOST_FACTORIZATIONS)
-    start = Search(first, rows.progress._replace(has_caps=has_caps), *[jnp.asarray(False)] * 2)
-    end, value, d, y, alone, passes, _ = _passes(qp, start, may_yield, given.is_eased, most)
+    start = Search(first, rows.progress._replace(capped=capped), *[jnp.asarray(False)] * 2)
+    end, value, d, y, alone, passes, _ = _passes(qp, start, ranks, given.is_eased, most)
 
     full = y + jnp.where(passes > 1, (1 / EASED - 1) * alone, 0)
     is_capped = jnp.abs(full) >= (1 - LEAK) * cap * to_y
@@ -122,22 +122,22 @@ def _first_guess(qp: Scaled, y: jax.Array, rows: WorkingSet) -> Guess:
 
 
 def _passes(
-    qp: Scaled, start: Search, may_yield: jax.Array, is_eased: jax.Array, most: jax.Array
+    qp: Scaled, start: Search, ranks: jax.Array, is_eased: jax.Array, most: jax.Array
 ) -> _Pass:
     """Solve the program. In a conflict, go on with proximal steps on the violation alone."""
-    hard_caps = jnp.where(may_yield | (qp.limits.cap == jnp.inf), qp.limits.cap, 0)
+    hard_caps = jnp.where((ranks > 0) | (qp.limits.cap == jnp.inf), qp.limits.cap, 0)
 
     def again(last: _Pass) -> _Pass:
         is_first, growth = last.passes == 0, _RAISED ** jnp.float64(last.passes)
         limits = qp.limits._replace(cap=jnp.where(is_first, qp.limits.cap, growth * hard_caps))
         now = qp._replace(gradient=is_first * qp.gradient, value=last.value, limits=limits)
-        found = searched(now, *last.search[:2], may_yield, most)
+        found = searched(now, *last.search[:2], ranks, most)
         d, y = select(
             is_first | found.is_solved, found.guess[:2], (0 * last.d, growth * last.alone)
         )
         pull, change = qp.model.products(d, 0 * y)
-        goes_on = found.is_solved & found.progress.has_caps & ~is_eased & (growth * EASED < 1)
-        goes_on &= jnp.any(may_yield & (jnp.abs(y) >= limits.cap))
+        goes_on = found.is_solved & ~is_eased & (growth * EASED < 1)
+        goes_on &= jnp.any((ranks > 0) & (ranks <= found.progress.capped) & (abs(y) >= limits.cap))
         goes_on &= is_first | (largest(pull) > _BALANCED * largest(y))
 
         def raised(search: Search) -> Search:
@@ -147,7 +147,9 @@ def _passes(
                 side=jnp.where(hard_caps > 0, search.guess.side, 0),
                 balance=_RAISED * search.guess.balance,
             )
-            return search._replace(guess=guess, progress=Progress.none(qp.model, np.True_))
+            return search._replace(
+                guess=guess, progress=Progress.none(qp.model, search.progress.capped)
+            )
 
         return _Pass(
             when(goes_on, raised, found._replace(is_solved=found.is_solved | ~is_first)),

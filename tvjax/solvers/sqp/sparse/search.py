@@ -4,11 +4,9 @@ from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
 from tvjax._core.loops import when
 from tvjax._core.points import select
-from tvjax._core.types import Boolean
 from tvjax.solvers.sqp.sparse.active_set import Guess, Scaled, settled
 from tvjax.solvers.sqp.sparse.interior import Interior, Iterate
 from tvjax.solvers.sqp.sparse.model import SparseModel, System
@@ -27,20 +25,20 @@ class Progress(NamedTuple):
 
     Attributes:
         tolerance: Its error at the next guess.
-        has_caps: Whether the hard rows do.
+        capped: The `ranks` up to which rows have their caps.
         is_begun: Whether the last active rows have been tried.
     """
 
     interior: Iterate
     tolerance: jax.Array
-    has_caps: jax.Array
+    capped: jax.Array
     is_begun: jax.Array
 
     @classmethod
-    def none(cls, model: SparseModel, has_caps: Boolean = np.False_) -> Self:
+    def none(cls, model: SparseModel, capped: jax.Array | int = 0) -> Self:
         blank, no = Iterate.blank(model), jnp.asarray(False)
         tolerance = _NEAR if model.structure.cones else _FIRST_GUESS
-        return cls(blank, jnp.asarray(tolerance), jnp.asarray(has_caps), no)
+        return cls(blank, jnp.asarray(tolerance), jnp.int32(capped), no)
 
 
 class Search(NamedTuple):
@@ -51,13 +49,16 @@ class Search(NamedTuple):
 
 
 def searched(
-    qp: Scaled, first: Guess, progress: Progress, may_yield: jax.Array, most: jax.Array
+    qp: Scaled, first: Guess, progress: Progress, ranks: jax.Array, most: jax.Array
 ) -> Search:
-    """The solution within `most` factorizations. Only the hard rows that `may_yield` have caps."""
+    """The solution within `most` factorizations.
+
+    Rows get their caps in the order of their `ranks`, for as long as the search fails.
+    """
 
     def from_the_interior(search: Search) -> Search:
         guess, progress = search[:2]
-        method = Interior(with_caps_if(progress.has_caps, qp, may_yield))
+        method = Interior(with_caps_up_to(progress.capped, qp, ranks))
 
         def goes_on(carry: tuple[Iterate, System, jax.Array]) -> jax.Array:
             at, _, count = carry
@@ -75,7 +76,7 @@ def searched(
 
     def tried(search: Search) -> Search:
         old, progress = search[:2]
-        guess, is_solved = settled(with_caps_if(progress.has_caps, qp, may_yield), old, most)
+        guess, is_solved = settled(with_caps_up_to(progress.capped, qp, ranks), old, most)
         kept = old._replace(system=guess.system, factorizations=guess.factorizations)
         tolerance = jnp.minimum(progress.tolerance, progress.interior.error * _NEXT_GUESS)
         progress = progress._replace(tolerance=tolerance, is_begun=progress.is_begun | ~is_solved)
@@ -84,14 +85,17 @@ def searched(
         return Search(guess, progress, is_solved | is_near, search.is_over)
 
     def with_caps(search: Search) -> Search:
-        progress = Progress.none(qp.model, np.True_)._replace(is_begun=jnp.asarray(True))
+        capped = jnp.min(jnp.where(ranks > search.progress.capped, ranks, jnp.max(ranks)))
+        progress = Progress.none(qp.model, capped)._replace(is_begun=jnp.asarray(True))
         return Search(search.guess, progress, no, no)
 
     def attempt(search: Search) -> Search:
         search = when(search.progress.is_begun, from_the_interior, search)
-        search = when(~search.is_solved & (search.guess.factorizations < most), tried, search)
-        has_failed = search.is_over & ~search.is_solved
-        return when(has_failed & ~search.progress.has_caps & may_yield.any(), with_caps, search)
+        has_next = jnp.any(ranks > search.progress.capped)
+        is_lost = has_next & search.is_over & (search.progress.interior.error > _NEXT_GUESS)
+        is_open = ~search.is_solved & (search.guess.factorizations < most)
+        search = when(is_open & ~is_lost, tried, search)
+        return when(search.is_over & ~search.is_solved & has_next, with_caps, search)
 
     def is_wanted(search: Search) -> jax.Array:
         return ~search.is_solved & ~search.is_over & (search.guess.factorizations < most)
@@ -100,6 +104,6 @@ def searched(
     return jax.lax.while_loop(is_wanted, attempt, Search(first, progress, no, no))
 
 
-def with_caps_if(has_caps: jax.Array, qp: Scaled, may_yield: jax.Array) -> Scaled:
-    cap = jnp.where(may_yield & ~has_caps, jnp.inf, qp.limits.cap)
+def with_caps_up_to(rank: jax.Array, qp: Scaled, ranks: jax.Array) -> Scaled:
+    cap = jnp.where(ranks > rank, jnp.inf, qp.limits.cap)
     return qp._replace(limits=qp.limits._replace(cap=cap))
