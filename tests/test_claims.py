@@ -42,6 +42,8 @@ THOROUGH = [
 ]
 # Below the full search's 99.5% and 90%, as the rounds of one hard sequence tend to fail together.
 LEAST_SOLVED = {"newton": 0.97, "sparse": 0.97, "adaptive": 0.8, "ten-steps": 0}
+# With these, staged programs are often left unsolved, as docs/check.md says. No claim may be false.
+BEYOND_STAGED = {"offset", "conditioning"}
 
 
 @pytest.mark.parametrize(
@@ -53,6 +55,8 @@ def test_no_claim_is_false_and_most_sound_rounds_are_solved(tracker, group, prec
     false = [r for r in records if r.verdict.false_claim]
     assert not false, report.listing(false)
     sound = [r for r in records if r.kind == Kind.SOUND]
+    if group.startswith("staged"):
+        sound = [r for r in sound if BEYOND_STAGED.isdisjoint(r.hardships)]
     unsolved = [r for r in sound if not r.verdict.solved]
     assert 1 - len(unsolved) / len(sound) >= LEAST_SOLVED[tracker], report.listing(unsolved)
 

@@ -132,6 +132,7 @@ def settled(qp: Scaled, guess: Guess, most: jax.Array) -> tuple[Guess, jax.Array
         cancelled = LEAK * divide(model.stiffest * largest(d), of_forces)
         gains = error < _STALLED * now.error
         is_stalled = ~(moves | gains | now.is_stalled) & (error > rounding(qp.eps) + cancelled)
+        is_stalled &= not cones  # The ratio test would step through them.
         return now._replace(
             # Along a flat direction, round-off in the gradient would drive a long step.
             residual=jnp.where(unbalanced > _EXACT, now.residual, 0),
