@@ -26,7 +26,7 @@ COLUMNS = (
 )
 TURNS, PATIENCE = 2, 1.5
 """A peer's setting is dropped once it has taken `PATIENCE` times as long as the best so far."""
-CONTROL = "PIQP, multistage", "PIQP", "OSQP", "ProxQP", "Clarabel"
+CONTROL = "PIQP, multistage", "PIQP", "OSQP", "Clarabel", "ProxQP"
 CONIC = "QOCO", "Clarabel"
 
 
@@ -35,8 +35,10 @@ def cases(folder: Path) -> Iterator[tuple[str, str, Callable[[], problems.Sequen
     for name in ("crazyflie", "masses10"):
         for stages in (20, 100, 1000):
             make = functools.partial(problems.control, folder / f"models/{name}.npz", stages)
-            yield "control", f"{name}-{stages}", make, CONTROL
-    for stages in (20, 50, 99):
+            # At 1,000 stages, ProxQP's first round alone takes longer than all of the others.
+            peers = CONTROL if stages < 1000 else CONTROL[:-1]
+            yield "control", f"{name}-{stages}", make, peers
+    for stages in (50, 99):  # With 20 the rocket brakes too late, and most rounds are impossible.
         make = functools.partial(conic.rocket, folder / "models/rocket.npz", stages)
         yield "cones", f"rocket-{stages}", make, CONIC
     for stages in (1, 10, 40):

@@ -65,6 +65,9 @@ class Solver:
         self._loose_places, self._loose_columns = places[fixed:], first[fixed:] // width
         self._filled_starts = np.searchsorted(self._filled, plan.starts)
         self._updates, self._update_starts = plan.updates()
+        below = np.flatnonzero(plan.rows != plan.columns)
+        self._by_rows = below[np.argsort(plan.rows[below], kind="stable")]
+        self._row_starts = np.searchsorted(plan.rows[self._by_rows], np.arange(count + 1))
 
     def blank(self) -> Factor:
         """A factor of which every column is yet to be made."""
@@ -116,20 +119,22 @@ class Solver:
         diagonal, signs = self._in_blocks(diagonal, 1), self._in_blocks(signs, 1)
         starts, filled, columns = map(_indices, (plan.starts, self._filled, plan.columns))
         updates, parents = list(map(_indices, self._updates)), _indices(plan.parents)
+        by_rows = _indices(self._by_rows)
         is_new, loose = jnp.any(diagonal != old.diagonal, axis=1), jnp.asarray(loose, matrix.dtype)
         if len(loose):
             matrix += sums_at(self._loose_places, loose, matrix.size).reshape(matrix.shape)
             is_new |= sums_at(self._loose_columns, jnp.abs(loose - old.loose), len(is_new)) != 0
 
         def remade(blocks: jax.Array, pivots: jax.Array, j: jax.Array) -> tuple:
-            def update(k: jax.Array, carry: tuple[jax.Array, jax.Array]) -> tuple:
-                (blocks, terms), (target, left, right) = carry, (row(part, k) for part in updates)
+            def add_terms(k: jax.Array, terms: jax.Array) -> jax.Array:
+                place = row(by_rows, k)
+                return terms + jnp.abs(row(pivots, row(columns, place))) @ row(blocks, place) ** 2
+
+            def update(k: jax.Array, blocks: jax.Array) -> jax.Array:
+                target, left, right = (row(part, k) for part in updates)
                 weighted = row(blocks, right) * row(pivots, row(columns, right))[:, None]
                 product = weighted.T @ row(blocks, left)
-                terms = when(
-                    target == first, lambda t: t + abs(weighted * row(blocks, left)).sum(0), terms
-                )
-                return with_row(blocks, row(blocks, target) - product, target), terms
+                return with_row(blocks, row(blocks, target) - product, target)
 
             def cleared(k: jax.Array, blocks: jax.Array) -> jax.Array:
                 return with_row(blocks, jnp.zeros((width, width)), k)
@@ -142,8 +147,9 @@ class Solver:
             blocks = jax.lax.fori_loop(*_span(self._filled_starts, j), copied, blocks)
             own = row(blocks, first)
             own += own.T + jnp.eye(width) * row(diagonal, j)
-            start = with_row(blocks, own, first), jnp.zeros(width)
-            blocks, terms = jax.lax.fori_loop(*_span(self._update_starts, j), update, start)
+            blocks = with_row(blocks, own, first)
+            blocks = jax.lax.fori_loop(*_span(self._update_starts, j), update, blocks)
+            terms = jax.lax.fori_loop(*_span(self._row_starts, j), add_terms, jnp.zeros(width))
             inverse, d = _dense(row(blocks, first), terms, row(signs, j))
             scaled = inverse / d[:, None]
 
