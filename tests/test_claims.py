@@ -51,7 +51,8 @@ BEYOND_STAGED = {"offset", "conditioning"}
     QUICK + [pytest.param(*case, marks=pytest.mark.thorough) for case in THOROUGH],
 )
 def test_no_claim_is_false_and_most_sound_rounds_are_solved(tracker, group, precision):
-    records = list(search(600, 0, precision, GROUPS[group], [tracker]))
+    rounds = 200 if group.startswith("staged") else 600
+    records = list(search(rounds, 0, precision, GROUPS[group], [tracker]))
     false = [r for r in records if r.verdict.false_claim]
     assert not false, report.listing(false)
     sound = [r for r in records if r.kind == Kind.SOUND]

@@ -66,7 +66,7 @@ class Factorization(Module):
             at.gradient,
             violation=jnp.where(rows.is_hard & (rows.violation < INFINITE), rows.violation, 0),
             room=jnp.where(room < INFINITE, room, 0),
-            active=is_plain & ((y != 0) | (rows.is_hard & (rows.lower == rows.upper))),
+            active=((y != 0) | (rows.is_hard & (rows.lower == rows.upper))) & is_plain,
             cones=rows.cones,
             is_exact=evaluator.is_quadratic,
         )
