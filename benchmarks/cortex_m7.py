@@ -1,4 +1,4 @@
-"""The MPC example's exported tick on an emulated Cortex-M7: python -m benchmarks.cortex_m7
+"""The built-in MPC's exported tick on an emulated Cortex-M7: python -m benchmarks.cortex_m7
 
 It needs Debian's gcc-arm-none-eabi, libnewlib-arm-none-eabi and qemu-system-arm. The emulator
 says nothing of time, so this gives only sizes, and how far the answers are from `Live`'s.

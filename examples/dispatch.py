@@ -55,6 +55,7 @@ run = tv.track(tracker, cost, idle, loads, constraints=limits).check()  # A roun
 plan = {name: cp.Variable(zeros.shape) for name, zeros in idle.items()}
 supply, flows, ramps, leak = rows(plan, *matrices)
 rules = [supply == loads[-1], cp.abs(flows) <= rating, cp.abs(ramps) <= 0.2 * most, leak == 0]
+rules += [plan["angles"][:, 0] == 0]
 rules += [rule for name, top in tops.items() for rule in (plan[name] >= 0, plan[name] <= top)]
 exact = cp.Problem(cp.Minimize(cost(plan, None)), rules).solve(cp.CLARABEL, canon_backend="SCIPY")
 print(f"unknowns: {sum(zeros.size for zeros in idle.values())}\ncost: {run.info.value[-1]:.0f}")

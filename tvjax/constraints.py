@@ -58,13 +58,12 @@ class Cone(Limit):
     @property
     def shape(self) -> tuple[int, ...]:
         """That of the multipliers. Each cone has one for each entry, and then one for its bound."""
-        others = (part.shape for part in jax.tree.leaves((self.upper, self.price, self.within)))
-        return *np.broadcast_shapes(self.value.shape[:-1], *others), self.value.shape[-1] + 1
+        return *self.value.shape[:-1], self.value.shape[-1] + 1
 
     @property
     def violation(self) -> jax.Array:
         """How far each norm is above its bound."""
-        length = sqrt(jnp.sum(jnp.square(self.value), axis=-1))
+        length = sqrt(jnp.sum(jnp.square(1.0 * self.value), axis=-1))
         return Limit(length, None, self.upper, self.price, within=self.within).violation
 
 
@@ -191,7 +190,7 @@ def norm_at_most(
         within: How closely the limit holds in a round that is `OK`, in the units of `value`.
 
     Returns:
-        The limit, with a cone for each entry of the other axes and arguments once broadcast.
+        The limit, with a cone for each entry of the other axes, to which the rest broadcast.
 
     Example:
         >>> print(tv.norm_at_most(jnp.array([[3.0, 4.0], [0.0, 1.0]]), 2.0).violation)
@@ -202,8 +201,14 @@ def norm_at_most(
         raise ValueError(
             f"norm_at_most: value needs a last axis with entries, but has the shape {vectors.shape}"
         )
-    of_norms = np.broadcast_to(0.0, vectors.shape[:-1])
-    limit = _limit("norm_at_most", value=of_norms, upper=upper, price=price, within=within)
+    limit = _limit("norm_at_most", value=0.0, upper=upper, price=price, within=within)
+    try:
+        np.broadcast_to(np.empty(limit.shape, bool), vectors.shape[:-1])
+    except ValueError:
+        raise ValueError(
+            f"norm_at_most: a value of the shape {vectors.shape} has {vectors.shape[:-1]} norms, "
+            f"but upper, price and within have the shape {limit.shape}"
+        ) from None
     return Cone(vectors, None, limit.upper, limit.price, within=limit.within)
 
 

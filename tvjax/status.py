@@ -64,7 +64,7 @@ _CAUSES = {
     ),
     Status.NOT_CONVERGED: (
         "the answer could not be shown to be optimal and feasible within the tolerance; "
-        "raise steps or tolerance, and write any limit on a norm as tv.norm_at_most"
+        "raise steps or tolerance, and if a constraint limits a norm, write it as tv.norm_at_most"
     ),
     Status.INFEASIBLE: "no point of g meets the round's constraints; look at their limits",
     Status.UNBOUNDED: (

@@ -25,10 +25,11 @@ def rocket(path: Path, stages: int) -> Sequence:
 
 
 def quadruped(stages: int) -> Sequence:
-    """The body of a trotting robot, whose lifted feet are held at the tips of their friction cones.
+    """The body of a trotting robot, with a friction cone at each foot.
 
     The model is that of Di Carlo and others, "Dynamic Locomotion in the MIT Cheetah 3 Through
     Convex Model-Predictive Control": a position, angles and their rates, and a force at each foot.
+    A lifted foot may press with 1 N, since 0 would leave interior-point methods no interior.
     """
     dt, mass, inertia = 0.03, 12.0, np.array([0.07, 0.26, 0.24])
     feet = np.array([[x, y, -0.3] for x in (0.19, -0.19) for y in (0.11, -0.11)])
@@ -47,9 +48,8 @@ def quadruped(stages: int) -> Sequence:
     }
     ticks = np.arange(ROUNDS)[:, None] + np.arange(stages)
     is_down = (ticks[..., None] // 6 + np.array([0, 1, 1, 0])) % 2
-    tops = np.stack([np.inf + is_down, np.inf + is_down, 150.0 * is_down], -1).reshape(
-        ROUNDS, -1, 12
-    )
+    tops = np.where(is_down[..., None], [np.inf, np.inf, 150], [np.inf, np.inf, 1])
+    tops = tops.reshape(ROUNDS, -1, 12)
     # It is asked to swerve harder than the friction allows.
     times = dt * (1 + ticks)
     swerve = np.zeros((ROUNDS, stages, 12))

@@ -26,8 +26,8 @@ COLUMNS = "Stages | Solver | Lap cost | Failed rounds | Mean, ms | Slowest round
 START, PRICE, TURNS = np.array([0, 0, 15.0, 0]), 10.0, 2
 STATES = np.array([[-np.inf, -1, 3, -0.5], [np.inf, 1, 50, 0.5]])
 INPUTS = np.array([[-10, -1], [5, 1.0]])
-Solve = Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, bool]]
-"""From the car's state and the road ahead to the first inputs, and whether they are a solution."""
+Solve = Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, Callable[[], bool]]]
+"""From the car's state and the road ahead to the first inputs, and an untimed test of success."""
 
 
 def stage(xp, state, inputs, road):
@@ -73,7 +73,7 @@ def with_newton(stages: int, road: np.ndarray) -> Callable[[], Solve]:
 
         def solve(*now):
             tick = live.update(now)
-            return tick.solution["inputs"][0], tick.status == tv.Status.OK
+            return tick.solution["inputs"][0], lambda: tick.status == tv.Status.OK
 
         return solve
 
@@ -133,7 +133,7 @@ def with_casadi(stages: int, name: str, options: dict) -> Callable[[], Solve]:
             run()
             for key, value in found.items():
                 start[f"{key}0"][:-14], start[f"{key}0"][-14:] = value[7:-7], value[-14:]
-            return found["x"][5:7].copy(), buffer.stats()["success"]
+            return found["x"][5:7].copy(), lambda: buffer.stats()["success"]
 
         return solve
 
@@ -148,7 +148,7 @@ def lap(solve: Solve, road: np.ndarray, stages: int) -> tuple[float, int, np.nda
         began = time.perf_counter()
         inputs, is_solved = solve(state, ahead)
         seconds.append(time.perf_counter() - began)
-        failed += not is_solved
+        failed += not is_solved()
         for _ in range(4):
             state, own, _ = stage(np, state, inputs, road[k] * [0.25, 1, 1, 1])
             cost += own - 0.75 * (1e-4 * inputs[0] ** 2 + 0.1 * inputs[1] ** 2)
@@ -166,7 +166,9 @@ def rows(road: np.ndarray, stages: int) -> list[list[object]]:
     cost, _, ours = results["Newton"]
     for name, settings in PEERS.items():
         tried = [timed(with_casadi(stages, name.lower(), setting)) for setting in settings]
-        results[name] = min(tried, key=lambda t: (abs(t[0] / cost - 1) > 1e-4, t[2].mean()))
+        sound = [found for found in tried if abs(found[0] / cost - 1) <= 1e-4 and not found[1]]
+        label = name if sound else f"{name}, with failures or another cost"
+        results[label] = min(sound or tried, key=lambda found: found[2].mean())
     return [
         [
             stages,
@@ -208,7 +210,7 @@ PEERS = {
     ],
     "IPOPT": [{"ipopt": _QUIET | _WARM | {"mu_init": mu}} for mu in (1e-4, 1e-6)],
 }
-"""Each has its fastest setting whose lap costs the same as Newton's, to 1e-4."""
+"""Each has its fastest setting whose lap has no failure, and Newton's cost to 1e-4."""
 
 
 def main() -> None:

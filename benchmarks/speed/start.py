@@ -23,7 +23,7 @@ def rows() -> Iterator[str]:
     programs = {
         "Starting JAX": ["-c", "import jax; jax.numpy.zeros(1)"],
         "Importing tvjax too": ["-c", _IMPORT],
-        "`Newton` on the MPC example": ["-c", _NEWTON],
+        "`Newton` on the built-in MPC": ["-c", _NEWTON],
         "The README's program": ["-c", re.findall(r"```python\n(.*?)```", readme, re.DOTALL)[0]],
         "`tvjax compare box-qp`": ["-m", "tvjax", "compare", "box-qp", "--seeds=2", "--out=out"],
     }

@@ -123,3 +123,38 @@ def test_dense_algebra_and_a_value_without_an_axis_are_refused():
         project(WISHES, tv.Newton(algebra="dense"))
     with pytest.raises(ValueError, match="value needs a last axis"):
         tv.norm_at_most(1.0, 2.0)
+
+
+@pytest.mark.parametrize("part", ["upper", "price", "within"])
+@pytest.mark.parametrize("shape", [(5, 1), (3,)])
+def test_bounds_that_do_not_fit_the_norms_are_refused(part, shape):
+    with pytest.raises(ValueError, match=r"shape \(5, 3\) has \(5,\) norms"):
+        tv.norm_at_most(np.ones((5, 3)), **{"upper": 1.0, part: np.ones(shape)})
+
+
+def test_the_norm_of_integers_does_not_overflow():
+    assert tv.norm_at_most(np.int16([3000, 4000]), 0).violation == 5000
+
+
+@pytest.mark.parametrize(
+    "conflict",
+    [
+        lambda x, gap: tv.at_most(gap, 0, within=0.01),
+        lambda x, gap: [tv.at_most(x[0], -gap, within=0.01), tv.at_least(x[0], 0, within=0.01)],
+        pytest.param(
+            lambda x, gap: tv.at_most(x[:2] @ x[:2], -gap, within=0.01), marks=pytest.mark.thorough
+        ),
+        pytest.param(
+            lambda x, gap: tv.norm_at_most(x[:2], -gap, within=0.01), marks=pytest.mark.thorough
+        ),
+    ],
+    ids=["constant", "linear", "curved", "cone"],
+)
+def test_a_conflict_that_is_allowed_leaves_other_rows_their_prices(conflict):
+    def limits(x, gap):
+        return conflict(x, gap), tv.at_most(x[2], 1)
+
+    gaps = np.array([-1, 1e-3, 1e-3, 2e-3, -1])
+    run = tv.track(tv.Newton(), lambda x, _: distance(x, 3), np.zeros(3), gaps, constraints=limits)
+    np.testing.assert_allclose(run.check().dual[1], 2, rtol=1e-5)
+    assert not any(dual[1:4].any() for dual in jax.tree.leaves(run.dual[0]))

@@ -39,6 +39,10 @@ class Caps(NamedTuple):
         firmness = jnp.where(rows.lower == rows.upper, _FIRMER, 1)
         return self.price * jnp.where(self.is_eased, EASED, 1) * firmness / self.norms
 
+    def have_set(self, y: jax.Array, rows: Rows) -> jax.Array:
+        """Which multipliers are of the caps' making, and not of the loss's."""
+        return rows.cones.pooled(jnp.abs(y)) * self.norms > EASED / 10 * self.price
+
     def after(self, yielded: jax.Array, rows: Rows) -> Self:
         """The caps after a step in which these rows gave way."""
         return self._replace(is_eased=self.is_eased | jnp.any(yielded & (rows.lower == rows.upper)))

@@ -109,8 +109,10 @@ def _search(
         is_early = is_cut_short & verdict.says(Status.INFEASIBLE)
         status = jnp.where(is_early, jnp.int32(Status.NOT_CONVERGED), verdict.status)
         # Multipliers at their caps measure the caps, and would spoil the next round's start.
+        # A conflict that `within` allows is OK, and leaves the other rows their prices.
         in_conflict = task.yielded(search.y, search.caps).any() & ~is_cut_short
-        y_end = jnp.where(in_conflict, 0, search.y)
+        is_void = ~verdict.says(Status.OK) | search.caps.have_set(search.y, task.rows)
+        y_end = jnp.where(in_conflict & is_void, 0, search.y)
         end = Attempt(verdict._replace(status=status), y_end, search.steps)
         serves = (_is_exact(search.verdict) | is_cut_short) & ~search.damping.any()
         factored = factored.replace(fingerprint=jnp.where(serves, fingerprint, none))
