@@ -105,13 +105,14 @@ def growth(x: jax.Array, start: jax.Array) -> jax.Array:
     return jnp.max(jnp.abs(x)) / jnp.where(size > 0, size, 1)
 
 
-def has_run_away(verdict: Verdict, start: jax.Array) -> jax.Array:
+def has_run_away(verdict: Verdict, start: jax.Array, has_failed: Boolean = np.False_) -> jax.Array:
     """Whether a round seems to have ended far along a flat direction, though no ray was shown.
 
-    The next must not go on from there, or rounding x would spoil every later answer.
+    The next must not go on from there, or rounding x would spoil every later answer. A far
+    point is taken for headway if F is not negative there, unless the search `has_failed` for good.
     """
     is_far = growth(verdict.z, start) > RUNAWAY
-    return verdict.says(Status.NOT_CONVERGED) & (verdict.value < 0) & is_far
+    return verdict.says(Status.NOT_CONVERGED) & ((verdict.value < 0) | has_failed) & is_far
 
 
 def _is_better(new: Verdict, old: Verdict) -> jax.Array:

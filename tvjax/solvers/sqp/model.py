@@ -193,7 +193,8 @@ def _equilibrated(at: Derivatives, curvature: jax.Array) -> jax.Array:
         rows = divide(counts * in_row, in_rows(squares, of_loss, columns))
         return divide(in_column, in_columns(squares, of_loss, rows), 1)
 
-    columns = divide(1, in_columns(squares, of_loss, counts), 1)
+    of_rows = counts[2:] @ squares
+    columns = divide(1, jnp.where(of_rows > 0, of_rows, counts[:2] @ of_loss), 1)
     return jnp.sqrt(jax.lax.fori_loop(0, _PASSES, balance, columns))
 
 

@@ -79,7 +79,8 @@ def solve(
     own, users = jnp.split(y, [program.own_rows])
     found = verdict._replace(z=program.x_of(verdict.z))
     x, dual, info = as_solution(program, found, users, norms, steps)
-    is_spoiled = has_run_away(verdict, starts[0]) & (budget >= LEAST_BUDGET)
+    has_failed = (verdict.violation > 0) & (spent < (iterations or _UNLIMITED))
+    is_spoiled = has_run_away(verdict, starts[0], has_failed) & (budget >= LEAST_BUDGET)
     warm = WarmStart(factored, own, warm.origin, is_spoiled)
     return Answer(x, dual, warm, verdict, info.replace(iterations=spent), estimate)
 

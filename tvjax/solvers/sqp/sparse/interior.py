@@ -94,7 +94,9 @@ class Interior:
         return runs_away | (at.idle >= _PATIENCE) | ~(at.error > LEAK**1.5)
 
     def is_on_a_ray(self, at: Iterate) -> jax.Array:
-        return largest(at.d) > self._far
+        """The barrier too may push a point far, but only while it outweighs the loss."""
+        is_far = largest(at.d) > self._far
+        return when(is_far, lambda _: -self._qp.gradient @ at.d > self._mean_product(at), is_far)
 
     def step(self, at: Iterate, system: System) -> tuple[Iterate, System]:
         """It takes one factorization. The error that it gives is an estimate."""
@@ -160,8 +162,10 @@ class Interior:
             of_rows, of_forces = qp.sizes(new.d, new.y, force)
             of_rows = jnp.maximum(of_rows, self._length / _RAY)
             of_forces = jnp.maximum(of_forces, self._force / _RAY)
+            # A far limit's slack has round-off of its own size.
+            missed = largest(beyond / (1 + slack / of_rows), unequal, astray)
             errors = [
-                divide((1 - primal) * largest(beyond, unequal, astray), of_rows),
+                divide((1 - primal) * missed, of_rows),
                 divide((1 - dual) * largest(residual), of_forces),
                 self._mean_product(new) / of_rows / of_forces,
             ]
