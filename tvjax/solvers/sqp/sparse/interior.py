@@ -89,9 +89,8 @@ class Interior:
         return self._centred(blank, _SIDES * (self._limits - qp.value), jnp.zeros(()))
 
     def is_over(self, at: Iterate) -> jax.Array:
-        """Whether more steps are of no use. In a conflict, multipliers grow without end."""
-        runs_away = self.is_on_a_ray(at) | (largest(at.y) > _RAY * self._first_force)
-        return runs_away | (at.idle >= _PATIENCE) | ~(at.error > LEAK**1.5)
+        """Whether more steps are of no use."""
+        return self.is_on_a_ray(at) | (at.idle >= _PATIENCE) | ~(at.error > LEAK**1.5)
 
     def is_on_a_ray(self, at: Iterate) -> jax.Array:
         """The barrier too may push a point far, but only while it outweighs the loss."""
@@ -174,6 +173,9 @@ class Interior:
             left = jnp.maximum(jnp.maximum(errors[0], errors[2]), LEAK**2)
             best, idle = select(left < at.best / 2, (left, 0 * at.idle), (at.best, at.idle + 1))
             new = new._replace(length=of_rows, force=of_forces, error=error, best=best, idle=idle)
+            # In a conflict, multipliers grow without end, and make any error look small.
+            is_lost = largest(new.y) > _RAY * self._first_force
+            new = new._replace(error=jnp.where(is_lost, 1, error), idle=idle + is_lost * _PATIENCE)
             return when(jnp.isnan(error), lambda _: at._replace(idle=idle + _PATIENCE), new)
 
         def rescaled() -> Iterate:
