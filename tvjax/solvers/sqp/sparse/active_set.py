@@ -17,7 +17,7 @@ from tvjax._core.points import divide, select
 from tvjax.program.round_off import LEAK, rounding
 from tvjax.solvers.sqp.sparse.faces import Aim
 from tvjax.solvers.sqp.sparse.model import SparseModel, System
-from tvjax.solvers.sqp.sparse.weights import firmest
+from tvjax.solvers.sqp.sparse.weights import Balance
 from tvjax.solvers.sqp.subproblem import Limits
 
 _MOST_TURNS = 60
@@ -62,7 +62,6 @@ class Guess(NamedTuple):
     Attributes:
         side: For a row that is held, 1 at its upper limit and -1 at its lower. Otherwise 0,
             as it is in a cone.
-        balance: See `REGULARIZATION`.
         factorizations: Those of the program so far.
     """
 
@@ -70,7 +69,7 @@ class Guess(NamedTuple):
     y: jax.Array
     side: jax.Array
     system: System
-    balance: jax.Array
+    balance: Balance
     factorizations: jax.Array
 
 
@@ -102,7 +101,7 @@ class _Turn(NamedTuple):
 
 def settled(qp: Scaled, guess: Guess, most: jax.Array) -> tuple[Guess, jax.Array]:
     """The last guess within `most` factorizations, and whether it solves the program."""
-    model, limits, firmness = qp.model, qp.limits, firmest(guess.balance)
+    model, limits, firmness = qp.model, qp.limits, guess.balance.firmest
     is_cold, cones = ~guess.y.any(), limits.cones
     is_plain = ~cones.has(len(guess.y))
 
@@ -121,7 +120,7 @@ def settled(qp: Scaled, guess: Guess, most: jax.Array) -> tuple[Guess, jax.Array
         unbalanced = divide(largest(now.residual), of_forces)
         error = jnp.maximum(missed, unbalanced)
         if now.aim:
-            error = jnp.maximum(error, divide(largest(now.aim.y - y) / guess.balance, of_rows))
+            error = jnp.maximum(error, divide(largest((now.aim.y - y) / guess.balance.rows), of_rows))
         noise = jnp.clip(error, LEAK / 8, _ACCURATE)
         stays = jnp.abs(y - jnp.clip(y, *limits.span(y, held))) <= noise * of_forces
         excess = limits.excess(now.value, y)
@@ -151,7 +150,7 @@ def settled(qp: Scaled, guess: Guess, most: jax.Array) -> tuple[Guess, jax.Array
         def refactored(system: System) -> System:
             weights = select(last.is_stale, aim.weights, system.weights) if aim else system.weights
             weights = weights.beside(cones, jnp.where(side != 0, firmness, 0))
-            return model.factored(system.factor, weights, balance)
+            return model.factored(system.factor, weights, balance.unknowns)
 
         system = when(is_new | last.is_stale, refactored, before)
         freed = jnp.where(old != side, jnp.clip(y, *limits.span(y, old + side)), y)
@@ -163,11 +162,10 @@ def settled(qp: Scaled, guess: Guess, most: jax.Array) -> tuple[Guess, jax.Array
         count += jnp.any(system.factor.diagonal != before.factor.diagonal)
         here = Guess(d, freed, side, system, balance, count)
 
-        missed, unbalanced = _missed(limits, last.value, side), largest(last.residual, freed - y)
-        if aim:
-            missed += (aim.y - y) / balance
-        reach = _RUNAWAY * jnp.maximum(largest(missed), unbalanced / balance)
-        runs = largest(move) > reach, largest(change) > reach * balance
+        missed = _missed(limits, last.value, side) + ((aim.y - y) / balance.rows if aim else 0)
+        unbalanced = last.residual / balance.unknowns, (freed - y) / balance.rows
+        reach = _RUNAWAY * largest(missed, *unbalanced)
+        runs = largest(move) > reach, largest(change / balance.rows) > reach
         is_pivot = (runs[0] | runs[1]) & (is_new | last.is_stalled)
 
         def shortened(_: tuple) -> tuple[jax.Array, jax.Array]:

@@ -69,13 +69,13 @@ class ConicPairs:
 
     Args:
         is_on: Whether each cone limits anything. One that does not stays as it is.
-        firmness: The largest weight.
+        firmness: The largest weight of each.
 
     Attributes:
         of_cut: The compliance of each cut.
     """
 
-    def __init__(self, slack: Vector, dual: Vector, is_on: jax.Array, firmness: Scalar) -> None:
+    def __init__(self, slack: Vector, dual: Vector, is_on: jax.Array, firmness: jax.Array) -> None:
         self._cones, self._slack, self._is_on, self._firmness = slack.cones, slack, is_on, firmness
         roots = slack.root, dual.root
         one, other = slack.times(1 / roots[0]), dual.times(1 / roots[1])
@@ -108,7 +108,7 @@ class ConicPairs:
         It is `lacking - W W y`, but W may be too large to multiply by.
         """
         cones, (own, of_cut), (tail, head) = self._cones, *map(self._cones.split, (y, change))
-        given = (own - self._tilt * cones.each(of_cut)) / self._firmness
+        given = (own - self._tilt * cones.each(of_cut)) / cones.each(self._firmness)
         head = of_cut / self._firmness - cones.dot(self._tilt, given) - head
         return Vector(cones, given - tail, head).times(self._is_on)[1:]
 

@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 
 from tvjax.program.cones import Cones
-from tvjax.solvers.sqp.sparse.weights import Weights, firmest
+from tvjax.solvers.sqp.sparse.weights import Balance, Weights
 from tvjax.solvers.sqp.subproblem import Limits
 
 _DRIFT = 1e-3
@@ -28,14 +28,15 @@ class Aim(NamedTuple):
     weights: Weights
 
     @classmethod
-    def of(cls, limits: Limits, y: jax.Array, value: jax.Array, balance: jax.Array) -> Self:
+    def of(cls, limits: Limits, y: jax.Array, value: jax.Array, balance: Balance) -> Self:
         """The multipliers become admissible, and the rows aim for the face of those."""
-        cones, firmness, none = limits.cones, firmest(balance), jnp.zeros_like(y)
-        face = cones.face(y, value, limits.upper, limits.cap, balance)
+        cones, none = limits.cones, jnp.zeros_like(y)
+        face = cones.face(y, value, limits.upper, limits.cap, balance.rows)
+        penalty, firmness = (cones.split(part)[1] for part in (balance.rows, balance.firmest))
         tail, head = cones.split(cones.excess(value, limits.upper))
         along = cones.dot(face.direction, tail)
         across = jnp.where(cones.each(face.head > 0), tail - cones.each(along) * face.direction, 0)
-        of_tails = jnp.where(face.sticks, firmness, jnp.minimum(balance * face.bend, firmness))
+        of_tails = jnp.where(face.sticks, firmness, jnp.minimum(penalty * face.bend, firmness))
         of_heads = jnp.where(face.holds, firmness, 0)
         return cls(
             face.among(y),

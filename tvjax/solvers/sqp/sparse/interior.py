@@ -19,7 +19,7 @@ from tvjax.program.round_off import LEAK
 from tvjax.solvers.sqp.sparse.active_set import Guess, Scaled, largest
 from tvjax.solvers.sqp.sparse.conic_pairs import ConicPairs, Vector
 from tvjax.solvers.sqp.sparse.model import SparseModel, System
-from tvjax.solvers.sqp.sparse.weights import Weights, firmest
+from tvjax.solvers.sqp.sparse.weights import Balance, Weights
 
 _SIDES: Any = np.array([[-1.0], [1.0]])
 _TO_BOUNDARY = 0.99
@@ -63,9 +63,15 @@ class Iterate(NamedTuple):
 
 
 class Interior:
-    """The method for one program."""
+    """The method for one program.
 
-    def __init__(self, qp: Scaled) -> None:
+    Args:
+        is_local: Whether each part gets the balance of its own forces. That is dearer, and finds
+            the active rows in parts whose forces are lost beside the largest.
+    """
+
+    def __init__(self, qp: Scaled, is_local: jax.Array) -> None:
+        self._is_local = is_local
         lower, upper, cap, self._cones = qp.limits
         self._qp, self._is_equal = qp, (lower == upper) & (cap == jnp.inf)
         limits = jnp.stack([lower, upper])
@@ -106,17 +112,18 @@ class Interior:
         beyond = jnp.where(is_pair[0], beyond, 0)
         unequal = jnp.where(self._is_equal, value - qp.limits.lower, 0)
         astray = jnp.where(self._in_tails, self._cones.split(value)[0] + at.tails, 0)
-        balance = at.force / at.length
-        firmness = firmest(balance)
+        balance = self._balance(at)
+        firmness = balance.firmest
         inverses = jnp.where(is_pair, 1 / duals, 0)
         compliance, cones = at.gaps * inverses, self._cones
         if cones:
-            conic = ConicPairs(*self._in_cones(at), cones.split(is_pair[0, 1])[1], firmness)
+            of_heads = (cones.split(part)[1] for part in (is_pair[0, 1], firmness))
+            conic = ConicPairs(*self._in_cones(at), *of_heads)
             compliance = self._with_heads(compliance, conic.of_cut)
         stiffness = jnp.where(is_pair[0], 1 / (compliance.sum(0) + 1 / firmness), 0)
         of_rows = jnp.where(self._is_equal, firmness, stiffness.sum(0))
         weights = conic.weights(of_rows) if cones else Weights.plain(of_rows, cones)
-        system = qp.model.factored(system.factor, weights, balance)
+        system = qp.model.factored(system.factor, weights, balance.unknowns)
 
         def direction(target: Scalar, before: Iterate | None = None) -> Iterate:
             """Towards this product of each pair, less the product of the changes `before`."""
@@ -188,18 +195,24 @@ class Interior:
 
     def guess(self, at: Iterate, system: System, factorizations: jax.Array) -> Guess:
         """Of each pair, the smaller is taken to be 0."""
-        is_closed = self._is_pair & (at.gaps / at.length < at.duals / at.force)
+        qp, balance = self._qp, self._balance(at)
+        is_closed = self._is_pair & (at.gaps * balance.rows < at.duals)
         is_capped = self._is_pair[1] & ~is_closed[1]
         side = jnp.sum(_SIDES * jnp.where(is_closed[0] & ~is_capped, 1.0, 0.0), 0)
         is_equal = self._is_equal | jnp.all(is_closed[0] & ~is_capped, 0)
         side = jnp.where(is_capped.any(0), 0, jnp.where(is_equal, jnp.where(at.y < 0, -1, 1), side))
         capped = jnp.sum(_SIDES * jnp.where(is_capped, self._qp.limits.cap, 0), 0)
-        qp, balance, y = self._qp, at.force / at.length, jnp.where(side != 0, at.y, capped)
+        y = jnp.where(side != 0, at.y, capped)
         if cones := self._cones:
             value = qp.value + qp.model.products(at.d, 0 * y)[1]
-            y = cones.face(at.y, value, qp.limits.upper, qp.limits.cap, balance).among(y)
+            y = cones.face(at.y, value, qp.limits.upper, qp.limits.cap, balance.rows).among(y)
             side = cones.merged(side, 0.0, 0.0)
         return Guess(at.d, y, side, system, balance, factorizations)
+
+    def _balance(self, at: Iterate) -> Balance:
+        model, gradient = self._qp[:2]
+        even = Balance.even(at.force / at.length, model.matrix.shape)
+        return when(self._is_local, lambda _: model.local_balance(gradient, at.y, at.length), even)
 
     def _centred(self, at: Iterate, slack: jax.Array, dual: jax.Array) -> Iterate:
         """With pairs of about these sizes, whose products are alike."""

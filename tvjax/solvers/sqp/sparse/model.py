@@ -12,12 +12,14 @@ import numpy as np
 
 from tvjax._core.loops import when
 from tvjax._core.module import static
-from tvjax._core.points import Scalar, divide
+from tvjax._core.points import divide
+from tvjax._core.types import Numeric
 from tvjax.linalg.ldl import Factor
 from tvjax.linalg.sparse import SparseMatrix, put, sums_at, take
+from tvjax.program.round_off import LEAK
 from tvjax.program.structure import Structure
 from tvjax.solvers.sqp.model import Derivatives, Model, Scales, convexified
-from tvjax.solvers.sqp.sparse.weights import REGULARIZATION, Weights
+from tvjax.solvers.sqp.sparse.weights import REGULARIZATION, Balance, Weights
 
 _NO_WEIGHT = 1e-30
 
@@ -129,12 +131,22 @@ class SparseModel(Model):
 
         return when(self.penalties.any(), again, with_forces(y))
 
+    def local_balance(self, gradient: jax.Array, y: jax.Array, length: jax.Array) -> Balance:
+        """That of the forces on each unknown, and of those on each row's unknowns."""
+        units, lengths, sizes = self.row_units, self.lengths, self.matrix_sizes
+        forces = jnp.abs(gradient) + (jnp.abs(y) / units) @ sizes * lengths
+        unknowns = forces / length + self.curvature * lengths**2 / self.energy
+        unknowns = jnp.maximum(unknowns, LEAK * jnp.max(unknowns))
+        rows = self.structure.cones.pooled(sizes @ (unknowns * lengths) / units)
+        return Balance(unknowns, jnp.where(rows > 0, rows, jnp.max(unknowns)))
+
     def taken_up(self, residual: jax.Array) -> jax.Array:
         """The multiplier with which each bound alone would cancel this, and 0 for other rows."""
         ratios = divide(1, self.slopes**2), jnp.zeros(len(self.structure.others))
         return -self._by_row(residual, ratios[1]) * self._in_order(*ratios)
 
-    def factored(self, old: Factor, weights: Weights, balance: Scalar) -> System:
+    def factored(self, old: Factor, weights: Weights, balance: Numeric) -> System:
+        """`balance` is that of the unknowns."""
         total, structure, slip = self._total(weights), self.structure, weights.slip
         own = self._extra + self._on_unknowns(self.slopes**2 * self._of_bounds(total))
         diagonal = self._joined(own + REGULARIZATION * balance, -1 / total, slip)

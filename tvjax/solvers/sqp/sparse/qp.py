@@ -19,6 +19,7 @@ from tvjax.solvers.sqp.caps import EASED
 from tvjax.solvers.sqp.sparse.active_set import Guess, Scaled, largest
 from tvjax.solvers.sqp.sparse.model import SparseModel, System
 from tvjax.solvers.sqp.sparse.search import Progress, Search, searched, with_caps_up_to
+from tvjax.solvers.sqp.sparse.weights import Balance
 from tvjax.solvers.sqp.subproblem import Limits, Step, Subproblem
 
 _UNBALANCED = 100
@@ -95,7 +96,8 @@ def solve(model: SparseModel, rows: WorkingSet, given: Subproblem) -> tuple[Step
     left_off = end.progress._replace(interior=end.progress.interior._replace(d=0 * d))
     is_dropped = end.progress.is_begun & ~is_cut_short
     progress = when(is_dropped, lambda _: Progress.none(model), left_off)
-    rows = WorkingSet(system, balance / _RAISED ** jnp.float64(passes - 1), y, progress)
+    overall = largest(balance.unknowns) / _RAISED ** jnp.float64(passes - 1)
+    rows = WorkingSet(system, overall, y, progress)
     step = Step(d * model.lengths, full, units * value, rows, jnp.zeros_like(y), count)
     return step, end.is_solved | is_cut_short
 
@@ -117,8 +119,8 @@ def _first_guess(qp: Scaled, y: jax.Array, rows: WorkingSet) -> Guess:
     balance = largest(qp.gradient, y) / qp.size
     drift = jnp.abs(jnp.log(balance / rows.balance))
     is_off = y.any() & (drift > jnp.log(_UNBALANCED)) & (drift < jnp.inf)
-    balance = jnp.where(is_off, balance, rows.balance)
-    return Guess(jnp.zeros_like(qp.gradient), y, side, rows.system, balance, jnp.int32(0))
+    even = Balance.even(jnp.where(is_off, balance, rows.balance), qp.model.matrix.shape)
+    return Guess(jnp.zeros_like(qp.gradient), y, side, rows.system, even, jnp.int32(0))
 
 
 def _passes(
@@ -145,7 +147,7 @@ def _passes(
                 d=0 * d,
                 y=jnp.where(hard_caps > 0, _RAISED * y, 0),
                 side=jnp.where(hard_caps > 0, search.guess.side, 0),
-                balance=_RAISED * search.guess.balance,
+                balance=Balance(*(_RAISED * part for part in search.guess.balance)),
             )
             return search._replace(
                 guess=guess, progress=Progress.none(qp.model, search.progress.capped)

@@ -58,7 +58,8 @@ def searched(
 
     def from_the_interior(search: Search) -> Search:
         guess, progress = search[:2]
-        method = Interior(with_caps_up_to(progress.capped, qp, ranks))
+        has_failed = progress.tolerance < Progress.none(qp.model).tolerance
+        method = Interior(with_caps_up_to(progress.capped, qp, ranks), has_failed)
 
         def goes_on(carry: tuple[Iterate, System, jax.Array]) -> jax.Array:
             at, _, count = carry

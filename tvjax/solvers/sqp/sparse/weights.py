@@ -15,12 +15,29 @@ from tvjax.program.cones import Cones
 REGULARIZATION = 1e-9
 """What the unknowns' and the rows' diagonals get, so that any order of elimination works.
 
-It is relative to the *balance*: the size of the forces over that of the point.
+It is relative to their `Balance`.
 """
 
 
+class Balance(NamedTuple):
+    """The size of the forces over that of the point, for each unknown and for each row."""
+
+    unknowns: jax.Array
+    rows: jax.Array
+
+    @classmethod
+    def even(cls, ratio: jax.Array | float, shape: tuple[int, int]) -> Self:
+        """One ratio for a whole matrix of rows."""
+        return cls(jnp.full(shape[1], ratio), jnp.full(shape[0], ratio))
+
+    @property
+    def firmest(self) -> jax.Array:
+        """The weight of a row that is held at its limit."""
+        return self.rows / REGULARIZATION
+
+
 class Weights(NamedTuple):
-    """No weight may exceed `firmest(balance)`.
+    """No weight may exceed `Balance.firmest`.
 
     Attributes:
         rows: That of each row. Those of a tail are equal.
@@ -55,8 +72,3 @@ class Weights(NamedTuple):
         slipped = cones.dot(pull, change) / (self.slip + cones.dot(pull, self.tilt))
         own = weight * change - pull * cones.each(slipped)
         return cones.merged(jnp.zeros_like(self.rows), own, of_cut * along)
-
-
-def firmest(balance: jax.Array | float) -> jax.Array | float:
-    """The weight of a row that is held at its limit."""
-    return balance / REGULARIZATION
