@@ -9,7 +9,7 @@ import numpy as np
 
 from tvjax._core.module import Module
 from tvjax._core.points import divide
-from tvjax._core.types import Boolean
+from tvjax._core.types import Boolean, Numeric
 from tvjax.program.cones import Cones
 from tvjax.program.round_off import LEAK
 
@@ -138,6 +138,13 @@ class Model(Module):
         raise NotImplementedError
 
 
+def typical(sizes: jax.Array, default: Numeric = 0.0) -> jax.Array:
+    """The geometric mean of those that are positive and finite."""
+    known = (sizes > 0) & (sizes < jnp.inf)
+    mean = divide(jnp.sum(jnp.log(jnp.where(known, sizes, 1))), jnp.sum(known * 1.0))
+    return jnp.where(jnp.any(known), jnp.exp(mean), default)
+
+
 def _lengths(at: Derivatives, curvature: jax.Array) -> tuple[jax.Array, jax.Array]:
     units = jax.lax.rsqrt(curvature)
     newton_step = jnp.max(jnp.abs(at.gradient) * units)
@@ -158,10 +165,7 @@ def _size(at: Derivatives, units: jax.Array, default: jax.Array) -> jax.Array:
 
     def from_limits() -> jax.Array:
         """A feasible origin has no size, so the distances to the limits stand in."""
-        room = at.room * per_unit
-        known = (room > 0) & (room < jnp.inf)
-        typical = jnp.exp(divide(jnp.sum(jnp.log(jnp.where(known, room, 1))), jnp.sum(known * 1.0)))
-        return jnp.where(jnp.any(known), typical, default)
+        return typical(at.room * per_unit, default)
 
     return jax.lax.cond(size > 0, lambda: size, from_limits)
 

@@ -120,7 +120,8 @@ def settled(qp: Scaled, guess: Guess, most: jax.Array) -> tuple[Guess, jax.Array
         unbalanced = divide(largest(now.residual), of_forces)
         error = jnp.maximum(missed, unbalanced)
         if now.aim:
-            error = jnp.maximum(error, divide(largest((now.aim.y - y) / guess.balance.rows), of_rows))
+            off_face = largest((now.aim.y - y) / guess.balance.rows)
+            error = jnp.maximum(error, divide(off_face, of_rows))
         noise = jnp.clip(error, LEAK / 8, _ACCURATE)
         stays = jnp.abs(y - jnp.clip(y, *limits.span(y, held))) <= noise * of_forces
         excess = limits.excess(now.value, y)

@@ -16,6 +16,7 @@ from tvjax._core.loops import when
 from tvjax._core.points import Scalar, divide, select
 from tvjax.linalg.sparse import put
 from tvjax.program.round_off import LEAK
+from tvjax.solvers.sqp.model import typical
 from tvjax.solvers.sqp.sparse.active_set import Guess, Scaled, largest
 from tvjax.solvers.sqp.sparse.conic_pairs import ConicPairs, Vector
 from tvjax.solvers.sqp.sparse.model import SparseModel, System
@@ -81,13 +82,14 @@ class Interior:
         self._in_tails = self._cones.each(self._cones.split(is_limit[1])[1])
         # A start that is too far inside costs less than one that is too near.
         room = jnp.where(is_limit, jnp.abs(limits - qp.value), 0)
-        logs = jnp.sum(jnp.log(jnp.where(room > 0, room, 1))), jnp.sum(jnp.sign(room))
-        self._length = jnp.maximum(qp.size, jnp.where(room.any(), jnp.exp(divide(*logs)), 0))
+        self._length = jnp.maximum(qp.size, typical(room))
         self._length = jnp.where(self._length > 0, self._length, 1)
         self._far = _RAY * jnp.maximum(self._length, jnp.max(room))
         force = jnp.maximum(largest(qp.gradient), qp.model.stiffest * self._length)
         self._force = jnp.where(force > 0, force, 1)
-        self._first_force = jnp.maximum(self._force, largest(jnp.where(self._is_pair[1], cap, 0)))
+        caps = jnp.where(self._is_pair[1], cap, 0)
+        self._first_force = jnp.maximum(self._force, typical(caps))
+        self._most_force = _RAY * jnp.maximum(self._force, largest(caps))
 
     def start(self) -> Iterate:
         qp = self._qp
@@ -181,7 +183,7 @@ class Interior:
             best, idle = select(left < at.best / 2, (left, 0 * at.idle), (at.best, at.idle + 1))
             new = new._replace(length=of_rows, force=of_forces, error=error, best=best, idle=idle)
             # In a conflict, multipliers grow without end, and make any error look small.
-            is_lost = largest(new.y) > _RAY * self._first_force
+            is_lost = largest(new.y) > self._most_force
             new = new._replace(error=jnp.where(is_lost, 1, error), idle=idle + is_lost * _PATIENCE)
             return when(jnp.isnan(error), lambda _: at._replace(idle=idle + _PATIENCE), new)
 
