@@ -26,7 +26,7 @@ _RELIEF = 1e-2
 _NEGLIGIBLE = 1e-7
 """A step of this share of x is above round-off, but its square is not far."""
 _PATIENCE = 6
-"""The negligible steps without gain after which round-off is taken to be all that is left."""
+"""The negligible or late steps without gain after which round-off is taken to be all that is left."""
 
 
 class Search(NamedTuple):
@@ -48,7 +48,7 @@ class Search(NamedTuple):
         relief: For that model; see `Algebra.built`.
         damping: Likewise.
         accepted: The points that were accepted.
-        idle: The negligible steps that gained nothing.
+        idle: The negligible or late steps that gained nothing.
         steps: The round's evaluations.
         iterations: Its pivots and models.
     """
@@ -162,7 +162,9 @@ class Search(NamedTuple):
     ) -> Self:
         """The search after a verdict, and a step of this relative `length` that may be `slow`."""
         negligible, old = length <= _NEGLIGIBLE, self.verdict
-        idle = self.idle + (slow & negligible & ~(verdict.residual < old.residual / 2))
+        # With an exact model, a few steps do all that any number can.
+        is_late = negligible | (task.evaluator.is_quadratic & (self.accepted > _PATIENCE))
+        idle = self.idle + (slow & is_late & ~(verdict.residual < old.residual / 2))
         relieved = slow & (held | negligible) & ~self.damping.any()
         # Where the model is not exact, the added curvature need not be why the steps are slow.
         least_relief = 0 if task.evaluator.is_quadratic else _RELIEF**2
