@@ -43,7 +43,7 @@ THOROUGH = [
 # Below the full search's 99.5% and 90%, as the rounds of one hard sequence tend to fail together.
 LEAST_SOLVED = {"newton": 0.97, "sparse": 0.97, "adaptive": 0.8, "ten-steps": 0}
 # With these, staged programs are often left unsolved, as docs/check.md says. No claim may be false.
-BEYOND_STAGED = {"offset", "conditioning"}
+BEYOND = {"staged": {"offset", "conditioning"}, "staged-cones": {"conditioning"}}
 
 
 @pytest.mark.parametrize(
@@ -56,8 +56,8 @@ def test_no_claim_is_false_and_most_sound_rounds_are_solved(tracker, group, prec
     false = [r for r in records if r.verdict.false_claim]
     assert not false, report.listing(false)
     sound = [r for r in records if r.kind == Kind.SOUND]
-    if group.startswith("staged"):
-        sound = [r for r in sound if BEYOND_STAGED.isdisjoint(r.hardships)]
+    if group in BEYOND:
+        sound = [r for r in sound if not BEYOND[group].issubset(r.hardships)]
     unsolved = [r for r in sound if not r.verdict.solved]
     assert 1 - len(unsolved) / len(sound) >= LEAST_SOLVED[tracker], report.listing(unsolved)
 
@@ -73,6 +73,7 @@ def test_no_claim_is_false_and_most_sound_rounds_are_solved(tracker, group, prec
         ("newton", "curved", "float32", [6000475]),
         ("adaptive", "cones", "float64", [32000125]),
         ("newton", "staged-cones", "float32", [32000020]),
+        ("sparse", "staged", "float64", [50000013]),
     ],
     ids=[
         "a gradient below its round-off",
@@ -81,12 +82,23 @@ def test_no_claim_is_false_and_most_sound_rounds_are_solved(tracker, group, prec
         "a far point",
         "a norm that overflows",
         "a ray beyond huge limits",
+        "a start where a failed search ended",
     ],
 )
 def test_rare_traps_get_no_false_claim(tracker, family, precision, seeds):
     for seed in seeds:
         _, verdicts = play(build(family, seed, precision), tracker)
         assert not [verdict for verdict in verdicts if verdict.false_claim]
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize(
+    "seed", [50000006, 50000016], ids=["huge limits", "stiff and linear parts"]
+)
+def test_sparse_algebra_solves_programs_of_mixed_sizes(seed):
+    sequence = build("staged", seed, "float64")
+    rounds = zip(sequence.truths, play(sequence, "sparse")[1], strict=True)
+    assert all(verdict.solved for truth, verdict in rounds if truth.kind == Kind.SOUND)
 
 
 def test_the_cases_take_in_every_family_and_tracker():

@@ -26,7 +26,7 @@ _RELIEF = 1e-2
 _NEGLIGIBLE = 1e-7
 """A step of this share of x is above round-off, but its square is not far."""
 _PATIENCE = 6
-"""The negligible or late steps without gain after which round-off is taken to be all that is left."""
+"""The negligible or late steps without gain after which only round-off is taken to be left."""
 
 
 class Search(NamedTuple):
