@@ -9,7 +9,7 @@ from support import ROOT, TRACKERS, assert_same, distance, stored_states
 
 import tvjax as tv
 from tvjax._core.files import write_archive
-from tvjax.trackers._learned import Learned
+from tvjax.trackers._learned import AdaptiveMemory
 
 BOX, X0 = tv.Box(-1, 1), np.zeros(3)
 
@@ -75,7 +75,9 @@ def test_a_state_of_the_second_release_opens_whole(name):
     path = ROOT / f"tests/stored/0.2.0/{name}.npz"
     leaves = by_path(tv.load(path, like=like(name)))
     for leaf, value in leaves_of(path).items():
-        if not leaf.startswith(".learned.factored"):  # Newton builds its model anew.
+        is_kept = any(part in leaf for part in (".curvature.", ".scale", ".control.step", "origin"))
+        is_rebuilt = ".predictor." in leaf or (".learned." in leaf and not is_kept)
+        if not is_rebuilt or leaf == ".learned.multipliers":
             np.testing.assert_array_equal(leaves[leaf], value)
     if name == "Newton":
         np.testing.assert_array_equal(leaves[".learned.origin"], leaves[".solution"])
@@ -149,10 +151,10 @@ def test_a_working_memory_carries_its_own_version(tmp_path, monkeypatch):
         return self.replace(model=self.model.replace(control=self.model.control.replace(step=step)))
 
     with monkeypatch.context() as later:
-        later.setattr(Learned, "version", Learned.version + 1)
-        later.setattr(Learned, "migrated", migrated)
+        later.setattr(AdaptiveMemory, "version", AdaptiveMemory.version + 1)
+        later.setattr(AdaptiveMemory, "migrated", migrated)
         state = tv.load(path, like=state)
-        assert state.learned.model.control.step == 2 * (Learned.version - 1)
+        assert state.learned.model.control.step == 2 * (AdaptiveMemory.version - 1)
         tv.save(path, state)
     with pytest.raises(ValueError, match=r"tree\.learned from a later release"):
         tv.load(path, like=state)

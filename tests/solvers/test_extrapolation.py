@@ -17,7 +17,7 @@ def moves(path):
     """The move that is predicted from each point."""
 
     def take(extrapolator, row):
-        extrapolator = extrapolator.after(row[1] - row[0], jnp.ones_like(row[0]), row[1])
+        extrapolator = extrapolator.after(row[1] - row[0], jnp.ones_like(row[0]))
         return extrapolator, extrapolator.next_change
 
     before = jnp.concatenate([path[:1], path[:-1]])
@@ -41,21 +41,6 @@ def waves(period):
 def test_the_error_on_a_smooth_path_is_of_fourth_order_or_more(entries):
     coarse, fine = (errors(waves(h), entries)[100:].max() for h in (0.1, 0.025))
     assert fine < coarse / 4**4
-
-
-def test_a_new_scale_changes_no_prediction():
-    """Lengths that were left in the old units would hide the jump that follows."""
-    path = waves(0.05)[:200] + (np.arange(200) >= 103)[:, None]
-    scales = np.where(np.arange(201) > 100, 2.0**10, 1)[:, None] * np.ones(20)
-
-    def take(extrapolator, row):
-        change, term, old, new = row
-        extrapolator = extrapolator.rescaled(old, new).after(change, new, term)
-        return extrapolator, extrapolator.next_change
-
-    rows = np.diff(path, axis=0, prepend=path[:1]), path, scales[:-1], scales[1:]
-    _, found = jax.lax.scan(take, Extrapolator.start(path[0]), rows)
-    np.testing.assert_allclose(found, moves(path), atol=1e-9)
 
 
 @pytest.mark.parametrize("noise", [1e-6, 1e-4, 1e-2, 1])

@@ -153,7 +153,7 @@ def test_curvature_that_changes_a_millionfold(dtype, bound):
 
 @pytest.mark.parametrize(("scale", "unit"), [(1e-18, 1), (1e18, 1), (1e-20, 1e10), (1e20, 1e-10)])
 def test_units_hardly_matter(dtype, scale, unit):
-    centers = waves(200, 8, speed=0.02)
+    centers = waves(200, 8, speed=0.3)  # So fast that the gap is above float32's round-off.
 
     def mean_gap(scale, unit):
         x, *_ = play(bowl, np.zeros(8), [(scale, unit * center) for center in centers], dtype)
@@ -207,13 +207,14 @@ def test_it_evaluates_feasible_points_and_returns_the_best(g):
     state = tracker.init(np.zeros(8))
     for center in [*centers, *[centers[-1]] * 20]:
         seen.clear()
+        own = 6 - state.learned.look_ahead.plan(state.predictor, 3)
         state = tracker.update(state, tv.Objective(watched, (1.0, center)))
         jax.block_until_ready(state)
         jax.effects_barrier()
         assert len(seen) == 6
         *values, best = F(np.array([*seen, state.solution]), center).tolist()
         assert np.isfinite(values).all()
-        assert best == pytest.approx(min(values), abs=1e-14)
+        assert best == pytest.approx(min(values[:own]), abs=1e-14)
     step = tv.pg_step(tv.Objective(bowl, (1, centers[-1])), g, state.solution, 1.0)
     np.testing.assert_allclose(step, state.solution, atol=1e-10)
 

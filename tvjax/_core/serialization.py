@@ -10,8 +10,7 @@ import jax
 
 from tvjax._core.types import PyTree
 
-_MOVED = {"tvjax.solvers.quasi_newton.": "tvjax.solvers.", "tvjax.prediction.": "tvjax.solvers."}
-_MOVED |= {"tvjax._core.tracing.": "tvjax._core."}
+_MOVED = {"tvjax._core.tracing.": "tvjax._core."}
 """Packages with the names that they had in 0.2.0, whose exported functions must still load."""
 
 _definitions: collections.Counter[str] = collections.Counter()

@@ -1,1 +1,3 @@
 """Loops around a tracker, and what keeps them going."""
+
+from tvjax.drivers import _released as _released

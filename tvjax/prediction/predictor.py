@@ -12,14 +12,12 @@ from tvjax._core.points import Point, all_finite, divide, matmul
 from tvjax._core.reductions import norms, sums
 from tvjax._core.tracing.derivatives import with_derivative_of, without_derivative
 from tvjax.convex.base import Convex
-from tvjax.prediction.extrapolation import Extrapolator, differenced
-from tvjax.prediction.tether import Tether
+from tvjax.prediction.extrapolation import TERMS, Extrapolator, differenced
+from tvjax.prediction.leak import Leak
 from tvjax.program.proximal import Proximal
 
 _FORGETTING = 0.95
 """Some twenty rounds show how far the solver's untried moves can be believed."""
-_REACH = 2
-"""A subgradient may shift the prediction by this many times its move. More is no kink's doing."""
 
 
 class Estimate(NamedTuple):
@@ -28,7 +26,6 @@ class Estimate(NamedTuple):
     Attributes:
         x: The estimate of the minimizer.
         is_exact: Whether it keeps next to nothing of the prediction's error.
-        is_near: Whether it is rid of most of that error.
         trusted: The entries whose move to `x` is evidence of a trend.
         untried: A further move towards it, which nothing has checked.
         subgradient: One of g at `x`.
@@ -39,7 +36,6 @@ class Estimate(NamedTuple):
 
     x: jax.Array
     is_exact: jax.Array
-    is_near: jax.Array
     trusted: jax.Array
     untried: jax.Array
     subgradient: jax.Array
@@ -87,7 +83,7 @@ class Predictor(WorkingMemory):
     Attributes:
         path: The moves of the minimizer.
         untried: The move that the solver had no evaluation left to try.
-        tether: What holds x back along flat directions, if the solver starts from the prediction.
+        leak: What holds x back along flat directions, if the solver starts from the prediction.
         exactness: The share of recent estimates that were exact.
         anchor: The last estimate. A moving g leaves it where it is, so that a move counts in full.
         subgradient: The one of g there.
@@ -99,7 +95,7 @@ class Predictor(WorkingMemory):
 
     path: Extrapolator
     untried: _Untried
-    tether: Tether | None
+    leak: Leak | None
     exactness: jax.Array
     anchor: jax.Array
     subgradient: jax.Array
@@ -110,7 +106,7 @@ class Predictor(WorkingMemory):
     step: jax.Array
     to_boundary: jax.Array
 
-    version: ClassVar[int] = 3
+    version: ClassVar[int] = 4
     unversioned_fields: ClassVar[tuple[str, ...]] = ("predictor",)
 
     @classmethod
@@ -121,7 +117,7 @@ class Predictor(WorkingMemory):
         return cls(
             path=path,
             untried=_Untried(zeros, zero, zero),
-            tether=Tether.start(x) if feeds_back else None,
+            leak=Leak.start(x) if feeds_back else None,
             exactness=one,
             anchor=x,
             subgradient=zeros,
@@ -134,33 +130,23 @@ class Predictor(WorkingMemory):
         )
 
     def migrated(self, version: int, solution: jax.Array, old: Mapping[str, jax.Array]) -> Self:
-        """That of 0.1.0 kept too little to fit these rules."""
-        return self.start(solution, feeds_back=self.tether is not None)
-
-    @property
-    def last_move(self) -> jax.Array:
-        return self.path.differences[0]
-
-    @property
-    def last_turn(self) -> jax.Array:
-        return self.path.differences[1]
+        """Earlier releases had other rules. These take six rounds to learn a path."""
+        return self.start(solution, feeds_back=self.leak is not None)
 
     def after(self, found: Estimate, g: Convex, like: Point) -> tuple[Self, jax.Array]:
         """The predictor after a round, and its prediction. `like` gives the pytree."""
         move = jnp.where(found.trusted, found.x - self.anchor, 0)
         exactness = self.exactness + (1 - _FORGETTING) * (found.is_exact - self.exactness)
-        missed, tether = move - self.path.next_change, self.tether
-        # A rule of high order would feed on what the tether is there to hold.
-        exact = (exactness > 1 / 2) & (True if tether is None else ~tether.holds)
-        path = self.path.rescaled(self.scale, found.scale).after(move, found.scale, found.x, exact)
+        missed = move - self.path.next_change
+        # A rule of high order would feed on the error that inexact estimates keep.
+        path = self.path.after(move, found.scale, jnp.where(exactness > 1 / 2, TERMS, 1))
         (error,) = norms(found.untried / found.scale)
-        path = path.with_error(error)
         pressure = differenced(self.pressure, found.subgradient - self.subgradient)[:-1]
         trend = matmul(path.weights, pressure)
         after = self.replace(
             path=path,
             untried=self.untried.after(found, error, move, missed),
-            tether=tether and tether.after(path, found.x, missed, found.is_near, found.scale),
+            leak=self.leak and self.leak.after(path, found.x, found.scale),
             exactness=exactness,
             anchor=found.x,
             subgradient=found.subgradient,
@@ -188,7 +174,8 @@ class Predictor(WorkingMemory):
         return self.replace(
             path=self.path.replace(differences=jnp.stack([*map(moved, self.path.differences)])),
             untried=self.untried.replace(move=moved(self.untried.move)),
-            tether=self.tether and self.tether.shifted(self.anchor, anchor, moved),
+            leak=self.leak
+            and self.leak.replace(home=move(self.leak.home), pull=moved(self.leak.pull)),
             anchor=anchor,
             pull=jnp.zeros_like(self.pull),
             clipped=moved(self.clipped),
@@ -208,14 +195,15 @@ class Predictor(WorkingMemory):
 
     @property
     def _ahead(self) -> jax.Array:
-        pull = 0 if self.tether is None else self.tether.pull(self.path, self.anchor)
+        pull = 0 if self.leak is None else self.leak.pull
         return self.anchor + (self.path.next_change + self.untried.expected + pull)
 
     def _placed(self, ahead: jax.Array, g: Convex, like: Point) -> jax.Array:
         operators = self._proximal(g, like)
         projected, held = operators.project(ahead), operators.prox(ahead + self.pull, self.step)
+        # A shift of more than twice the move is no kink's doing.
         shift, length = norms((held - projected) / self.scale, self.path.next_change / self.scale)
-        return jnp.where(all_finite(held) & (shift < _REACH * length), held, projected)
+        return jnp.where(all_finite(held) & (shift < 2 * length), held, projected)
 
     def _as_projection(
         self, x: jax.Array, ahead: jax.Array, g: Convex, like: Point

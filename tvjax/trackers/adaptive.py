@@ -2,16 +2,18 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import ClassVar, Self
+from typing import ClassVar, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 from jax.flatten_util import ravel_pytree
 
+from tvjax._core.loops import when
 from tvjax._core.module import static
 from tvjax._core.parameters import parameter, require_count
 from tvjax._core.points import Point, Scalar, flatten, select
 from tvjax._core.tracing.derivatives import with_derivative_of, without_derivative
+from tvjax._core.types import Integer
 from tvjax.convex.base import Convex
 from tvjax.convex.boxes import Reals
 from tvjax.objective import Objective
@@ -20,17 +22,18 @@ from tvjax.program.check import default_tolerance, tolerance_or_default
 from tvjax.program.composite import Composite
 from tvjax.program.derivative import as_minimizer
 from tvjax.program.flat_constraints import FlatConstraints
-from tvjax.program.glance import Chord, glance, is_unbounded
+from tvjax.program.glance import glance, is_unbounded
 from tvjax.program.saddle import as_solution
 from tvjax.solvers.augmented.memory import Augmentation
 from tvjax.solvers.checked import restart_after, solve_checked
+from tvjax.solvers.quasi_newton.growth import Growth
 from tvjax.solvers.quasi_newton.search import Search
+from tvjax.solvers.quasi_newton.secant import Evaluation
 from tvjax.solvers.recovery import Attempt
 from tvjax.solvers.standing import Standing
 from tvjax.status import Status
-from tvjax.trackers._learned import Learned
-from tvjax.trackers._played import Played
-from tvjax.trackers._tracking import Tracking
+from tvjax.trackers._learned import AdaptiveMemory
+from tvjax.trackers._tracking import estimate, search_ahead, search_at_fixed_cost
 from tvjax.trackers.base import Tracker
 from tvjax.trackers.constrained import with_dual
 from tvjax.trackers.predicting import PredictorState
@@ -38,6 +41,8 @@ from tvjax.trackers.state import point
 
 _MOST_PAIRS = 10**4
 """The model holds a matrix with a row and a column for each pair."""
+_FEW = 4
+"""With fewer gradients a round, none can be spared."""
 
 
 class AdaptiveState(PredictorState):
@@ -50,7 +55,7 @@ class AdaptiveState(PredictorState):
     """
 
     anchor: Point = point()
-    learned: Learned
+    learned: AdaptiveMemory
     augmentation: Augmentation | None = dataclasses.field(default=None, kw_only=True)
 
     def shifted(self, move: Callable[[Point], Point]) -> Self:
@@ -106,6 +111,7 @@ class Adaptive(Tracker[AdaptiveState]):
     g: Convex = Reals()
     tolerance: Scalar | None = parameter("non-negative", default=None, kw_only=True)
     memory: int = static(default=60, kw_only=True)
+    look_ahead: int | None = static(default=None, kw_only=True)
 
     least_steps: ClassVar[int] = 2
     predicts: ClassVar[bool] = True
@@ -117,7 +123,7 @@ class Adaptive(Tracker[AdaptiveState]):
     def start(self, x: Point) -> AdaptiveState:
         flat = flatten(x)
         predictor = Predictor.start(flat, feeds_back=True)
-        return AdaptiveState(x, predictor, x, Learned.start(self.memory, flat))
+        return AdaptiveState(x, predictor, x, AdaptiveMemory.start(self.memory, flat))
 
     def advance(self, state: AdaptiveState, f: Objective) -> AdaptiveState:
         problem = Composite(f, self.g, state.x)
@@ -137,70 +143,73 @@ class Adaptive(Tracker[AdaptiveState]):
         """The search has itself counted, projected and tested every point."""
         return self.advance(state, f)
 
-    def _answered(self, state: AdaptiveState, played: Played, solution: jax.Array) -> AdaptiveState:
-        """The state with the flat solution, what the round taught, and the next prediction."""
-        search, tether = played.search, played.predictor.tether
-        assert tether is not None
-        model = search.model.replace(
-            curvature=search.model.curvature.forget(tether.outdates_pairs),
-            stop_rule=search.model.stop_rule.after_round(search.best.x),
-        )
-        state = state.answered(solution, played.predictor, played.x, self.g)
-        return state.replace(
-            anchor=ravel_pytree(state.x)[1](state.predictor.anchor),
-            learned=Learned(
-                model, played.growth.after_search(search), played.look_ahead, played.degree
-            ),
-            info=state.info.replace(steps=search.steps),
-        )
+    @property
+    def _most_ahead(self) -> int:
+        if self.look_ahead is not None:
+            return self.look_ahead
+        return self.steps // 2 if self.tolerance is None and self.steps > _FEW else 0
 
     def _advance_at_fixed_cost(self, state: AdaptiveState, problem: Composite) -> AdaptiveState:
-        f, g = problem.f, self.g
-
-        def run() -> tuple[Played, jax.Array, jax.Array, jax.Array]:
-            before = _last_round(state)
-            tolerance = default_tolerance(before.x)
-            played = Tracking(f, g, state.x, tolerance, self.steps, before).play()
-            search, best = played.search, played.search.best
-            steps = search.proposal.step * search.scale * search.scale
-            seen = glance(
-                problem, best.x, best.value, best.gradient, steps, played.probe, tolerance
+        def run() -> tuple[_Next, Evaluation, jax.Array, jax.Array, jax.Array]:
+            learned, search = state.learned, _begun(state)
+            ahead = (
+                learned.look_ahead.plan(state.predictor, self._most_ahead)
+                if self._most_ahead
+                else 0
             )
+            found = search_at_fixed_cost(problem, search, learned.growth, self.steps - ahead)
+            search, best = found.search, found.search.best
+            steps = search.proposal.step * search.scale * search.scale
+            tolerance = default_tolerance(steps)
+            seen = glance(problem, best.x, best.value, best.gradient, steps, found.probe, tolerance)
             status = jnp.select(
-                [~search.defined, is_unbounded(problem, best.x, played.growth.ray(search))],
+                [~search.defined, is_unbounded(problem, best.x, found.growth.ray(search))],
                 [jnp.int32(Status.NONFINITE), jnp.int32(Status.UNBOUNDED)],
             )
-            return played.unrooted(before.degree) if g.is_set else played, status, *seen
+            # An exact prediction has no gradient either, until a probe has moved it.
+            flat = found.probe.move.any() & ~found.sloped
+            after = _next(state, self.g, search, found.growth, flat)
+            if self._most_ahead:
+                after = _looked_ahead(after, problem, found.first.gradient, ahead)
+            return after, best, status, *seen
 
-        played, status, residual, converged = without_derivative(run)
-        best = played.search.best
-        after = self._answered(state, played, as_minimizer(best.x, f, g, state.x))
+        after, best, status, residual, converged = without_derivative(run)
+        f, g = problem.f, self.g
+        state = _answered(state, after, as_minimizer(best.x, f, g, state.x), g)
         value = with_derivative_of(
-            lambda: f(after.solution) + g.penalty(after.solution), best.value
+            lambda: f(state.solution) + g.penalty(state.solution), best.value
         )
-        info = after.info.replace(residual=residual, value=value, converged=converged)
-        return after.replace(status=status, info=info)
+        info = state.info.replace(residual=residual, value=value, converged=converged)
+        return state.replace(status=status, info=info)
 
     def _advance_until_checked(self, state: AdaptiveState, problem: Composite) -> AdaptiveState:
-        def run() -> tuple[Attempt, Standing, Played]:
-            before, y = _last_round(state), problem.constraints.flatten(state.dual)
+        def run() -> tuple[Attempt, Standing, _Next]:
+            learned, x = state.learned, flatten(state.x)
+            y = problem.constraints.flatten(state.dual)
             end, last = solve_checked(
                 problem,
-                Standing.start(before.search, y, state.augmentation),
-                problem.restore(before.growth.origin),
+                Standing.start(_begun(state), y, state.augmentation),
+                problem.restore(learned.growth.origin),
                 tolerance_or_default(self.tolerance, y),
                 self.steps,
             )
-            x = restart_after(end.verdict, before.x)
-            flat = last.flat | (x != end.verdict.z)
-            search = last.search.ended_at(x, end.verdict.says(Status.OK))
-            return end, last, before.followed_by(search, before.growth, flat, self.g, state.x)
+            z = restart_after(end.verdict, x)
+            flat = last.flat | (z != end.verdict.z)
+            search = last.search.ended_at(z, end.verdict.says(Status.OK))
+            after = _next(state, self.g, search, learned.growth, flat)
+            if self._most_ahead and problem.f.constraints is None:
+                ahead = learned.look_ahead.plan(state.predictor, self._most_ahead)
+                gradient = when(ahead > 0, lambda x: jax.grad(problem.loss)(x), x)
+                after = _looked_ahead(after, problem, gradient, jnp.maximum(ahead - 1, ahead > 0))
+                end = end._replace(steps=after.steps + (ahead > 0))
+            return end, last, after
 
-        (verdict, y, steps), last, played = without_derivative(run)
+        (verdict, y, steps), last, following = without_derivative(run)
         memory = last.augmentation
         norms = y if memory is None else memory.penalties.norms
         x, dual, info = as_solution(problem, verdict, y, norms, steps)
-        after = self._answered(state, played, flatten(x)).replace(dual=dual, augmentation=memory)
+        after = _answered(state, following, flatten(x), self.g)
+        after = after.replace(dual=dual, augmentation=memory)
         if state.augmentation is not None:
             # In an impossible round the multipliers and penalties only grow, so none is kept. If
             # the round before ended infeasible too, they may have begun to grow there.
@@ -212,9 +221,48 @@ class Adaptive(Tracker[AdaptiveState]):
         return after.replace(status=verdict.status, info=info)
 
 
-def _last_round(state: AdaptiveState) -> Played:
-    """The state in flat vectors, with a search that is ready to start from the prediction."""
-    x, learned = flatten(state.x), state.learned
-    search, probe = Search.start(learned.model, x, flatten(state.solution)), Chord.none(x)
-    parts = learned.growth, state.predictor, learned.look_ahead, learned.degree
-    return Played(search, *parts, x, probe)
+class _Next(NamedTuple):
+    """What a round leaves for the next, with the flat prediction x and the gradients taken."""
+
+    predictor: Predictor
+    learned: AdaptiveMemory
+    x: jax.Array
+    steps: jax.Array
+
+
+def _begun(state: AdaptiveState) -> Search:
+    """A search that starts from the prediction, or else from the last solution."""
+    return Search.start(state.learned.model, flatten(state.x), flatten(state.solution))
+
+
+def _next(
+    state: AdaptiveState, g: Convex, search: Search, growth: Growth, flat: jax.Array
+) -> _Next:
+    """Learn from the round's own search, and extrapolate."""
+    found = estimate(search, flatten(state.x), state.predictor.anchor, flat)
+    predictor, x = state.predictor.after(found, g, state.x)
+    model = search.model.replace(stop_rule=search.model.stop_rule.after_round(search.best.x))
+    learned = AdaptiveMemory(model, growth.after_search(search), state.learned.look_ahead)
+    return _Next(predictor, learned, x, search.steps)
+
+
+def _looked_ahead(now: _Next, problem: Composite, gradient: jax.Array, budget: Integer) -> _Next:
+    """With the prediction of a second search. `gradient` is that at the last prediction."""
+    predictor, learned, x, steps = now
+    look_ahead = learned.look_ahead.after(gradient, predictor.scale)
+    tilt = look_ahead.tilt(predictor, x)
+    ahead = search_ahead(problem, Search.start(learned.model, x, predictor.anchor), tilt, budget)
+    learned = learned.replace(
+        model=ahead.model.replace(stop_rule=learned.model.stop_rule),
+        look_ahead=look_ahead.measured(ahead.best, tilt),
+    )
+    return _Next(predictor, learned, select(ahead.defined, ahead.best.x, x), steps + ahead.steps)
+
+
+def _answered(state: AdaptiveState, after: _Next, solution: jax.Array, g: Convex) -> AdaptiveState:
+    state = state.answered(solution, after.predictor, after.x, g)
+    return state.replace(
+        anchor=ravel_pytree(state.x)[1](state.predictor.anchor),
+        learned=after.learned,
+        info=state.info.replace(steps=after.steps),
+    )

@@ -132,7 +132,7 @@ class MethodOfMultipliers:
         old = progress.search
         # The best point is the first trial. Its gradient is known, and is not counted again.
         search = Search.start(old.model, progress.best.x, old.best.x).replace(
-            steps=old.steps - 1, confirmed=old.confirmed, gained=old.gained, irregular=old.irregular
+            steps=old.steps - 1, confirmed=old.confirmed, gained=old.gained
         )
 
         def unfinished(progress: Progress) -> jax.Array:

@@ -117,13 +117,10 @@ def _compare(
     secant = secant._replace(curved=secant.curved & stepped)
     curvature = model.curvature.forget((verdict.outdated & ~probed) | rescaled)
     stop_rule = model.stop_rule.after_secant(secant, control.step, rescaled)
-    irregular = jnp.where(stepped & (secant.wall | secant.corner), secant.length, 0)
-    irregular = jnp.where(jumped, jnp.inf, irregular)
     return search.replace(
         model=Model(scaling, curvature, control, stop_rule),
         best=select(accepted, new.replace(value=jnp.minimum(new.value, old.value)), old),
         confirmed=confirmed,
         stalled=jnp.where(stepped, secant.stalled, search.stalled),
         gained=jnp.where(stepped & accepted & secant.resolved, secant.length, search.gained),
-        irregular=jnp.maximum(search.irregular, irregular),
     ), secant

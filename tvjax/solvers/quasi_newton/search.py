@@ -79,8 +79,6 @@ class Search(Module):
         confirmed: Whether a probe of this objective has confirmed the scale.
         stalled: Whether the last step differed from the best point by round-off alone.
         gained: The scaled length of the last accepted move.
-        irregular: That of the longest move over which f was far from a parabola. It is infinite
-            after a jump.
         steps: The evaluations so far.
     """
 
@@ -91,7 +89,6 @@ class Search(Module):
     confirmed: jax.Array
     stalled: jax.Array
     gained: jax.Array
-    irregular: jax.Array
     steps: jax.Array
 
     @classmethod
@@ -100,7 +97,7 @@ class Search(Module):
         zeros, zero, no = jnp.zeros_like(trial), jnp.zeros((), trial.dtype), jnp.zeros((), bool)
         best, step = Evaluation(fallback, zero + jnp.inf, zero, zeros), model.control.step
         first = Proposal(trial, jnp.int32(STEP), step, zeros, fallback, zeros, zero, zero, zero)
-        return cls(model, best, first, zero + jnp.inf, no, no, zero, zero, jnp.int32(0))
+        return cls(model, best, first, zero + jnp.inf, no, no, zero, jnp.int32(0))
 
     @property
     def defined(self) -> jax.Array:

@@ -119,18 +119,19 @@ class Secant(NamedTuple):
 
         # Values that agree to round-off say nothing, but the slopes at the two ends still do.
         round_off = ROUND_OFF * eps * (jnp.abs(old.value) + terms)
-        tied = begun & (jnp.abs(new.value - old.value) <= round_off)
+        # A loss with cancellation inside has more round-off than its value shows. That shows as
+        # tangents that meet outside the move.
+        inside = (bend > 0) & (jnp.abs(crossing - 0.5) < _INSIDE)
+        tied = begun & ((jnp.abs(new.value - old.value) <= round_off) | ((bend > 0) & ~inside))
         accepted = finite & jnp.where(tied, ascent <= descent, new.value < old.value)
         failed = ~finite | (resolved & ~accepted)
 
-        # A loss with cancellation inside has more round-off than its value shows. That spoils
-        # short moves, and shows as tangents that meet outside the move.
         clear = (
             resolved
             & (bend * length > _CLEAR * round_off)
             & (length > (_CLEAR * eps) ** 0.5 * size)
         )
-        clear &= jnp.abs(crossing - 0.5) < _INSIDE
+        clear &= inside
         wall = begun & (~finite | (failed & clear & (crossing > _WALL)))
         corner = clear & (crossing < jnp.where(failed, _CORNER_IF_FAILED, _CORNER))
 

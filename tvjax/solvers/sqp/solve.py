@@ -140,6 +140,4 @@ def _estimate(end: Attempt, model: Model, program: Formulation) -> Estimate:
     scale = jnp.maximum(lengths / longest, float(jnp.finfo(program.dtype).tiny) ** WIDEST)
     step = longest / model.energy * longest
     is_exact, trusted = _is_exact(end.verdict), ~end.verdict.says(Status.INFEASIBLE)
-    return Estimate(
-        x, is_exact, is_exact, trusted, jnp.zeros_like(x), subgradient, scale, step, jnp.ones(())
-    )
+    return Estimate(x, is_exact, trusted, jnp.zeros_like(x), subgradient, scale, step, jnp.ones(()))
