@@ -101,11 +101,11 @@ def trial(kind, start, end, used):
 
 
 def test_the_step_fits_a_parabola_and_the_radius_a_wall_or_a_corner():
-    control, verdict = trial(0, 1.0, -3.0, 1.0)
-    assert (control.radius, control.failures, verdict.surprised) == (np.inf, 1, False)
+    control, surprised = trial(0, 1.0, -3.0, 1.0)
+    assert (control.radius, control.failures, surprised) == (np.inf, 1, False)
     assert 1 / 5 < control.step <= 1 / 4
     assert trial(0, 1.0, 1 - 4e-6, 1e-6)[0].step == pytest.approx(1e-4)
-    assert trial(0, 1.0, -3999.0, 1e3)[1].outdated
+    assert trial(0, 1.0, -3999.0, 1e3)[1]
     assert trial(1, -5.0, 35.0, 40.0)[0].radius == pytest.approx(10)
     assert trial(2, -10.0, 990.0, 1e3)[0].radius == pytest.approx(10, rel=0.02)
 

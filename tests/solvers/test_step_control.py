@@ -63,12 +63,6 @@ def test_a_move_down_a_wall_and_across_a_plain_teaches_no_curvature():
     assert not secant.curved
 
 
-def test_pairs_that_keep_failing_are_dropped():
-    overshoot = at(1, 2, 4.0), at(-3, 18, -12.0)
-    assert not compared(*overshoot, control(failures=1))[2].outdated
-    assert compared(*overshoot, control(failures=2))[2].outdated
-
-
 def test_the_edge_is_tried_again_some_time_after_f_was_not_finite_there():
     after, _ = after_probe(control(), finite=NO)
     assert after.to_boundary < 1
@@ -77,9 +71,9 @@ def test_the_edge_is_tried_again_some_time_after_f_was_not_finite_there():
     assert after.to_boundary == 1
 
 
-def test_a_new_scale_lengthens_the_step_and_near_a_barrier_replaces_it_and_the_pairs():
+def test_near_a_barrier_a_new_scale_replaces_the_step_and_the_pairs():
     after, outdated = after_probe(control(), step=4.0, changed=YES)
-    assert (after.step, outdated) == (4, False)
+    assert (after.step, outdated) == (1, False)
     after, outdated = after_probe(control(edge=1), step=0.25, changed=YES)
     assert (after.step, outdated) == (0.25, True)
 

@@ -219,6 +219,46 @@ def test_the_gradients_that_go_to_the_next_round():
 
 
 @pytest.mark.thorough
+def test_looking_ahead_has_an_option_of_its_own():
+    box = tv.Box(-1, 1)
+    ours, extrapolated, run = box_qp(tv.Adaptive(box, steps=50, tolerance=1e-8, look_ahead=5))
+    assert ours < extrapolated / 30
+    assert run.info.converged.all()
+    assert box_qp(tv.Adaptive(box, look_ahead=0))[0] > 10 * ours
+
+
+def test_a_look_ahead_that_cannot_be_had_is_refused():
+    with pytest.raises(ValueError, match="look_ahead"):
+        tv.Adaptive(steps=10, look_ahead=9)
+    f = tv.Objective(jnp.dot, RATES, constraints=lambda x, _: tv.at_most(x.sum(), 1))
+    with pytest.raises(ValueError, match="cannot look ahead with constraints"):
+        tv.Adaptive(look_ahead=2).update(tv.Adaptive().init(RATES), f)
+
+
+@pytest.mark.thorough
+@pytest.mark.rounding
+@pytest.mark.parametrize(
+    ("dtype", "penalty", "bound"),
+    [
+        ("float64", lambda u: jnp.cosh(u) - 1 + u**2, 1e-8),
+        ("float32", lambda u: jnp.exp(u) - u - 1, 1e-4),
+    ],
+)
+def test_round_off_inside_the_loss_causes_no_burst(dtype, penalty, bound):
+    """Its values show x only to the root of the precision. The gradients must lead on."""
+    rng = np.random.default_rng(1)
+    mixes = np.linalg.qr(rng.normal(size=(40, SIZE, SIZE)))[0] * np.logspace(0, -0.5, SIZE)
+    paths = np.stack([waves(period) for period in np.geomspace(0.01, 0.1, 40)])
+
+    def error(instance):
+        mix, path = instance
+        run = tv.track(tv.Adaptive(), lambda x, t: penalty((x - t) @ mix).sum(), 0 * path[0], path)
+        return jnp.linalg.norm(run.solution - path, axis=1)[100:]
+
+    assert jax.lax.map(error, (mixes.astype(dtype), paths.astype(dtype))).max() < bound
+
+
+@pytest.mark.thorough
 def test_a_solver_with_few_steps_is_not_led_astray():
     """Each round leaves most of its error, which a fixed third-order rule would magnify."""
 

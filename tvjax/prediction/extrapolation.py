@@ -88,7 +88,7 @@ class Extrapolator(Module):
             weights=weights * jnp.cumprod(is_sound.astype(change.dtype)),
             correlations=correlations,
             usual=jnp.where(self.usual > 0, usual, sizes),
-            miss=self._mean(self.miss, share, self.age - TERMS - 1),
+            miss=self._mean(self.miss, share, (self.age - TERMS - 1) * (missed > 0)),
             age=jnp.minimum(self.age + 1, self.window + TERMS + 1),
         )
 

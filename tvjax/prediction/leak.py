@@ -31,9 +31,10 @@ class Leak(Module):
         usual: The last move that was taken to be the minimizer's own.
         strain: The sum of the rates since x was last below thrice that speed.
         pull: What the leak adds to the next prediction.
-        least: The leak's rate for each pole, over that of x, at the usual speed. It grows with the
-            log of the speed.
-        most: Its limit. A direction that turns needs up to 0.64.
+        firmness: The leak's rate for each pole, over that of x, at the usual speed. It grows with
+            the log of the speed. A direction that turns needs up to 0.64.
+        most: The limit on the speed that counts, over the usual one, and on the pull, over the
+            path's usual error.
         patience: The strain by which any speed along flat directions would have leaked away.
     """
 
@@ -41,8 +42,8 @@ class Leak(Module):
     usual: jax.Array
     strain: jax.Array
     pull: jax.Array
-    least: float = static(default=0.1)
-    most: float = static(default=0.8)
+    firmness: float = static(default=0.1)
+    most: float = static(default=30.0)
     patience: float = static(default=20.0)
 
     @classmethod
@@ -58,16 +59,20 @@ class Leak(Module):
         # A path that passes by its home has not grown fast.
         own = jnp.minimum(divide(pace, jnp.maximum(away, path.window / 2 * before)), 1 / TERMS)
         # A motion that confirms itself is easy to predict, unlike the way back from a jump.
-        faster = jnp.where(path.miss < 0.1, divide(pace, before, jnp.inf), 1).clip(1)
-        # At the usual speed only a high order needs any, since it sums up round-off many times.
+        faster = jnp.where(path.miss < 1 / 3, divide(pace, before, jnp.inf), 1).clip(1, self.most)
+        # At the usual speed only a high order needs a leak, as it sums up round-off many times.
         need = jnp.maximum(path.weights[2], 0) + 2 * jnp.log(faster)
-        firmness = jnp.minimum(self.least * need, self.most)
-        rate = firmness * (1 + jnp.sum(path.weights)) * own
+        rate = self.firmness * need * (1 + jnp.sum(path.weights)) * own
 
-        # The weight on the point of n rounds ago shrinks by the n-th power of `1 - rate`.
-        delays, lags = jnp.asarray(_DELAYS, x.dtype), jnp.asarray(_LAGS + 1, x.dtype)
-        of_points = matmul(jnp.append(1, path.weights), delays)
-        weights = matmul(of_points * jnp.expm1(lags * jnp.log1p(-jnp.minimum(rate, 0.5))), delays)
-        pull = weights[0] * (x - home) + matmul(weights[1:], path.differences)
+        pull = _pull(path, x - home, jnp.minimum(rate, 1 / 2))
+        pull *= jnp.minimum(divide(self.most * path.usual[-1], norms(pull / scale)[0]), 1)
         strain = jnp.where(faster > 3, self.strain + own, 0)
         return self.replace(home=home, usual=usual, strain=strain, pull=pull)
+
+
+def _pull(path: Extrapolator, away: jax.Array, rate: jax.Array) -> jax.Array:
+    """The change in the prediction if the point of n rounds ago counts `(1 - rate)**n` as much."""
+    delays, lags = jnp.asarray(_DELAYS, away.dtype), jnp.asarray(_LAGS + 1, away.dtype)
+    of_points = matmul(jnp.append(1, path.weights), delays)
+    weights = matmul(of_points * jnp.expm1(lags * jnp.log1p(-rate)), delays)
+    return weights[0] * away + matmul(weights[1:], path.differences)

@@ -47,6 +47,8 @@ class LookAhead(Module):
         drift: The drifts so far.
         gradient: That of the last objective at the prediction, if it `is_measured`.
         is_barred: Whether the round has new coordinates or its own g. The next will have them too.
+        misses: A path that misses by more than the first had kinks lately, even if it is free now.
+            Beyond the second it is mostly noise, as its drift would be.
         easier: The drift must be this many times easier to predict than the path.
         stiffness: Its usual error moves x along a flat direction by the path's error over this.
     """
@@ -55,6 +57,7 @@ class LookAhead(Module):
     gradient: jax.Array
     is_measured: jax.Array
     is_barred: jax.Array
+    misses: tuple[float, float] = static(default=(1e-4, 0.5))
     easier: float = static(default=3.0)
     stiffness: float = static(default=0.2)
 
@@ -66,10 +69,10 @@ class LookAhead(Module):
     def plan(self, predictor: Predictor, most: int) -> jax.Array:
         """The gradients for the next round: none, one to measure the drift, or the `most`."""
         miss = predictor.path.miss
-        pays = self.easier * self.drift.miss < miss
-        # A path that is mostly noise has a drift that is too.
-        is_wanted = (pays | predictor.subgradient.any()) & (miss < 1 / 2) & ~self.is_barred
-        return jnp.where(is_wanted, jnp.where(pays, jnp.int32(most), 1), 0)
+        pays = self.is_measured & (self.easier * self.drift.miss < miss)
+        has_kinks = predictor.subgradient.any() | (self.is_measured & (miss > self.misses[0]))
+        is_wanted = has_kinks & (miss < self.misses[1]) & ~self.is_barred
+        return jnp.where(is_wanted, jnp.where(pays, jnp.int32(most), min(most, 1)), 0)
 
     def after(self, gradient: jax.Array, scale: jax.Array) -> Self:
         """Take in this round's gradient at its first point."""

@@ -118,7 +118,7 @@ class Predictor(WorkingMemory):
             path=path,
             untried=_Untried(zeros, zero, zero),
             leak=Leak.start(x) if feeds_back else None,
-            exactness=one,
+            exactness=one / 2,
             anchor=x,
             subgradient=zeros,
             pressure=path.differences,

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import ClassVar, NamedTuple, Self
+from typing import ClassVar, Self
 
 import jax
 import jax.numpy as jnp
@@ -10,10 +10,9 @@ from jax.flatten_util import ravel_pytree
 
 from tvjax._core.loops import when
 from tvjax._core.module import static
-from tvjax._core.parameters import parameter, require_count
+from tvjax._core.parameters import MOST_STEPS, parameter, require_count
 from tvjax._core.points import Point, Scalar, flatten, select
 from tvjax._core.tracing.derivatives import with_derivative_of, without_derivative
-from tvjax._core.types import Integer
 from tvjax.convex.base import Convex
 from tvjax.convex.boxes import Reals
 from tvjax.objective import Objective
@@ -26,14 +25,14 @@ from tvjax.program.glance import glance, is_unbounded
 from tvjax.program.saddle import as_solution
 from tvjax.solvers.augmented.memory import Augmentation
 from tvjax.solvers.checked import restart_after, solve_checked
-from tvjax.solvers.quasi_newton.growth import Growth
+from tvjax.solvers.fixed_cost import search_at_fixed_cost
 from tvjax.solvers.quasi_newton.search import Search
 from tvjax.solvers.quasi_newton.secant import Evaluation
 from tvjax.solvers.recovery import Attempt
 from tvjax.solvers.standing import Standing
 from tvjax.status import Status
 from tvjax.trackers._learned import AdaptiveMemory
-from tvjax.trackers._tracking import estimate, search_ahead, search_at_fixed_cost
+from tvjax.trackers._outlook import Outlook
 from tvjax.trackers.base import Tracker
 from tvjax.trackers.constrained import with_dual
 from tvjax.trackers.predicting import PredictorState
@@ -41,8 +40,6 @@ from tvjax.trackers.state import point
 
 _MOST_PAIRS = 10**4
 """The model holds a matrix with a row and a column for each pair."""
-_FEW = 4
-"""With fewer gradients a round, none can be spared."""
 
 
 class AdaptiveState(PredictorState):
@@ -78,8 +75,8 @@ class Adaptive(Tracker[AdaptiveState]):
     Under `grad`, it has the derivative of that round's exact minimizer.
 
     The next `x` extrapolates the solutions, at an order from 1 to 5 that follows from how smoothly
-    they move. Where limits put kinks in a smooth path, up to half of a round's gradients go to
-    solving a prediction of the next round, unless there is a `tolerance`.
+    they move. Where limits put kinks in a smooth path, a second search solves a prediction of
+    the next round, with the gradients of `look_ahead`.
 
     The correction follows "A simple and efficient algorithm for nonlinear model predictive
     control", restricted to the face of g on which the step lands.
@@ -97,6 +94,9 @@ class Adaptive(Tracker[AdaptiveState]):
         tolerance: The `info.residual` at which a round is solved. By default `info.converged` is
             judged at 1e-5 in float32 and 1e-8 in float64.
         memory: The most secant pairs to keep. Each takes the space of two points.
+        look_ahead: The most gradients for the next round. They are among the `steps`, or with a
+            `tolerance` besides them. By default they are half of five or more `steps`, and none
+            with a `tolerance`. Constraints allow none.
 
     Example:
         >>> def loss(x, target):
@@ -119,6 +119,9 @@ class Adaptive(Tracker[AdaptiveState]):
     def __post_init__(self) -> None:
         require_count(self.memory, "Adaptive: memory", most=_MOST_PAIRS)
         super().__post_init__()
+        if self.look_ahead is not None:
+            most = self.steps - self.least_steps if self.tolerance is None else MOST_STEPS
+            require_count(self.look_ahead, "Adaptive: look_ahead", least=0, most=most)
 
     def start(self, x: Point) -> AdaptiveState:
         flat = flatten(x)
@@ -145,70 +148,69 @@ class Adaptive(Tracker[AdaptiveState]):
 
     @property
     def _most_ahead(self) -> int:
+        """With fewer than five gradients a round, all are needed for the round itself."""
         if self.look_ahead is not None:
             return self.look_ahead
-        return self.steps // 2 if self.tolerance is None and self.steps > _FEW else 0
+        return self.steps // 2 if self.tolerance is None and self.steps >= 5 else 0
 
     def _advance_at_fixed_cost(self, state: AdaptiveState, problem: Composite) -> AdaptiveState:
-        def run() -> tuple[_Next, Evaluation, jax.Array, jax.Array, jax.Array]:
-            learned, search = state.learned, _begun(state)
-            ahead = (
-                learned.look_ahead.plan(state.predictor, self._most_ahead)
-                if self._most_ahead
-                else 0
-            )
+        def run() -> tuple[Outlook, Evaluation, jax.Array, jax.Array, jax.Array]:
+            outlook, search = _begun(state)
+            predictor, learned, x = outlook
+            ahead = learned.look_ahead.plan(predictor, self._most_ahead)
             found = search_at_fixed_cost(problem, search, learned.growth, self.steps - ahead)
-            search, best = found.search, found.search.best
+            search, best, tolerance = found.search, found.search.best, default_tolerance(x)
             steps = search.proposal.step * search.scale * search.scale
-            tolerance = default_tolerance(steps)
             seen = glance(problem, best.x, best.value, best.gradient, steps, found.probe, tolerance)
             status = jnp.select(
                 [~search.defined, is_unbounded(problem, best.x, found.growth.ray(search))],
                 [jnp.int32(Status.NONFINITE), jnp.int32(Status.UNBOUNDED)],
             )
-            # An exact prediction has no gradient either, until a probe has moved it.
-            flat = found.probe.move.any() & ~found.sloped
-            after = _next(state, self.g, search, found.growth, flat)
+            outlook = outlook._replace(learned=learned.replace(growth=found.growth))
+            outlook = outlook.after(problem, search, found.flat)
             if self._most_ahead:
-                after = _looked_ahead(after, problem, found.first.gradient, ahead)
-            return after, best, status, *seen
+                outlook = outlook.looked_ahead(problem, found.first.gradient, ahead)
+            return outlook, best, status, *seen
 
-        after, best, status, residual, converged = without_derivative(run)
+        outlook, best, status, residual, converged = without_derivative(run)
         f, g = problem.f, self.g
-        state = _answered(state, after, as_minimizer(best.x, f, g, state.x), g)
+        after = _answered(state, outlook, as_minimizer(best.x, f, g, state.x), g)
         value = with_derivative_of(
-            lambda: f(state.solution) + g.penalty(state.solution), best.value
+            lambda: f(after.solution) + g.penalty(after.solution), best.value
         )
-        info = state.info.replace(residual=residual, value=value, converged=converged)
-        return state.replace(status=status, info=info)
+        figures = {"residual": residual, "value": value, "converged": converged}
+        info = after.info.replace(steps=jnp.int32(self.steps), **figures)
+        return after.replace(status=status, info=info)
 
     def _advance_until_checked(self, state: AdaptiveState, problem: Composite) -> AdaptiveState:
-        def run() -> tuple[Attempt, Standing, _Next]:
-            learned, x = state.learned, flatten(state.x)
-            y = problem.constraints.flatten(state.dual)
+        if self.look_ahead and problem.f.constraints is not None:
+            raise ValueError("Adaptive cannot look ahead with constraints; leave out look_ahead")
+
+        def run() -> tuple[Attempt, Standing, Outlook]:
+            (outlook, search), y = _begun(state), problem.constraints.flatten(state.dual)
+            predictor, learned, x = outlook
             end, last = solve_checked(
                 problem,
-                Standing.start(_begun(state), y, state.augmentation),
+                Standing.start(search, y, state.augmentation),
                 problem.restore(learned.growth.origin),
                 tolerance_or_default(self.tolerance, y),
                 self.steps,
             )
             z = restart_after(end.verdict, x)
-            flat = last.flat | (z != end.verdict.z)
             search = last.search.ended_at(z, end.verdict.says(Status.OK))
-            after = _next(state, self.g, search, learned.growth, flat)
-            if self._most_ahead and problem.f.constraints is None:
-                ahead = learned.look_ahead.plan(state.predictor, self._most_ahead)
-                gradient = when(ahead > 0, lambda x: jax.grad(problem.loss)(x), x)
-                after = _looked_ahead(after, problem, gradient, jnp.maximum(ahead - 1, ahead > 0))
-                end = end._replace(steps=after.steps + (ahead > 0))
-            return end, last, after
+            outlook = outlook.after(problem, search, last.flat | (z != end.verdict.z))
+            if self.look_ahead:
+                ahead = learned.look_ahead.plan(predictor, self.look_ahead)
+                gradient = when(ahead > 0, jax.grad(problem.loss), x)
+                outlook = outlook.looked_ahead(problem, gradient, ahead)
+                end = end._replace(steps=end.steps + ahead + (ahead > 0))
+            return end, last, outlook
 
-        (verdict, y, steps), last, following = without_derivative(run)
+        (verdict, y, steps), last, outlook = without_derivative(run)
         memory = last.augmentation
         norms = y if memory is None else memory.penalties.norms
         x, dual, info = as_solution(problem, verdict, y, norms, steps)
-        after = _answered(state, following, flatten(x), self.g)
+        after = _answered(state, outlook, flatten(x), self.g)
         after = after.replace(dual=dual, augmentation=memory)
         if state.augmentation is not None:
             # In an impossible round the multipliers and penalties only grow, so none is kept. If
@@ -221,48 +223,14 @@ class Adaptive(Tracker[AdaptiveState]):
         return after.replace(status=verdict.status, info=info)
 
 
-class _Next(NamedTuple):
-    """What a round leaves for the next, with the flat prediction x and the gradients taken."""
-
-    predictor: Predictor
-    learned: AdaptiveMemory
-    x: jax.Array
-    steps: jax.Array
+def _begun(state: AdaptiveState) -> tuple[Outlook, Search]:
+    """The search starts from the prediction, or else from the last solution."""
+    x, learned = flatten(state.x), state.learned
+    search = Search.start(learned.model, x, flatten(state.solution))
+    return Outlook(state.predictor, learned, x), search
 
 
-def _begun(state: AdaptiveState) -> Search:
-    """A search that starts from the prediction, or else from the last solution."""
-    return Search.start(state.learned.model, flatten(state.x), flatten(state.solution))
-
-
-def _next(
-    state: AdaptiveState, g: Convex, search: Search, growth: Growth, flat: jax.Array
-) -> _Next:
-    """Learn from the round's own search, and extrapolate."""
-    found = estimate(search, flatten(state.x), state.predictor.anchor, flat)
-    predictor, x = state.predictor.after(found, g, state.x)
-    model = search.model.replace(stop_rule=search.model.stop_rule.after_round(search.best.x))
-    learned = AdaptiveMemory(model, growth.after_search(search), state.learned.look_ahead)
-    return _Next(predictor, learned, x, search.steps)
-
-
-def _looked_ahead(now: _Next, problem: Composite, gradient: jax.Array, budget: Integer) -> _Next:
-    """With the prediction of a second search. `gradient` is that at the last prediction."""
-    predictor, learned, x, steps = now
-    look_ahead = learned.look_ahead.after(gradient, predictor.scale)
-    tilt = look_ahead.tilt(predictor, x)
-    ahead = search_ahead(problem, Search.start(learned.model, x, predictor.anchor), tilt, budget)
-    learned = learned.replace(
-        model=ahead.model.replace(stop_rule=learned.model.stop_rule),
-        look_ahead=look_ahead.measured(ahead.best, tilt),
-    )
-    return _Next(predictor, learned, select(ahead.defined, ahead.best.x, x), steps + ahead.steps)
-
-
-def _answered(state: AdaptiveState, after: _Next, solution: jax.Array, g: Convex) -> AdaptiveState:
-    state = state.answered(solution, after.predictor, after.x, g)
-    return state.replace(
-        anchor=ravel_pytree(state.x)[1](state.predictor.anchor),
-        learned=after.learned,
-        info=state.info.replace(steps=after.steps),
-    )
+def _answered(state: AdaptiveState, then: Outlook, solution: jax.Array, g: Convex) -> AdaptiveState:
+    state = state.answered(solution, then.predictor, then.x, g)
+    anchor = ravel_pytree(state.x)[1](state.predictor.anchor)
+    return state.replace(anchor=anchor, learned=then.learned)

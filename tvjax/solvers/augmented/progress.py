@@ -128,7 +128,7 @@ class Progress(Module):
         model = self.search.model
         rule = model.stop_rule
         model = model.replace(
-            scaling=model.scaling.after_step(jnp.int32(0), doubt),
+            scaling=model.scaling.replace(wait=jnp.where(doubt, 0, model.scaling.wait)),
             stop_rule=select(doubt, rule.replace(condition=jnp.sqrt(rule.condition)), rule),
         )
         return self.replace(search=self.search.replace(model=model))

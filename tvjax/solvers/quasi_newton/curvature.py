@@ -67,9 +67,9 @@ class Curvature(Module):
         lengths = jnp.where(written, divide(cosine, curvature), self.lengths * (slots != empty))
         return Curvature(moves, changes, inverse, lengths, jnp.where(use, slot, self.newest))
 
-    def solve(self, v: jax.Array, scale: jax.Array, default: jax.Array) -> jax.Array:
-        """The inverse Hessian times v, or `default * v` when there are no pairs."""
-        length = jnp.where(self.lengths[self.newest] > 0, self.lengths[self.newest], default)
+    def solve(self, v: jax.Array, scale: jax.Array, step: jax.Array) -> jax.Array:
+        """The inverse Hessian times v. Where no pair tells, that is at least `step * v`."""
+        length = jnp.maximum(self.lengths[self.newest], step)
         held = self.lengths > 0
         first = jnp.where(held, matmul(self.inverse, matmul(self.moves, v / scale)), 0)
         rest = length * (v - matmul(first, self.changes) * scale)

@@ -18,7 +18,7 @@ from tvjax.objective import Objective
 from tvjax.program.proximal import admissible_steps
 from tvjax.solvers.quasi_newton.direction import find_direction, longest_probe, propose
 from tvjax.solvers.quasi_newton.scaling import Probe, Scaling
-from tvjax.solvers.quasi_newton.search import JUMP, PROBE, STEP, Model, Search
+from tvjax.solvers.quasi_newton.search import PROBE, STEP, Model, Search
 from tvjax.solvers.quasi_newton.secant import Evaluation, Secant
 from tvjax.solvers.quasi_newton.step_control import StepControl
 
@@ -30,8 +30,6 @@ the gradient along them with a long move along the flattest. A plain step learns
 """
 _SPARE = 4
 """A search with a smaller budget is short. It can spare no evaluation for that plain step."""
-_CLEAR_AHEAD = 50
-"""A routine probe waits until the trust radius is this many plain moves long."""
 
 
 def evaluate(search: Search, f: Objective, g: Convex, like: Point) -> Evaluation:
@@ -65,13 +63,10 @@ def descend(
     search, direction = find_direction(search, secant, operators)
 
     stop_rule = search.model.stop_rule.after_point(search.residual <= tolerance, stepped)
-    # Near a wall or a corner, the curvature at one point says little about the way ahead.
-    clear = _CLEAR_AHEAD * direction.stride < search.model.control.radius
-    due = search.model.scaling.due & clear
     may_confirm = stops_early | (left == 1)
     # A stall is either the answer or a scale that is far off. A probe tells which.
     in_question = direction.invisible | search.stalled | (stop_rule.holds & may_confirm)
-    probing = due | (in_question & ~search.confirmed)
+    probing = search.model.scaling.due | (in_question & ~search.confirmed)
     probing &= (left > 0) & search.defined & (stepped | stop_rule.holds)
     wary = ~is_short & (search.steps == 0) & (stop_rule.condition > _ILL_CONDITIONED)
     search = propose(search, direction, probing, wary, is_short, operators)
@@ -90,14 +85,12 @@ def _compare(
     move, change = second.x - first.x, second.gradient - first.gradient
 
     on_edge = jnp.max(jnp.abs(proposal.subgradient)) > 0
-    control, verdict = model.control.after_trial(
+    control, surprised = model.control.after_trial(
         secant, proposal.step, search.gained, on_edge, is_short
     )
     # A probe is no test of the step.
     control = select(probed, model.control, control)
-    # The scale was that of the point from which a jump has led away.
-    jumped = (proposal.kind == JUMP) & accepted
-    scaling = model.scaling.after_step(stepped, jumped)
+    scaling = model.scaling.after_step(stepped)
 
     def rescale() -> tuple[Scaling, StepControl, jax.Array, jax.Array]:
         pressing = (proposal.mapping == old.gradient) & (old.gradient != 0)
@@ -110,12 +103,14 @@ def _compare(
 
     def keep() -> tuple[Scaling, StepControl, jax.Array, jax.Array]:
         walled = secant.wall & control.is_failing
-        return scaling.narrowed(walled), control, walled, search.confirmed & ~verdict.surprised
+        return scaling.narrowed(walled), control, walled, search.confirmed & ~surprised
 
     scaling, control, rescaled, confirmed = jax.lax.cond(probed, rescale, keep)
 
     secant = secant._replace(curved=secant.curved & stepped)
-    curvature = model.curvature.forget((verdict.outdated & ~probed) | rescaled)
+    # A short search has no time to mend its pairs.
+    is_late = is_short & secant.failed & (control.failures > 1)
+    curvature = model.curvature.forget(((surprised | is_late) & ~probed) | rescaled)
     stop_rule = model.stop_rule.after_secant(secant, control.step, rescaled)
     return search.replace(
         model=Model(scaling, curvature, control, stop_rule),

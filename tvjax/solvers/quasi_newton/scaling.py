@@ -124,9 +124,8 @@ class Scaling(Module):
     def due(self) -> jax.Array:
         return self.wait <= 0
 
-    def after_step(self, stepped: jax.Array, suspect: jax.Array) -> Self:
-        """Count a step of the descent. If the scale is `suspect`, a probe is due at once."""
-        return self.replace(wait=jnp.where(suspect, 0, jnp.maximum(self.wait - stepped, 0)))
+    def after_step(self, stepped: jax.Array) -> Self:
+        return self.replace(wait=jnp.maximum(self.wait - stepped, 0))
 
     def narrowed(self, condition: jax.Array) -> Self:
         """Halve the octaves by which each scale exceeds the least, if `condition` holds.

@@ -16,8 +16,6 @@ RESOLUTION = 16
 """A difference of fewer units in the last place than this is taken for round-off."""
 ROUND_OFF = 4
 """The units in the last place by which a few operations may round a number."""
-_CONSISTENT = 0.4
-"""Tangents of a convex f meet inside the move. Round-off seldom puts them this near its middle."""
 _CLEAR = 100
 """Tangents are compared only if F bends this many times more than its round-off."""
 _INSIDE = 0.55
@@ -59,11 +57,11 @@ class Secant(NamedTuple):
         change: The change in the gradient, divided by the same.
         is_first: Whether the trial is finite, and the first such point of its search.
         finite: Whether F and the gradient are finite at the trial.
-        resolved: Whether both ends are finite, and apart by more than round-off.
-        stalled: Whether both are finite, and not.
+        resolved: Whether both ends are finite, and apart.
+        stalled: Whether both are finite, and apart by round-off at most.
         tied: Whether their values agree to round-off.
         accepted: Whether the trial is the better point.
-        failed: Whether it was rejected for more than round-off.
+        failed: Whether it was rejected, though it differs.
         minimum: Where a parabola with the slopes of the two ends is least, as a share of the move.
         curved: Whether `change` shows the curvature at the better point.
         curvature: That along the move.
@@ -113,9 +111,7 @@ class Secant(NamedTuple):
         finite = jnp.isfinite(new.value) & jnp.isfinite(steepness)
         climb = (new.value - new.penalty) - (old.value - old.penalty)
         crossing = divide(end_slope - divide(climb, length), bend)
-        # Even a move of a few last places is real if the values bear out the gradients.
-        consistent = (bend > 0) & (jnp.abs(crossing - 0.5) < _CONSISTENT)
-        resolved = begun & finite & ((length > RESOLUTION * eps * size) | consistent)
+        resolved = begun & finite & (length > 0)
 
         # Values that agree to round-off say nothing, but the slopes at the two ends still do.
         round_off = ROUND_OFF * eps * (jnp.abs(old.value) + terms)
@@ -126,11 +122,7 @@ class Secant(NamedTuple):
         accepted = finite & jnp.where(tied, ascent <= descent, new.value < old.value)
         failed = ~finite | (resolved & ~accepted)
 
-        clear = (
-            resolved
-            & (bend * length > _CLEAR * round_off)
-            & (length > (_CLEAR * eps) ** 0.5 * size)
-        )
+        clear = resolved & (bend * length > _CLEAR * round_off) & (length > eps ** (1 / 3) * size)
         clear &= inside
         wall = begun & (~finite | (failed & clear & (crossing > _WALL)))
         corner = clear & (crossing < jnp.where(failed, _CORNER_IF_FAILED, _CORNER))
@@ -146,7 +138,7 @@ class Secant(NamedTuple):
             is_first=finite & ~begun,
             finite=finite,
             resolved=resolved,
-            stalled=begun & finite & ~resolved,
+            stalled=begun & finite & (length <= RESOLUTION * eps * size),
             tied=tied,
             accepted=accepted,
             failed=failed,

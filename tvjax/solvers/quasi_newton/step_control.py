@@ -1,6 +1,6 @@
 """The step size and the trust radius, corrected by what each trial shows."""
 
-from typing import NamedTuple, Self
+from typing import Self
 
 import jax
 import jax.numpy as jnp
@@ -17,9 +17,7 @@ _MARGIN = 1.2
 _SURPRISE = 100
 """A curvature that is off by this factor shows all that was learned to be out of date."""
 _LAST_RESORT = 3
-"""The failures in a row after which the secant pairs are dropped and the step is cut."""
-_STEEP = 0.6
-"""Tangents that meet beyond this share of a move show f to be steeper than a parabola."""
+"""The failures in a row after which the step is cut."""
 _MOST_FAILURES = 6
 """No more are counted, or backing off from a wall by their power would soon underflow."""
 _TO_BOUNDARY = 0.9
@@ -35,18 +33,6 @@ _RELAXATION = 2
 """A probe widens the radius by this factor, or one too small for any step would never grow."""
 _NEAREST_CORNER = 1 / 2
 """A corner is at least this power of the precision along a move. Any nearer may be round-off."""
-
-
-class Verdict(NamedTuple):
-    """What a trial means for the rest of the model.
-
-    Attributes:
-        surprised: Whether it showed a very different curvature.
-        outdated: Whether the secant pairs must go.
-    """
-
-    surprised: jax.Array
-    outdated: jax.Array
 
 
 class StepControl(Module):
@@ -106,12 +92,12 @@ class StepControl(Module):
         gained: jax.Array,
         on_edge: jax.Array,
         is_short: jax.Array,
-    ) -> tuple[Self, Verdict]:
-        """Revise by a trial made with the step `used`.
+    ) -> tuple[Self, jax.Array]:
+        """Revise by a trial made with the step `used`, and say if its curvature was a surprise.
 
         `gained` is the length of the last accepted move, and `on_edge` whether the prox placed
         the trial. Where f is no parabola, a search that `is_short` has no time to act on its
-        failures. So the next one goes on from them, and drops the pairs at the second.
+        failures. So the next one goes on from them.
         """
         failed, resolved = secant.failed, secant.resolved
         failures = jnp.where(failed, self.failures + 1, 0)
@@ -131,11 +117,7 @@ class StepControl(Module):
         )
         # If f is a barrier, the step may be right and only the edge wrong.
         barrier = on_edge & ~secant.finite & ~self.near_barrier
-        after = select(barrier, self.replace(edge=jnp.int32(_EDGE_MEMORY)), after)
-        # On a parabola a failure teaches the pairs their mistake. Where f is steeper, it does not.
-        unteachable = (secant.crossing > _STEEP) & (failures == _LAST_RESORT - 1)
-        is_late = is_short & failed & (after.failures > 1)
-        return after, Verdict(surprised, surprised | hopeless | unteachable | is_late)
+        return select(barrier, self.replace(edge=jnp.int32(_EDGE_MEMORY)), after), surprised
 
     def after_probe(
         self, reading: Reading, used: jax.Array, finite: jax.Array
@@ -149,11 +131,9 @@ class StepControl(Module):
         too_short = used * _SURPRISE < reading.step
         outdated = reading.far | moving | too_short
         fits = (reading.step > 0) & (reading.step < jnp.inf)
-        # As stiff entries are scaled down one by one, the step must grow to make up for it.
-        kept = jnp.where(reading.changed & fits, jnp.maximum(self.step, reading.step), self.step)
         relaxed = jnp.where(finite & (self.failures == 0), _RELAXATION, 1) * self.radius
         return self.replace(
-            step=jnp.where(outdated & fits, reading.step, kept),
+            step=jnp.where(outdated & fits, reading.step, self.step),
             radius=jnp.where(reading.far, jnp.inf, relaxed),
             edge=jnp.where(moving | ~finite, _EDGE_MEMORY, self.edge),
         ), outdated
