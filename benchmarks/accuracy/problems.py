@@ -3,25 +3,20 @@
 import functools
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import tvjax as tv
 from benchmarks import real_data
 from benchmarks.accuracy import held_out, simulated
 from benchmarks.gaps import Judge
-from tvjax._core.points import sqrt
 from tvjax.problems import Problem
-
-
-def as_given(problem: Problem) -> Problem:
-    return problem
 
 
 class Case(NamedTuple):
     """`build(seed)` makes the problem. `every` and `warmup` are those of its `Judge`.
 
     A problem `is_smooth` if its objective is a sample of a function of time, and does not change by
-    taking in new data. The peers solve what `for_peers` makes of it, but are judged on itself.
+    taking in new data.
     """
 
     build: Callable[[int], Problem]
@@ -29,7 +24,6 @@ class Case(NamedTuple):
     every: int = 1
     warmup: float = 0.25
     is_smooth: bool = True
-    for_peers: Callable[[Problem], Problem] = as_given
 
     def judges(self) -> list[Judge]:
         tolerance = 1e-11 if self.is_smooth else 1e-9
@@ -50,8 +44,6 @@ def cases(folder: Path) -> dict[str, Case]:
     return {
         "Quartic, h = 0.1": Case(coarse, seeds=30),
         "Quartic, h = 0.01": Case(tv.problems.quartic, seeds=30),
-        "Its root, h = 0.1": Case(coarse, seeds=30, for_peers=_square_root),
-        "Its root, h = 0.01": Case(tv.problems.quartic, seeds=30, for_peers=_square_root),
         "Box QP": Case(tv.problems.box_qp),
         "Traffic": short("traffic"),
         "EIA load": short("eia"),
@@ -80,13 +72,3 @@ def held_out_cases(folder: Path) -> dict[str, Case]:
         "Water filling": Case(held_out.water_filling),
         "Missing meter": Case(lambda _: held_out.missing_meter(folder), 1, is_smooth=False),
     }
-
-
-def _square_root(quartic: Problem) -> Problem:
-    """The parabola with the same minimizers, which Adaptive finds by itself."""
-    return quartic.replace(loss=_root_of(quartic.loss), smoothness=1.0)
-
-
-@functools.cache
-def _root_of(loss: Any) -> Any:
-    return lambda x, data: sqrt(loss(x, data))

@@ -13,7 +13,7 @@ import numpy as np
 from scipy.stats import spearmanr
 
 import tvjax as tv
-from benchmarks.accuracy.problems import as_given, cases
+from benchmarks.accuracy.problems import cases
 from tvjax.problems import Problem
 
 SCALES = 1e-9, 1.0, 1e9
@@ -81,7 +81,7 @@ if __name__ == "__main__":
     tracker = tv.Adaptive(steps=args.steps, tolerance=args.tolerance)
     print(f"| {COLUMNS} |\n{'|---' * len(COLUMNS.split('|'))}|")
     for name, case in cases(args.data).items():
-        if name.startswith(tuple(args.names or [""])) and case.for_peers is as_given:
+        if name.startswith(tuple(args.names or [""])):
             problem = case.build(0)
             problem = problem.replace(rounds=problem.rounds[: args.rounds])
             print(row(name, problem, tracker), flush=True)

@@ -97,7 +97,6 @@ def families(problem: Problem, case: Case) -> dict[str, Family]:
 
     def family(peer: Any, options: Any, settings: Sequence[Any], reach: int = 1) -> Family:
         def run(problem: Problem, setting: Any, how: Prediction) -> np.ndarray:
-            problem = case.for_peers(problem)
             problem = problem if how.cost == 1 else _with_cost_extrapolated(problem, how.cost)
             warm = np.array(EXTRAPOLATION[how.warm])
             return np.asarray(peer(problem, STEPS // how.cost, warm=warm, **options(setting)))
@@ -105,7 +104,7 @@ def families(problem: Problem, case: Case) -> dict[str, Family]:
         return Family(run, settings, predictions, len(settings) // 2, reach)
 
     def tvopt(problem: Problem, step: float, how: Split) -> np.ndarray:
-        return with_tvopt.decisions(case.for_peers(problem), STEPS, step=step, **how._asdict())
+        return with_tvopt.decisions(problem, STEPS, step=step, **how._asdict())
 
     rates = [float(f"{rate:.1g}") for rate in np.logspace(-7, 1, 17)]
     found = {

@@ -251,7 +251,7 @@ def gaps_through_regimes(steps, kind, inputs, bests, bound):
 def test_it_recovers_from_jumps_where_f_is_no_parabola(dtype, kind, jump, steps, factor):
     """After 50 rounds it is level with the exact answer to the round before.
 
-    Two steps miss up to one jump in 130, often several in a run, and round-off picks which.
+    Two steps miss a rare jump, often several in a run, and round-off picks which.
     """
     misses = []
     for seed, bound in enumerate([INF, 50.0 * jump] * (100 if steps == 2 else 3)):

@@ -16,7 +16,7 @@ from tvjax.solvers.quasi_newton.search import STEP, Search
 from tvjax.solvers.quasi_newton.step_control import EXPANSION
 from tvjax.trackers._learned import AdaptiveMemory
 
-_EXACT = 0.25
+_EXACT = 0.1
 """A search that expects to leave more than this share of the error cannot steady a high order."""
 
 
