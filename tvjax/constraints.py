@@ -206,8 +206,8 @@ def norm_at_most(
         np.broadcast_to(np.empty(limit.shape, bool), vectors.shape[:-1])
     except ValueError:
         raise ValueError(
-            f"norm_at_most: a value of the shape {vectors.shape} has {vectors.shape[:-1]} norms, "
-            f"but upper, price and within have the shape {limit.shape}"
+            f"norm_at_most: a value of the shape {vectors.shape} has norms of the shape "
+            f"{vectors.shape[:-1]}, but upper, price and within have the shape {limit.shape}"
         ) from None
     return Cone(vectors, None, limit.upper, limit.price, within=limit.within)
 

@@ -75,9 +75,10 @@ def test_a_state_of_the_second_release_opens_whole(name):
     path = ROOT / f"tests/stored/0.2.0/{name}.npz"
     leaves = by_path(tv.load(path, like=like(name)))
     for leaf, value in leaves_of(path).items():
-        is_kept = any(part in leaf for part in (".curvature.", ".scale", ".control.step", "origin"))
-        is_rebuilt = ".predictor." in leaf or (".learned." in leaf and not is_kept)
-        if not is_rebuilt or leaf == ".learned.multipliers":
+        # The predictor, the look-ahead and Newton's model start anew, and no root is searched.
+        if not any(
+            part in leaf for part in (".predictor.", ".look_ahead.", ".factored", ".degree.")
+        ):
             np.testing.assert_array_equal(leaves[leaf], value)
     if name == "Newton":
         np.testing.assert_array_equal(leaves[".learned.origin"], leaves[".solution"])

@@ -128,7 +128,7 @@ def test_dense_algebra_and_a_value_without_an_axis_are_refused():
 @pytest.mark.parametrize("part", ["upper", "price", "within"])
 @pytest.mark.parametrize("shape", [(5, 1), (3,)])
 def test_bounds_that_do_not_fit_the_norms_are_refused(part, shape):
-    with pytest.raises(ValueError, match=r"shape \(5, 3\) has \(5,\) norms"):
+    with pytest.raises(ValueError, match=r"shape \(5, 3\) has norms of the shape \(5,\)"):
         tv.norm_at_most(np.ones((5, 3)), **{"upper": 1.0, part: np.ones(shape)})
 
 

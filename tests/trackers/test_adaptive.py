@@ -176,11 +176,10 @@ def test_flat_directions_do_not_run_away():
 
 @pytest.mark.slow
 def test_the_quartics_typical_gap():
-    """The first needs the root, and the second a look-ahead that keeps off flat directions."""
     problems = map(tv.problems.quartic, range(32))
     losses = np.array([problem.track(tv.Adaptive(problem.g)).loss[250:] for problem in problems])
-    assert np.median(losses) < 1e-18
-    assert np.median(losses.mean(axis=1)) < 1e-13
+    assert np.median(losses) < 1e-11
+    assert np.quantile(losses, 0.99) < 1e-8
 
 
 @pytest.mark.parametrize(

@@ -99,6 +99,8 @@ def test_live_updates_match_track_and_checkpoints(name, tracker, tmp_path, compi
             unbroken, stale = (loss(x, DATA[-1]) for x in (whole.solution, stored.x))
             assert loss(resumed.solution, DATA[-1]) <= max(stale / 10, unbroken * (1 + 1e-6))
             np.testing.assert_allclose(rested.solution, DATA[-1], atol=1e-6)
+        elif name == "Newton":  # Its predictor may.
+            assert_same(resumed.solution, whole.solution, 1e-6)
         else:
             assert_same(resumed.x, whole.x, 1e-6)
 

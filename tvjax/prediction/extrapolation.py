@@ -68,18 +68,22 @@ class Extrapolator(Module):
         squares = divide(now, size) ** 2 + divide(before, size) ** 2
         seen = 1 - divide(divide(higher, size) ** 2, squares, 1)
         # The first change is only the way in, and each further term takes a round longer to clear.
-        correlations = self._mean(self.correlations, seen, self.age - _ORDERS - 1)
+        # A rest says nothing of how the sequence moves.
+        correlations = self._mean(self.correlations, seen, (self.age - _ORDERS - 1) * (size > 0))
 
         # Each difference's mean square is `2 (1 - correlation)` times that of the one before.
         squares = jnp.cumprod(jnp.append(1, 2 * (1 - correlations[:-1])))
         errors = squares * jnp.maximum(1 - correlations**2, epsilon(change))
         last = jax.lax.argmin(jnp.where(most > _ORDERS, errors, jnp.inf), 0, jnp.int32)
-        weights = jnp.where(last > _ORDERS, 1, jnp.where(last == _ORDERS, correlations, 0))
+        # A correlation counts only as far as it exceeds what so few rounds would give by chance.
+        chance = (1 - correlations**2) / jnp.maximum(self.age - _ORDERS - 1, 1).astype(size.dtype)
+        shrunk = correlations * jnp.maximum(1 - divide(chance, correlations**2), 0)
+        weights = jnp.where(last > _ORDERS, 1, jnp.where(last == _ORDERS, shrunk, 0))
         # A term that has leapt is left out with all after it, until it has become predictable.
         # A kink shows in two changes, whose differences may agree by chance.
         surprise = jnp.append(higher[0], jnp.maximum(higher[1:], jnp.append(before[2:], now[-1])))
         is_sound = now <= self.jump * (self.usual[:-1] + self.usual[1:])
-        is_sound |= self.jump * surprise < now
+        is_sound = (is_sound | (self.jump * surprise < now)) & (self.age > TERMS)
         sizes = jnp.append(now, higher[-1])
         usual = jnp.clip(sizes, self.usual / self.jump**0.5, self.usual * self.jump)
         share = divide(missed, jnp.maximum(now[0], planned)) ** 2

@@ -24,7 +24,9 @@ _DELAYS = np.array([[(-1) ** j * math.comb(lag, j) for j in _LAGS] for lag in _L
 
 
 class Leak(Module):
-    """The rate of x is its move over its distance from `home`.
+    """The pull on the next prediction, and what it is measured against.
+
+    The *rate* of x is its move over its distance from `home`.
 
     Attributes:
         home: Where x was once its path had settled.
@@ -32,9 +34,9 @@ class Leak(Module):
         strain: The sum of the rates since x was last below thrice that speed.
         pull: What the leak adds to the next prediction.
         firmness: The leak's rate for each pole, over that of x, at the usual speed. It grows with
-            the log of the speed. A direction that turns needs up to 0.64.
-        most: The limit on the speed that counts, over the usual one, and on the pull, over the
-            path's usual error.
+            the log of the speed, past the 0.64 that holds x against a direction that turns.
+        fastest: The most times the usual speed that count.
+        strongest: The longest pull, over the path's usual error.
         patience: The strain by which any speed along flat directions would have leaked away.
     """
 
@@ -42,8 +44,9 @@ class Leak(Module):
     usual: jax.Array
     strain: jax.Array
     pull: jax.Array
-    firmness: float = static(default=0.1)
-    most: float = static(default=30.0)
+    firmness: float = static(default=0.2)
+    fastest: float = static(default=30.0)
+    strongest: float = static(default=30.0)
     patience: float = static(default=20.0)
 
     @classmethod
@@ -59,13 +62,14 @@ class Leak(Module):
         # A path that passes by its home has not grown fast.
         own = jnp.minimum(divide(pace, jnp.maximum(away, path.window / 2 * before)), 1 / TERMS)
         # A motion that confirms itself is easy to predict, unlike the way back from a jump.
-        faster = jnp.where(path.miss < 1 / 3, divide(pace, before, jnp.inf), 1).clip(1, self.most)
+        faster = jnp.where(path.miss < 1 / 3, divide(pace, before, jnp.inf), 1)
+        faster = jnp.clip(faster, 1, self.fastest)
         # At the usual speed only a high order needs a leak, as it sums up round-off many times.
-        need = jnp.maximum(path.weights[2], 0) + 2 * jnp.log(faster)
+        need = jnp.maximum(path.weights[2], 0) + jnp.log(faster)
         rate = self.firmness * need * (1 + jnp.sum(path.weights)) * own
 
         pull = _pull(path, x - home, jnp.minimum(rate, 1 / 2))
-        pull *= jnp.minimum(divide(self.most * path.usual[-1], norms(pull / scale)[0]), 1)
+        pull *= jnp.minimum(divide(self.strongest * path.usual[-1], norms(pull / scale)[0]), 1)
         strain = jnp.where(faster > 3, self.strain + own, 0)
         return self.replace(home=home, usual=usual, strain=strain, pull=pull)
 

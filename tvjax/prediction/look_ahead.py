@@ -50,7 +50,7 @@ class LookAhead(Module):
         misses: A path that misses by more than the first had kinks lately, even if it is free now.
             Beyond the second it is mostly noise, as its drift would be.
         easier: The drift must be this many times easier to predict than the path.
-        stiffness: Its usual error moves x along a flat direction by the path's error over this.
+        stiffness: That of the proximal term, over the ratio of the drift's error to the path's.
     """
 
     drift: Extrapolator

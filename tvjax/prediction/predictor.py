@@ -8,7 +8,7 @@ import jax.numpy as jnp
 
 from tvjax._core.memory import WorkingMemory
 from tvjax._core.module import Module
-from tvjax._core.points import Point, all_finite, divide, matmul
+from tvjax._core.points import Point, all_finite, divide, epsilon, matmul
 from tvjax._core.reductions import norms, sums
 from tvjax._core.tracing.derivatives import with_derivative_of, without_derivative
 from tvjax.convex.base import Convex
@@ -136,11 +136,12 @@ class Predictor(WorkingMemory):
     def after(self, found: Estimate, g: Convex, like: Point) -> tuple[Self, jax.Array]:
         """The predictor after a round, and its prediction. `like` gives the pytree."""
         move = jnp.where(found.trusted, found.x - self.anchor, 0)
+        error, pace, size = norms(*(v / found.scale for v in (found.untried, move, found.x)))
+        move = jnp.where(pace > epsilon(move) * size, move, 0)
         exactness = self.exactness + (1 - _FORGETTING) * (found.is_exact - self.exactness)
         missed = move - self.path.next_change
         # A rule of high order would feed on the error that inexact estimates keep.
         path = self.path.after(move, found.scale, jnp.where(exactness > 1 / 2, TERMS, 1))
-        (error,) = norms(found.untried / found.scale)
         pressure = differenced(self.pressure, found.subgradient - self.subgradient)[:-1]
         trend = matmul(path.weights, pressure)
         after = self.replace(
@@ -174,8 +175,7 @@ class Predictor(WorkingMemory):
         return self.replace(
             path=self.path.replace(differences=jnp.stack([*map(moved, self.path.differences)])),
             untried=self.untried.replace(move=moved(self.untried.move)),
-            leak=self.leak
-            and self.leak.replace(home=move(self.leak.home), pull=moved(self.leak.pull)),
+            leak=self.leak and self.leak.replace(pull=moved(self.leak.pull)),
             anchor=anchor,
             pull=jnp.zeros_like(self.pull),
             clipped=moved(self.clipped),

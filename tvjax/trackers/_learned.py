@@ -12,12 +12,6 @@ from tvjax.solvers.quasi_newton.curvature import Curvature
 from tvjax.solvers.quasi_newton.growth import Growth
 from tvjax.solvers.quasi_newton.search import Model
 
-_PLACES = {
-    0: (".model.memory", ".model.step"),
-    3: (".learned.model.curvature", ".learned.model.control.step"),
-}
-"""Where each released version had its secant pairs and its step."""
-
 
 class AdaptiveMemory(WorkingMemory):
     """What `Adaptive` carries from round to round, besides its points."""
@@ -37,16 +31,16 @@ class AdaptiveMemory(WorkingMemory):
         return self.replace(look_ahead=self.look_ahead.replace(is_barred=jnp.asarray(True)))
 
     def migrated(self, version: int, solution: jax.Array, old: Mapping[str, jax.Array]) -> Self:
-        """The secant pairs and the step carry over. So do 0.2.0's scales and origin."""
+        """That of 0.2.0 had another look-ahead, and that of 0.1.0 only secant pairs and a step."""
         fresh = self.start(len(self.model.curvature.lengths) - 1, solution)
-        pairs, step = _PLACES[version]
-        names = "moves", "changes", "inverse", "lengths", "newest"
-        model = fresh.model.replace(
-            curvature=Curvature(*(old[f"{pairs}.{name}"] for name in names)),
-            control=fresh.model.control.replace(step=old[step]),
-            scaling=fresh.model.scaling.replace(
-                scale=old.get(".learned.model.scaling.scale", fresh.model.scaling.scale)
-            ),
+        if version:
+            kept = jax.tree.map_with_path(
+                lambda path, leaf: old.get(f".learned{jax.tree_util.keystr(path)}", leaf), fresh
+            )
+            return kept.replace(look_ahead=fresh.look_ahead)
+        pairs = "moves", "changes", "inverse", "lengths", "newest"
+        curvature = Curvature(*(old[f".model.memory.{name}"] for name in pairs))
+        control = fresh.model.control.replace(
+            step=old[".model.step"], radius=old[".model.reach"], failures=old[".model.failures"]
         )
-        origin = old.get(".learned.growth.origin", solution)
-        return fresh.replace(model=model, growth=Growth.start(origin))
+        return fresh.replace(model=fresh.model.replace(curvature=curvature, control=control))

@@ -94,9 +94,9 @@ class Adaptive(Tracker[AdaptiveState]):
         tolerance: The `info.residual` at which a round is solved. By default `info.converged` is
             judged at 1e-5 in float32 and 1e-8 in float64.
         memory: The most secant pairs to keep. Each takes the space of two points.
-        look_ahead: The most gradients for the next round. They are among the `steps`, or with a
-            `tolerance` besides them. By default they are half of five or more `steps`, and none
-            with a `tolerance`. Constraints allow none.
+        look_ahead: The most gradients for the next round. They are among the `steps`, of which
+            they must leave two, or with a `tolerance` besides them. By default they are half of
+            five or more `steps`, and none with a `tolerance`. Constraints allow none.
 
     Example:
         >>> def loss(x, target):

@@ -68,7 +68,7 @@ class Curvature(Module):
         return Curvature(moves, changes, inverse, lengths, jnp.where(use, slot, self.newest))
 
     def solve(self, v: jax.Array, scale: jax.Array, step: jax.Array) -> jax.Array:
-        """The inverse Hessian times v. Where no pair tells, that is at least `step * v`."""
+        """The inverse Hessian times v. It builds on the newest pair's step, or a longer `step`."""
         length = jnp.maximum(self.lengths[self.newest], step)
         held = self.lengths > 0
         first = jnp.where(held, matmul(self.inverse, matmul(self.moves, v / scale)), 0)

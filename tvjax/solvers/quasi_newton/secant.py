@@ -115,14 +115,15 @@ class Secant(NamedTuple):
 
         # Values that agree to round-off say nothing, but the slopes at the two ends still do.
         round_off = ROUND_OFF * eps * (jnp.abs(old.value) + terms)
-        # A loss with cancellation inside has more round-off than its value shows. That shows as
-        # tangents that meet outside the move.
+        # A loss with cancellation inside has more round-off than its value shows. Its tangents then
+        # meet outside a short move, over which even a loss that is not convex is a parabola.
+        is_short = length <= eps ** (1 / 3) * size
         inside = (bend > 0) & (jnp.abs(crossing - 0.5) < _INSIDE)
-        tied = begun & ((jnp.abs(new.value - old.value) <= round_off) | ((bend > 0) & ~inside))
+        tied = begun & ((jnp.abs(new.value - old.value) <= round_off) | (is_short & ~inside))
         accepted = finite & jnp.where(tied, ascent <= descent, new.value < old.value)
         failed = ~finite | (resolved & ~accepted)
 
-        clear = resolved & (bend * length > _CLEAR * round_off) & (length > eps ** (1 / 3) * size)
+        clear = resolved & (bend * length > _CLEAR * round_off) & ~is_short
         clear &= inside
         wall = begun & (~finite | (failed & clear & (crossing > _WALL)))
         corner = clear & (crossing < jnp.where(failed, _CORNER_IF_FAILED, _CORNER))
