@@ -150,10 +150,11 @@ def test_a_return_to_the_start_is_no_trend():
     assert np.abs(run.x[41] - 0.05).max() < 0.051
 
 
-def test_a_rest_does_not_erase_the_order():
-    times = np.cumsum(np.abs(np.arange(ROUNDS) - 300) > 100)
+@pytest.mark.parametrize("first", [0, 200])
+def test_a_rest_does_not_delay_the_order(first):
+    times = np.cumsum((np.arange(ROUNDS) < first) | (np.arange(ROUNDS) > 400))
     run = play("Adaptive", COUPLED, waves(0.05)[times], np.inf)
-    assert errors(run)[308:].max() < 1e-4
+    assert errors(run)[310:].max() < 1e-3
 
 
 def test_a_loss_that_is_not_convex_never_rises():

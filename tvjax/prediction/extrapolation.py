@@ -30,7 +30,7 @@ class Extrapolator(Module):
         correlations: The mean of each one's correlation with its value a round before.
         usual: The size that each has lately reached, and the next difference too.
         miss: The mean squared error of the predictions, relative to the change. It is 1 at first.
-        age: The changes so far, up to `window`.
+        age: The changes so far that were not 0, until the means are full.
         window: About how many rounds those means cover.
         jump: A term of more than this many times its usual size may span a jump or a kink.
     """
@@ -63,38 +63,30 @@ class Extrapolator(Module):
         table, expected = differenced(self.differences, change), self.next_change
         vectors = *table, *self.differences, expected, change - expected
         *lengths, planned, missed = norms(*(vector / scale for vector in vectors))
-        now, higher, before = (jnp.stack(lengths[i : i + TERMS]) for i in (0, 1, TERMS + 1))
-        size = jnp.maximum(now, before)
-        squares = divide(now, size) ** 2 + divide(before, size) ** 2
-        seen = 1 - divide(divide(higher, size) ** 2, squares, 1)
+        sizes, before = jnp.stack(lengths[: TERMS + 1]), jnp.stack(lengths[TERMS + 1 :])
         # The first change is only the way in, and each further term takes a round longer to clear.
         # A rest says nothing of how the sequence moves.
-        correlations = self._mean(self.correlations, seen, (self.age - _ORDERS - 1) * (size > 0))
-
-        # Each difference's mean square is `2 (1 - correlation)` times that of the one before.
-        squares = jnp.cumprod(jnp.append(1, 2 * (1 - correlations[:-1])))
-        errors = squares * jnp.maximum(1 - correlations**2, epsilon(change))
-        last = jax.lax.argmin(jnp.where(most > _ORDERS, errors, jnp.inf), 0, jnp.int32)
-        # A correlation counts only as far as it exceeds what so few rounds would give by chance.
-        chance = (1 - correlations**2) / jnp.maximum(self.age - _ORDERS - 1, 1).astype(size.dtype)
-        shrunk = correlations * jnp.maximum(1 - divide(chance, correlations**2), 0)
-        weights = jnp.where(last > _ORDERS, 1, jnp.where(last == _ORDERS, shrunk, 0))
-        # A term that has leapt is left out with all after it, until it has become predictable.
-        # A kink shows in two changes, whose differences may agree by chance.
-        surprise = jnp.append(higher[0], jnp.maximum(higher[1:], jnp.append(before[2:], now[-1])))
-        is_sound = now <= self.jump * (self.usual[:-1] + self.usual[1:])
-        is_sound = (is_sound | (self.jump * surprise < now)) & (self.age > TERMS)
-        sizes = jnp.append(now, higher[-1])
+        counts = (self.age - _ORDERS - 1) * (sizes[:-1] + before > 0)
+        correlations = self._mean(self.correlations, _correlations(sizes, before), counts)
+        weights = _weights(correlations, counts, most) * self._are_sound(sizes, before)
         usual = jnp.clip(sizes, self.usual / self.jump**0.5, self.usual * self.jump)
-        share = divide(missed, jnp.maximum(now[0], planned)) ** 2
+        share = divide(missed, jnp.maximum(sizes[0], planned)) ** 2
         return self.replace(
             differences=table[:-1],
-            weights=weights * jnp.cumprod(is_sound.astype(change.dtype)),
+            weights=jnp.where(self.age > TERMS, weights, 0),
             correlations=correlations,
             usual=jnp.where(self.usual > 0, usual, sizes),
             miss=self._mean(self.miss, share, (self.age - TERMS - 1) * (missed > 0)),
-            age=jnp.minimum(self.age + 1, self.window + TERMS + 1),
+            age=jnp.minimum(self.age + (sizes[0] > 0), self.window + TERMS + 1),
         )
+
+    def _are_sound(self, sizes: jax.Array, before: jax.Array) -> jax.Array:
+        """A term that has leapt is left out with all after it, until it has become predictable."""
+        now = sizes[:-1]
+        # A kink shows in two changes, whose differences may agree by chance.
+        surprise = jnp.append(sizes[1], jnp.maximum(sizes[2:], jnp.append(before[2:], now[-1])))
+        is_usual = now <= self.jump * (self.usual[:-1] + self.usual[1:])
+        return jnp.cumprod((is_usual | (self.jump * surprise < now)).astype(now.dtype))
 
     def _mean(self, old: jax.Array, new: jax.Array, count: jax.Array) -> jax.Array:
         """With the `count`-th sample, or unchanged before the first."""
@@ -107,3 +99,23 @@ def differenced(differences: jax.Array, change: jax.Array) -> jax.Array:
     for old in differences:
         rows.append(rows[-1] - old)
     return jnp.stack(rows)
+
+
+def _correlations(sizes: jax.Array, before: jax.Array) -> jax.Array:
+    """Burg's `2 u'v / (u'u + v'v)` of each difference u and its last value v, from the lengths."""
+    unit = jnp.maximum(sizes[:-1], before)
+    u, v, apart = (divide(length, unit) ** 2 for length in (sizes[:-1], before, sizes[1:]))
+    return 1 - divide(apart, u + v, 1)
+
+
+def _weights(correlations: jax.Array, counts: jax.Array, most: Integer) -> jax.Array:
+    """Those that leave the least error, if each correlation rests on so many rounds."""
+    # Each difference's mean square is `2 (1 - correlation)` times that of the one before.
+    squares = jnp.cumprod(jnp.append(1, 2 * (1 - correlations[:-1])))
+    unexplained = jnp.maximum(1 - correlations**2, epsilon(correlations))
+    errors = jnp.where(most > _ORDERS, squares * unexplained, jnp.inf)
+    last = jax.lax.argmin(errors, 0, jnp.int32)
+    # A correlation counts only as far as it exceeds what chance would give.
+    chance = unexplained / jnp.maximum(counts, 1).astype(errors.dtype)
+    shrunk = correlations * jnp.maximum(1 - divide(chance, correlations**2), 0)
+    return jnp.where(last > _ORDERS, 1, jnp.where(last == _ORDERS, shrunk, 0))

@@ -18,6 +18,8 @@ from tvjax.program.proximal import Proximal
 
 _FORGETTING = 0.95
 """Some twenty rounds show how far the solver's untried moves can be believed."""
+_NOISE = 0.8
+"""A move below this power of the precision, relative to each entry, is the jitter of a rest."""
 
 
 class Estimate(NamedTuple):
@@ -136,8 +138,8 @@ class Predictor(WorkingMemory):
     def after(self, found: Estimate, g: Convex, like: Point) -> tuple[Self, jax.Array]:
         """The predictor after a round, and its prediction. `like` gives the pytree."""
         move = jnp.where(found.trusted, found.x - self.anchor, 0)
-        error, pace, size = norms(*(v / found.scale for v in (found.untried, move, found.x)))
-        move = jnp.where(pace > epsilon(move) * size, move, 0)
+        move *= jnp.any(jnp.abs(move) > epsilon(move) ** _NOISE * jnp.abs(found.x))
+        (error,) = norms(found.untried / found.scale)
         exactness = self.exactness + (1 - _FORGETTING) * (found.is_exact - self.exactness)
         missed = move - self.path.next_change
         # A rule of high order would feed on the error that inexact estimates keep.

@@ -123,8 +123,7 @@ class Secant(NamedTuple):
         accepted = finite & jnp.where(tied, ascent <= descent, new.value < old.value)
         failed = ~finite | (resolved & ~accepted)
 
-        clear = resolved & (bend * length > _CLEAR * round_off) & ~is_short
-        clear &= inside
+        clear = resolved & (bend * length > _CLEAR * round_off) & ~is_short & inside
         wall = begun & (~finite | (failed & clear & (crossing > _WALL)))
         corner = clear & (crossing < jnp.where(failed, _CORNER_IF_FAILED, _CORNER))
 
