@@ -153,7 +153,7 @@ def test_a_return_to_the_start_is_no_trend():
 @pytest.mark.parametrize("first", [0, 200])
 def test_a_rest_does_not_delay_the_order(first):
     times = np.cumsum((np.arange(ROUNDS) < first) | (np.arange(ROUNDS) > 400))
-    run = play("Adaptive", COUPLED, waves(0.05)[times], np.inf)
+    run = play("Adaptive", COUPLED, 2 + waves(0.05)[times], np.inf)
     assert errors(run)[310:].max() < 1e-3
 
 
