@@ -197,8 +197,10 @@ def _equilibrated(at: Derivatives, curvature: jax.Array) -> jax.Array:
         rows = divide(counts * in_row, in_rows(squares, of_loss, columns))
         return divide(in_column, in_columns(squares, of_loss, rows), 1)
 
-    of_rows = counts[2:] @ squares
-    columns = divide(1, jnp.where(of_rows > 0, of_rows, counts[:2] @ of_loss), 1)
+    # A start from the loss leaves its stiff and linear parts far apart. But the rows alone serve
+    # only if they are constant, since a curved one's gradient may pass through 0.
+    of_rows, of_all = counts[2:] @ squares, in_columns(squares, of_loss, counts)
+    columns = divide(1, jnp.where(at.is_exact & (of_rows > 0), of_rows, of_all), 1)
     return jnp.sqrt(jax.lax.fori_loop(0, _PASSES, balance, columns))
 
 
