@@ -146,3 +146,19 @@ def test_the_residual_is_free_of_units():
 @pytest.mark.parametrize(("z", "status"), [(2.0078125, OK), (2.015625, SHORT)])
 def test_within_replaces_the_tolerance_of_a_row(z, status):
     assert judged(0.01, **BOUND, z=[z, 1], y=[3 - z, 0]).status == status
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        lambda x, _: tv.at_least(2.0, x @ x),
+        lambda x, _: tv.at_most(2.0, -x @ x),
+        lambda x, _: tv.equal(2.0, x @ x),
+    ],
+)
+def test_a_curved_bound_that_is_huge_at_one_point_is_no_impossible_limit(rows):
+    z = np.full(2, 1e12)
+    problem = Composite(tv.Objective(jnp.dot, z, constraints=rows), tv.Reals(), z)
+    found = problem.rows(z)
+    assert found.violation == pytest.approx(2e24)
+    assert (found.lower < INF) & (found.upper > -INF)

@@ -132,18 +132,19 @@ class FlatConstraints:
             lower = -np.inf if limit.lower is None else limit.lower
             return [Rows.of(value, lower, np.inf if limit.upper is None else limit.upper, *terms)]
 
-        def less(bound: Numeric, probe: Any) -> tuple[jax.Array, jax.Array]:
+        def less(bound: Numeric, probe: Any, outward: int) -> tuple[jax.Array, jax.Array]:
             """The value less a bound, and what is left of the bound: 0, an infinity or NaN."""
             bound, probe = (jnp.asarray(part, self._dtype) for part in (bound, probe))
-            finite = jnp.abs(probe) < INFINITE
+            # A curved bound that no value could meet here may be met at another point.
+            finite = (jnp.abs(probe) if self._has_affine_limits else outward * probe) < INFINITE
             return value - jnp.where(finite, bound, 0), jnp.where(finite, 0, probe)
 
         blocks = []
         if limit.lower is not None:
-            rest, bound = less(limit.lower, asked.lower)
+            rest, bound = less(limit.lower, asked.lower, 0 if limit.is_equality else -1)
             blocks.append(Rows.of(rest, bound, bound if limit.is_equality else np.inf, *terms))
         if limit.upper is not None and not limit.is_equality:
-            rest, bound = less(limit.upper, asked.upper)
+            rest, bound = less(limit.upper, asked.upper, 1)
             blocks.append(Rows.of(rest, -np.inf, bound, *terms))
         return blocks
 
