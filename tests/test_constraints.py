@@ -128,3 +128,8 @@ def test_recede_only_moves_the_named_parts():
     assert tv.recede(plan).rest["start"].tolist() == moved
     with pytest.raises(ValueError, match="'input' is not among"):
         tv.recede_only("input")(plan)
+
+
+def test_the_violation_of_a_cone_does_not_overflow():
+    limit = tv.norm_at_most(np.float32([[3e20, 4e20], [3, 4]]), np.float32(1))
+    np.testing.assert_allclose(limit.violation, [5e20, 4], rtol=1e-6)

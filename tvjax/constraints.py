@@ -9,7 +9,7 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from tvjax._core.module import Module, static
-from tvjax._core.points import as_arrays, is_traced, require_real, sqrt
+from tvjax._core.points import as_arrays, is_traced, norm, require_real
 from tvjax._core.types import Array, PyTree
 
 Constraints: TypeAlias = Callable[[PyTree, PyTree], PyTree]
@@ -63,7 +63,7 @@ class Cone(Limit):
     @property
     def violation(self) -> jax.Array:
         """How far each norm is above its bound."""
-        length = sqrt(jnp.sum(jnp.square(1.0 * self.value), axis=-1))
+        length = jnp.vectorize(norm, signature="(n)->()")(1.0 * self.value)
         return Limit(length, None, self.upper, self.price, within=self.within).violation
 
 

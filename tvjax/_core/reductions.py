@@ -50,6 +50,13 @@ def sums(*vectors: jax.Array) -> list[jax.Array]:
     return list(map(jnp.sum, vectors))
 
 
+def typical(sizes: jax.Array, default: Numeric = 0.0) -> jax.Array:
+    """The geometric mean of those that are positive and finite."""
+    known = (sizes > 0) & (sizes < jnp.inf)
+    total, count = sums(jnp.log(jnp.where(known, sizes, 1)), known.astype(sizes.dtype))
+    return jnp.where(count > 0, jnp.exp(total / jnp.maximum(count, 1)), default)
+
+
 @jax.custom_jvp
 def norms(*vectors: jax.Array) -> list[jax.Array]:
     """Euclidean norms, safe from overflow and underflow, with derivative 0 at 0."""

@@ -9,7 +9,8 @@ import numpy as np
 
 from tvjax._core.module import Module
 from tvjax._core.points import divide
-from tvjax._core.types import Boolean, Numeric
+from tvjax._core.reductions import typical
+from tvjax._core.types import Boolean
 from tvjax.program.cones import Cones
 from tvjax.program.round_off import LEAK
 
@@ -136,13 +137,6 @@ class Model(Module):
     def pull(self, d: jax.Array) -> jax.Array:
         """`M d`."""
         raise NotImplementedError
-
-
-def typical(sizes: jax.Array, default: Numeric = 0.0) -> jax.Array:
-    """The geometric mean of those that are positive and finite."""
-    known = (sizes > 0) & (sizes < jnp.inf)
-    mean = divide(jnp.sum(jnp.log(jnp.where(known, sizes, 1))), jnp.sum(known * 1.0))
-    return jnp.where(jnp.any(known), jnp.exp(mean), default)
 
 
 def _lengths(at: Derivatives, curvature: jax.Array) -> tuple[jax.Array, jax.Array]:

@@ -14,9 +14,9 @@ import numpy as np
 
 from tvjax._core.loops import when
 from tvjax._core.points import Scalar, divide, select
+from tvjax._core.reductions import typical
 from tvjax.linalg.sparse import put
 from tvjax.program.round_off import LEAK
-from tvjax.solvers.sqp.model import typical
 from tvjax.solvers.sqp.sparse.active_set import Guess, Scaled, largest
 from tvjax.solvers.sqp.sparse.conic_pairs import ConicPairs, Vector
 from tvjax.solvers.sqp.sparse.model import SparseModel, System
