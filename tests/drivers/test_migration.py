@@ -12,6 +12,8 @@ from tvjax._core.files import write_archive
 from tvjax.trackers._learned import AdaptiveMemory
 
 BOX, X0 = tv.Box(-1, 1), np.zeros(3)
+RESTARTED = ".predictor.", ".look_ahead.", ".factored"
+UNUSED = ".degree.", ".stop_rule.", ".coupled", ".missed"
 
 
 def stored(name):
@@ -75,10 +77,7 @@ def test_a_state_of_the_second_release_opens_whole(name):
     path = ROOT / f"tests/stored/0.2.0/{name}.npz"
     leaves = by_path(tv.load(path, like=like(name)))
     for leaf, value in leaves_of(path).items():
-        # The predictor, the look-ahead and Newton's model start anew, and no root is searched.
-        if not any(
-            part in leaf for part in (".predictor.", ".look_ahead.", ".factored", ".degree.")
-        ):
+        if not any(part in leaf for part in RESTARTED + UNUSED):
             np.testing.assert_array_equal(leaves[leaf], value)
     if name == "Newton":
         np.testing.assert_array_equal(leaves[".learned.origin"], leaves[".solution"])

@@ -1,12 +1,14 @@
-"""Probes that are blocked, spoiled or misleading."""
+"""Probes find the units, also if they are blocked, spoiled or misleading."""
 
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pytest
 
 from tvjax.solvers.quasi_newton.scaling import Probe, Scaling
+from tvjax.solvers.quasi_newton.secant import Evaluation
 
 SIZE = 30
 EYE, ZEROS, ONES = np.eye(SIZE), np.zeros(SIZE), np.ones(SIZE)
@@ -17,18 +19,17 @@ COUPLED = FACTORS.T @ FACTORS / len(FACTORS)
 class Case(NamedTuple):
     """A quadratic around `x`, which is not finite if an entry moves further than its `reach`.
 
-    g stops a move at `lower`, lets an entry make a `share` of it, and may need steps `tied`.
+    g lets an entry make a `share` of a move, and may need steps `tied`.
     """
 
     hessian: np.ndarray = EYE
     x: np.ndarray = ONES
     gradient: np.ndarray = ZEROS
-    lower: np.ndarray = -np.inf * ONES
     share: np.ndarray = ONES
     reach: np.ndarray = np.inf * ONES
     tied: bool = False
     barrier: bool = False
-    earlier_probes: int = 1
+    scaling: Scaling = Scaling.start(ONES)
 
 
 @jax.jit
@@ -40,20 +41,18 @@ def _probed(case):
         scale = scaling.scale
         x, gradient = case.x / scale, case.gradient * scale
         size = jnp.abs(x).max()
-        move = scaling.next_probe(x, size, gradient, case.barrier)
-        move = case.share * jnp.maximum(move, case.lower / scale - x)
+        move = case.share * scaling.next_probe(x, size, case.barrier)
         change = scale * (case.hessian @ (scale * move))
         finite = jnp.all(jnp.abs(scale * move) < case.reach)
-        made = Probe(move, change, gradient, size, finite, gradient != 0)
+        made = Probe(Evaluation(x, 0.0, 0.0, gradient), move, change, size, finite)
         scaling, reading = scaling.after_probe(made, admissible, case.barrier)
         return scaling, (scaling, reading, scale * move)
 
-    start = Scaling.start(case.x).replace(probes=jnp.int32(case.earlier_probes))
-    return jax.lax.scan(probe, start, length=8)[1]
+    return jax.lax.scan(probe, case.scaling, length=16)[1]
 
 
 def probed(hessian=EYE, **case):
-    """The scaling, the reading and the move of each of eight probes."""
+    """The scaling, the reading and the move of each of sixteen probes."""
     return jax.device_get(_probed(Case(hessian, **case)))
 
 
@@ -64,6 +63,59 @@ def first(value, rest=1.0):
 def with_first_row(curvature, hessian=EYE):
     """The Hessian with its first entry in other units."""
     return hessian * np.outer(first(curvature**0.5), first(curvature**0.5))
+
+
+def changed(**fields):
+    return Scaling.start(ONES).replace(**fields)
+
+
+@pytest.mark.parametrize("coupling", [EYE, COUPLED])
+def test_probes_find_the_units(coupling):
+    units = np.logspace(0, 10, SIZE)
+    found = probed(coupling / np.outer(units, units), x=units)[0].scale[-1] / units
+    assert found.max() / found.min() < 30
+
+
+def test_probes_leave_good_units_alone_and_grow_rare():
+    second_differences = 2 * EYE - np.eye(SIZE, k=1) - np.eye(SIZE, k=-1)
+    for hessian in (EYE, COUPLED, second_differences @ second_differences):
+        scaling, readings, _ = probed(hessian)
+        np.testing.assert_array_equal(scaling.scale, 1)
+        assert scaling.interval.max() >= 96
+        assert np.all(readings.step * np.linalg.norm(hessian, 2) > 0.3)
+    assert probed(COUPLED, scaling=changed(slack=1.5, rare=1.5))[1].changed.any()
+
+
+def test_a_high_reading_is_believed_at_once():
+    assert probed(with_first_row(1e4, COUPLED))[1].changed[0]
+
+
+def test_a_low_reading_short_of_proof_hastens_the_next_probe():
+    hessian = COUPLED.copy()
+    hessian[0] = hessian[:, 0] = first(1e-4, rest=0)
+    scaling, readings, _ = probed(hessian)
+    assert readings.changed[:2].tolist() == [False, True]
+    assert not scaling.is_quiet[0]
+    assert probed(hessian, scaling=changed(proof=10.0))[1].changed[0]
+
+
+def test_an_entry_that_g_holds_is_still_seen_to_be_stiff():
+    scaling, _, _ = probed(with_first_row(1e8, COUPLED), share=first(0))
+    assert scaling.scale[-1, 0] / scaling.scale[-1, 1] < 1e-2
+
+
+def test_entries_that_g_ties_keep_one_scale():
+    assert np.ptp(probed(with_first_row(1e8), tied=True)[0].scale[-1]) == 0
+
+
+def test_a_linear_entry_is_scaled_by_its_own_size():
+    scale = probed(0 * EYE, x=first(1e6), gradient=ONES)[0].scale[-1]
+    assert (scale[0] / scale[1]) ** 2 == pytest.approx(1e6, rel=0.9)
+
+
+def test_a_wall_narrows_the_scales():
+    wide = changed(scale=first(2.0**8))
+    assert [wide.after_step(True, walled).scale[0] for walled in (False, True)] == [2**8, 2**4]
 
 
 def test_a_probe_stays_clear_of_a_barrier_at_zero():
@@ -77,52 +129,9 @@ def test_a_probe_that_overflowed_in_a_small_entry_is_shortened_there():
     assert scaling.scale[-1, 0] / scaling.scale[-1, 1] < 1e-11
 
 
-def test_entries_that_press_away_from_a_bound_are_measured_before_the_scale_is_confirmed():
-    _, readings, moves = probed(lower=ONES, gradient=-1e-3 * ONES)
-    assert not moves[0].all()
-    assert not readings.confirmed[0]
-    assert moves[1].all()
-    assert readings.confirmed[1]
-
-
 def test_an_entry_that_g_nearly_holds_is_not_taken_for_a_stiff_one():
     scaling, _, _ = probed(COUPLED, share=first(1e-6))
     np.testing.assert_array_equal(scaling.scale, 1)
-
-
-def test_round_off_in_a_large_gradient_is_not_taken_for_coupling():
-    """Coupled entries are excused the round-off of the largest, which may exceed a small one."""
-    last_place = np.diag(first(-1e-8))  # Over a move of 1e-8, in a gradient of 1.
-    scaling, _, _ = probed(last_place, gradient=first(1, rest=0))
-    assert not scaling.coupled.any()
-
-
-def test_no_scale_is_confirmed_that_hides_a_weak_entry():
-    assert not probed(with_first_row(1e-12), tied=True)[1].confirmed.any()
-
-
-def test_a_scale_that_was_far_off_is_confirmed_only_by_another_probe():
-    _, readings, _ = probed(with_first_row(1e4))
-    assert readings.confirmed[:2].tolist() == [False, True]
-
-
-def test_the_very_first_probe_confirms_no_coupled_rows():
-    """A row 1000 times too weak reads only 30 times too low, as some row often does by chance."""
-    assert not probed(with_first_row(1e-3, COUPLED), earlier_probes=0)[1].confirmed[0]
-
-
-def test_a_low_reading_short_of_proof_withholds_confirmation_and_hastens_the_next_probe():
-    hessian = COUPLED.copy()
-    hessian[0] = hessian[:, 0] = first(1e-4, rest=0)
-    scaling, readings, _ = probed(hessian)
-    assert not readings.changed[0]
-    assert not readings.confirmed[0]
-    assert scaling.wait[0] == Scaling.start(ONES).wait
-
-
-def test_a_weak_row_that_others_rule_is_corrected_by_more_than_it_reads():
-    scaling, _, _ = probed(with_first_row(1e-12, COUPLED))
-    assert 1e4 < scaling.scale[0, 0] / scaling.scale[0, 1] < 1e6
 
 
 def test_separate_rows_are_scaled_on_less_evidence():

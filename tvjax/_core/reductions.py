@@ -69,9 +69,12 @@ def _norm(x: jax.Array, by_row: bool) -> jax.Array:
     """If a sum of squares leaves the range, it is taken again at another scale."""
     info, axes = jnp.finfo(x.dtype), tuple(range(by_row, x.ndim))
     big = 2.0 ** (info.maxexp * 5 // 8)
-    # No square vanishes, so only a vector of zeros has the sum 0.
-    plain = jnp.sum(jnp.where(x == 0, 0, jnp.maximum(x * x, info.tiny)), axes)
-    under, over = (plain > 0) & (plain < info.tiny / info.eps**2), plain == jnp.inf
+    if x.size > SHORT and not by_row:  # XLA takes this sum in one pass, and the other in two.
+        plain, may_be_more = jnp.sum(x * x), jnp.asarray(True)
+    else:  # No square vanishes, so only a vector of zeros has the sum 0.
+        plain = jnp.sum(jnp.where(x == 0, 0, jnp.maximum(x * x, info.tiny)), axes)
+        may_be_more = plain > 0
+    under, over = may_be_more & (plain < info.tiny / info.eps**2), plain == jnp.inf
 
     def rescaled() -> jax.Array:
         scale = jnp.where(under, big, jnp.where(over, 1 / big, 1)).astype(x.dtype)

@@ -28,6 +28,9 @@ _FIELDS = {
         "differences weights moments damping filters errors roughness level pace age record"
     ),
     "solvers.tether.Tether": "post usual tug rate spent warned calm strain",
+    "solvers.augmented.memory.Augmentation": "stiffness units penalties feasible",
+    "solvers.augmented.stiffness.Stiffness": "latest earlier",
+    "solvers.augmented.penalties.Penalties": "norms level boosts errors effort strain",
     "solvers.sqp.solve.WarmStart": "factored multipliers",
     "solvers.sqp.memory.Factored": "model rows probe is_built",
     "solvers.sqp.memory.Probe": "direction of_hessian of_rows hessian_terms",
@@ -37,7 +40,7 @@ _FIELDS = {
         "row_norms euclidean_norms is_whole"
     ),
 }
-_VERSIONS = {"Learned": 3, "Predictor": 3, "WarmStart": 1}
+_VERSIONS = {"Learned": 3, "Predictor": 3, "Augmentation": 1, "WarmStart": 1}
 
 
 def _define(path: str, fields: str) -> None:

@@ -65,8 +65,3 @@ class Proximal(NamedTuple):
         v = jnp.where(whole, v, self.center + (v - self.center) / self.to_boundary)
         x = flatten(operator(unflatten(v), unflatten(step * self.scale * self.scale)))
         return jnp.where(whole, x, self.center + (x - self.center) * self.to_boundary)
-
-
-def admissible_steps(g: Convex, like: Point, steps: jax.Array) -> jax.Array:
-    """The flat steps that the prox of g can take. A user's own g may need one for all."""
-    return flatten(g.admissible_steps(ravel_pytree(like)[1](steps)))

@@ -4,8 +4,7 @@ The search runs in slices, and after each it is `polished`. A slice ends when th
 that it is done, or is as long as all before it. A belief that fails makes it aim lower.
 """
 
-import dataclasses
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -16,14 +15,14 @@ from tvjax._core.tracing.precision import in_float64
 from tvjax.program.check import Verdict
 from tvjax.program.composite import Composite
 from tvjax.program.evaluation import Evaluator
-from tvjax.solvers.augmented.memory import Augmentation
-from tvjax.solvers.augmented.method import MethodOfMultipliers
+from tvjax.solvers.augmented.method import augmented_descent
+from tvjax.solvers.augmented.penalties import Augmentation
 from tvjax.solvers.polish import SMALL, Guess, polished
 from tvjax.solvers.quasi_newton.descent import descend, evaluate
 from tvjax.solvers.quasi_newton.search import Search
 from tvjax.solvers.quasi_newton.secant import RESOLUTION
 from tvjax.solvers.recovery import RUNAWAY, Allowance, Attempt, growth, has_run_away, recovered
-from tvjax.solvers.standing import Standing
+from tvjax.solvers.standing import Goal, Standing
 from tvjax.solvers.vanishing import without_strays
 from tvjax.status import Status
 
@@ -40,41 +39,18 @@ Before that, only a small problem gets any.
 """
 
 
-@dataclasses.dataclass(frozen=True)
-class Descent:
-    """What `MethodOfMultipliers` is where there are no rows. Its progress is a `Standing`."""
+def _plain_descent(problem: Composite, start: Standing, goal: Goal) -> Standing:
+    def goes_on(now: Search) -> jax.Array:
+        return ~goal.is_met(now, now.converged, start.search.steps + 1)
 
-    problem: Composite
-    tolerance: Scalar
-    budget: int
+    def step(old: Search) -> Search:
+        return descend(old, evaluate(old, problem), problem, goal.aim, goal.budget)
 
-    def begin(self, start: Standing) -> Standing:
-        return start._replace(flat=jnp.ones_like(start.flat))
-
-    def run(self, progress: Standing, least: jax.Array, until: jax.Array) -> Standing:
-        f, g, like = self.problem.f, self.problem.g, self.problem.like
-
-        def step(old: Standing) -> Standing:
-            new = evaluate(old.search, f, g, like)
-            search = descend(old.search, new, g, like, self.tolerance, self.budget, True)
-            return old._replace(search=search, flat=old.flat & (new.gradient == 0))
-
-        def unfinished(now: Standing) -> jax.Array:
-            search = now.search
-            # Two points are tried before a start is given up as not finite.
-            undefined = (search.steps >= progress.search.steps + 2) & ~search.defined
-            is_done = (search.steps >= least) & search.converged
-            return (search.steps < until) & ~is_done & ~undefined
-
-        return kernel(lambda: jax.lax.while_loop(unfinished, step, progress))
-
-    def standing(self, progress: Standing) -> Standing:
-        search = progress.search
-        return progress._replace(residual=search.residual, is_near=search.converged)
+    end = kernel(lambda: jax.lax.while_loop(goes_on, step, start.search))
+    return start._replace(search=end, residual=end.residual)
 
 
 class _Slice(NamedTuple):
-    progress: Any
     standing: Standing
     verdict: Verdict
     y: jax.Array
@@ -87,7 +63,7 @@ def solve_checked(
     problem: Composite, warm: Standing, origin: jax.Array, tolerance: Scalar, budget: int
 ) -> tuple[Attempt, Standing]:
     """Solve from a search that is about to begin, or else from the flat `origin`."""
-    kind: Any = Descent if warm.augmentation is None else MethodOfMultipliers
+    method = _plain_descent if warm.augmentation is None else augmented_descent
     x, is_small = warm.search.proposal.trial, problem.size + problem.row_count <= SMALL
     nothing, aim = Verdict.undefined(x, x.dtype), jnp.asarray(tolerance, x.dtype)
 
@@ -102,20 +78,21 @@ def solve_checked(
             until = before.steps + jnp.where(old.is_first, _FIRST_SLICE, length)
             end = jnp.where(before.steps < allowance.review, allowance.review, budget)
             least = jnp.where(old.is_first, 0, before.steps + _LEAST_SLICE)
-            method = kind(problem, old.aim, budget)
-            progress = method.run(old.progress, least, jnp.minimum(until, end))
-            now = method.standing(progress)
-            steps, x = now.search.steps, now.search.best.x
+            now = method(
+                problem, old.standing, Goal(old.aim, least, jnp.minimum(until, end), budget)
+            )
+            steps, x, is_near = now.search.steps, now.search.best.x, now.residual <= old.aim
             allowed = jnp.where(now.residual <= tolerance, min(budget, 2**28), steps * is_small)
-            verdict, y = _judged(problem, _guess(now, begun_at), tolerance, _PRODUCTS * allowed)
+            verdict, y = _judged(
+                problem, _guess(now, begun_at, is_near), tolerance, _PRODUCTS * allowed
+            )
             is_still = jnp.all(jnp.abs(x - before.best.x) <= RESOLUTION * epsilon(x) * jnp.abs(x))
             is_over = ~verdict.says(Status.NOT_CONVERGED) | (is_still & ~old.is_first)
             is_over |= now.is_hopeless | allowance.is_over(steps, now.residual)
-            aim = jnp.where(now.is_near, _STRICTER, 1) * old.aim
-            return _Slice(progress, now, verdict, y, aim, jnp.asarray(False), is_over)
+            aim = jnp.where(is_near, _STRICTER, 1) * old.aim
+            return _Slice(now, verdict, y, aim, jnp.asarray(False), is_over)
 
-        progress, yes = kind(problem, aim, budget).begin(start), jnp.asarray(True)
-        first = _Slice(progress, start, nothing, start.y, aim, yes, ~yes)
+        first = _Slice(start, nothing, start.y, aim, jnp.asarray(True), jnp.asarray(False))
         end = jax.lax.while_loop(lambda now: ~now.is_over, one_slice, first)
         return Attempt(end.verdict, end.y, end.standing.search.steps), end.standing
 
@@ -136,15 +113,15 @@ def restart_after(verdict: Verdict, start: jax.Array) -> jax.Array:
     return jnp.where(has_run_away(verdict, start), start + share * (verdict.z - start), verdict.z)
 
 
-def _guess(now: Standing, start: jax.Array) -> Guess:
+def _guess(now: Standing, start: jax.Array, is_near: jax.Array) -> Guess:
     search, x = now.search, now.search.best.x
     units, grown = jnp.sqrt(search.proposal.step) * search.scale, growth(x, start)
     if now.augmentation is not None:
-        units = jnp.concatenate([now.augmentation.units, now.augmentation.penalties.values**0.5])
+        units = jnp.concatenate([now.augmentation.units, now.augmentation.penalties**0.5])
     units = jnp.where((units > 0) & (units < jnp.inf), units, 1)
     ray = jnp.where(grown > RUNAWAY, x - start, 0)
     # Far along the ray, round-off would hide its slope, and any conflict of the rows.
-    is_far = (grown > RUNAWAY**2) & (search.best.value < 0) & ~now.is_near
+    is_far = (grown > RUNAWAY**2) & (search.best.value < 0) & ~is_near
     x = jnp.where(is_far, start + 2 * RUNAWAY / grown * ray, x)
     return Guess(x, now.y, units, start, without_strays(ray, units[: len(x)]))
 

@@ -34,7 +34,7 @@ from tvjax.program.composite import Composite
 from tvjax.program.formulation import Formulation, refusal
 from tvjax.program.saddle import as_solution
 from tvjax.program.structure import TooLargeError
-from tvjax.solvers.augmented.memory import Augmentation
+from tvjax.solvers.augmented.penalties import Augmentation
 from tvjax.solvers.checked import solve_checked
 from tvjax.solvers.quasi_newton.search import Model, Search
 from tvjax.solvers.quasi_newton.secant import ROUND_OFF
@@ -167,7 +167,7 @@ class Solver(Parametrized):
 
     def start(self, x0: Point) -> tuple[Point, Model]:
         x = cast(self.g, x0).restore(x0)
-        return jax.lax.stop_gradient((x, Model.for_one_objective(flatten(x))))
+        return jax.lax.stop_gradient((x, Model.start(flatten(x))))
 
     def solve(self, f: Objective, warm: tuple[Point, Model]) -> Solution:
         like, model = warm
@@ -197,9 +197,8 @@ class Solver(Parametrized):
             return solve_checked(problem, start, x, tolerance, self.max_steps)
 
         (verdict, y, steps), (search, _, memory, *_) = without_derivative(run)
-        norms = y if memory is None else memory.penalties.norms
-        if memory is None:
-            model = search.model.replace(stop_rule=search.model.stop_rule.after_round(verdict.z))
+        norms = y if memory is None else memory.norms
+        model = search.model if memory is None else model
         found = as_solution(problem, verdict, y, norms, steps)
         return _End(*found, verdict, search.proposal.step * search.scale**2, model)
 

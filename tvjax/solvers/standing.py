@@ -1,11 +1,12 @@
-"""Where a search without a matrix stands, with or without rows."""
+"""Where a search without a matrix stands, with or without rows, and how far it is to go."""
 
 from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 
-from tvjax.solvers.augmented.memory import Augmentation
+from tvjax._core.points import Scalar
+from tvjax.solvers.augmented.penalties import Augmentation
 from tvjax.solvers.quasi_newton.search import Search
 
 
@@ -15,9 +16,7 @@ class Standing(NamedTuple):
     Attributes:
         y: The multipliers that go with its best point.
         augmentation: The memory for the rows, or `None` without any.
-        flat: The entries in which f has shown no slope.
         residual: Its estimate of the relative error.
-        is_near: Whether that has stayed within the tolerance.
         is_hopeless: Whether the multipliers have grown as far as they can, against each other.
         seems_impossible: Whether they are on their way there.
     """
@@ -25,13 +24,27 @@ class Standing(NamedTuple):
     search: Search
     y: jax.Array
     augmentation: Augmentation | None
-    flat: jax.Array
     residual: jax.Array
-    is_near: jax.Array
     is_hopeless: jax.Array
     seems_impossible: jax.Array
 
     @classmethod
     def start(cls, search: Search, y: jax.Array, augmentation: Augmentation | None) -> Self:
-        flat, no = jnp.zeros(search.scale.shape, bool), jnp.asarray(False)
-        return cls(search, y, augmentation, flat, search.residual, no, no, no)
+        return cls(search, y, augmentation, search.residual, jnp.asarray(False), jnp.asarray(False))
+
+
+class Goal(NamedTuple):
+    """Go on `until` the round has so many gradients of its `budget`.
+
+    From `least`, stop at a residual within the `aim`.
+    """
+
+    aim: Scalar
+    least: jax.Array
+    until: jax.Array
+    budget: int
+
+    def is_met(self, search: Search, is_near: jax.Array, second: jax.Array) -> jax.Array:
+        """A start is given up as not finite after the trial that follows `second` gradients."""
+        is_lost = (search.steps > second) & ~search.defined
+        return (search.steps >= self.until) | ((search.steps >= self.least) & is_near) | is_lost

@@ -8,8 +8,8 @@ import jax.numpy as jnp
 
 from tvjax._core.memory import WorkingMemory
 from tvjax.prediction.look_ahead import LookAhead
+from tvjax.solvers.growth import Growth
 from tvjax.solvers.quasi_newton.curvature import Curvature
-from tvjax.solvers.quasi_newton.growth import Growth
 from tvjax.solvers.quasi_newton.search import Model
 
 
@@ -25,7 +25,7 @@ class AdaptiveMemory(WorkingMemory):
 
     @classmethod
     def start(cls, pairs: int, x: jax.Array) -> Self:
-        return cls(Model.start(pairs, x), Growth.start(x), LookAhead.start(x))
+        return cls(Model.start(x, pairs), Growth.start(x), LookAhead.start(x))
 
     def without_look_ahead(self) -> Self:
         return self.replace(look_ahead=self.look_ahead.replace(is_barred=jnp.asarray(True)))

@@ -23,7 +23,7 @@ from tvjax.program.derivative import as_minimizer
 from tvjax.program.flat_constraints import FlatConstraints
 from tvjax.program.glance import glance, is_unbounded
 from tvjax.program.saddle import as_solution
-from tvjax.solvers.augmented.memory import Augmentation
+from tvjax.solvers.augmented.penalties import Augmentation
 from tvjax.solvers.checked import restart_after, solve_checked
 from tvjax.solvers.fixed_cost import search_at_fixed_cost
 from tvjax.solvers.quasi_newton.search import Search
@@ -162,12 +162,13 @@ class Adaptive(Tracker[AdaptiveState]):
             search, best, tolerance = found.search, found.search.best, default_tolerance(x)
             steps = search.proposal.step * search.scale * search.scale
             seen = glance(problem, best.x, best.value, best.gradient, steps, found.probe, tolerance)
+            growth, ray = found.growth.after_search(found.first, search)
             status = jnp.select(
-                [~search.defined, is_unbounded(problem, best.x, found.growth.ray(search))],
+                [~search.defined, is_unbounded(problem, best.x, ray)],
                 [jnp.int32(Status.NONFINITE), jnp.int32(Status.UNBOUNDED)],
             )
-            outlook = outlook._replace(learned=learned.replace(growth=found.growth))
-            outlook = outlook.after(problem, search, found.flat)
+            outlook = outlook._replace(learned=learned.replace(growth=growth))
+            outlook = outlook.after(problem, search, search.flat)
             if self._most_ahead:
                 outlook = outlook.looked_ahead(problem, found.first.gradient, ahead)
             return outlook, best, status, *seen
@@ -198,7 +199,7 @@ class Adaptive(Tracker[AdaptiveState]):
             )
             z = restart_after(end.verdict, x)
             search = last.search.ended_at(z, end.verdict.says(Status.OK))
-            outlook = outlook.after(problem, search, last.flat | (z != end.verdict.z))
+            outlook = outlook.after(problem, search, search.flat | (z != end.verdict.z))
             if self.look_ahead:
                 ahead = learned.look_ahead.plan(predictor, self.look_ahead)
                 gradient = when(ahead > 0, jax.grad(problem.loss), x)
@@ -208,7 +209,7 @@ class Adaptive(Tracker[AdaptiveState]):
 
         (verdict, y, steps), last, outlook = without_derivative(run)
         memory = last.augmentation
-        norms = y if memory is None else memory.penalties.norms
+        norms = y if memory is None else memory.norms
         x, dual, info = as_solution(problem, verdict, y, norms, steps)
         after = _answered(state, outlook, flatten(x), self.g)
         after = after.replace(dual=dual, augmentation=memory)

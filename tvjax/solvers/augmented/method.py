@@ -7,167 +7,170 @@ Then the multipliers and `penalties` change, and the descent goes on with all th
 An update needs no new gradient of f.
 """
 
-import dataclasses
 import functools
-from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
 
-from tvjax._core.points import Scalar, select
+from tvjax._core.module import Module, static
+from tvjax._core.points import Scalar, divide, epsilon, inner, norm, select
 from tvjax.program.composite import Composite
 from tvjax.solvers.augmented.jacobian import Jacobian
 from tvjax.solvers.augmented.lagrangian import Terms
-from tvjax.solvers.augmented.measures import Measures
-from tvjax.solvers.augmented.memory import Augmentation
-from tvjax.solvers.augmented.obstacle import Obstacle
-from tvjax.solvers.augmented.penalties import steadied
-from tvjax.solvers.augmented.progress import Progress, Subproblem
-from tvjax.solvers.augmented.stiffness import widths_of
+from tvjax.solvers.augmented.penalties import Augmentation
+from tvjax.solvers.augmented.units import probed_curvature
 from tvjax.solvers.quasi_newton.descent import descend, evaluate
-from tvjax.solvers.quasi_newton.search import PROBE, Search
-from tvjax.solvers.standing import Standing
+from tvjax.solvers.quasi_newton.search import Search
+from tvjax.solvers.quasi_newton.secant import Evaluation
+from tvjax.solvers.standing import Goal, Standing
 
 
-@dataclasses.dataclass(frozen=True)
-class MethodOfMultipliers:
-    """The method for one objective.
+class Progress(Module):
+    """The method on one objective. All lengths are in the units of `memory`.
 
     Attributes:
-        tolerance: The error that it aims for.
-        budget: The most gradients of f in the round.
+        search: The descent on the augmented Lagrangian with these `multipliers`.
+        best: Its best point, with the value and gradient of `f + g` alone.
+        terms: What the rows add there. Their `estimate` is the multipliers that go with the point.
+        is_stale: Whether there was a probe or a new objective since the rows were measured.
+        taken: The gradients of f since the last update, or -1 until the descent has begun again.
+        left_to_gain: An update is due once the descent expects to gain less than the first share
+            of what it would. A model can be wrong, so a plain step must gain less than the second.
+        out_of_reach: Rows that no point within this many times the size of x meets are impossible.
     """
 
-    problem: Composite
-    tolerance: Scalar
-    budget: int
+    search: Search
+    multipliers: jax.Array
+    best: Evaluation
+    terms: Terms
+    memory: Augmentation
+    is_stale: jax.Array
+    taken: jax.Array
+    left_to_gain: tuple[float, float] = static(default=(0.3, 10.0))
+    out_of_reach: float = static(default=10.0)
 
-    def begin(self, start: Standing) -> Progress:
-        """Evaluate the first trial of a search that has only begun."""
-        search, y, memory, problem = start.search, start.y, start.augmentation, self.problem
-        assert memory is not None
-        first = evaluate(search, problem.f, problem.g, problem.like)
-        rows, zeros = problem.rows(first.x), jnp.zeros_like(y)
-        model, y, memory = jax.lax.cond(
-            memory.was_wound_up(y, rows, first.gradient),
-            lambda: (search.model.forgotten(), zeros, Augmentation.start(first.x, zeros)),
-            lambda: (search.model, y, memory),
-        )
-        return Progress(
-            search=search.replace(model=model, steps=search.steps + 1),
-            best=first,
-            terms=Terms(first.value, y, zeros),
-            measures=Measures(rows, zeros, zeros),
-            multipliers=y,
-            memory=memory,
-            # Where f is linear, the units follow its gradient and need no probe.
-            probed=~memory.stiffness.latest.all(),
-            taken=jnp.int32(0),
-            hopeless=jnp.asarray(False),
-        ).doubting(~memory.units.any())
+    @property
+    def slope(self) -> jax.Array:
+        return norm(self.search.proposal.mapping * self.memory.units)
 
-    def run(self, start: Progress, least: jax.Array, until: jax.Array) -> Progress:
-        """Go on `until` the round has taken so many gradients. From `least`, it stops if near."""
-        widths = widths_of(self.problem.g, self.problem.like)
+    @property
+    def size(self) -> jax.Array:
+        """That of x, the gradient of f and the rows' errors, with which each is compared."""
+        x, units, errors = self.best.x, self.memory.units, self.terms.errors / self.memory.norms
+        return norm(x / units) + norm(self.best.gradient * units) + norm(errors)
 
-        def is_over(progress: Progress) -> jax.Array:
-            search = progress.search
-            # Two points are tried before a start is given up as not finite.
-            undefined = (search.steps > start.search.steps) & ~search.defined
-            stops = (
-                ((search.steps >= least) & self._is_near(progress)) | undefined | progress.hopeless
-            )
-            return (search.steps >= until) | stops
+    @property
+    def error(self) -> jax.Array:
+        """The worst relative error of a row."""
+        worst = jnp.max(jnp.abs(self.terms.errors) / self.memory.norms, initial=0)
+        return divide(worst, self.size)
 
-        def cycle(carry: tuple[Progress, jax.Array]) -> tuple[Progress, jax.Array]:
-            progress = self._measure(carry[0], widths).updated(self.tolerance)
-            going, descend = ~is_over(progress), functools.partial(self._descend, is_over)
-            return jax.lax.cond(going, descend, lambda same: same, progress), going
+    @property
+    def residual(self) -> jax.Array:
+        stationarity = jnp.minimum(self.search.residual, divide(self.slope, self.size, 1))
+        return jnp.where(self.search.defined, jnp.maximum(stationarity, self.error), jnp.inf)
 
-        end, _ = jax.lax.while_loop(lambda carry: carry[1], cycle, (start, jnp.asarray(True)))
-        return end.replace(taken=jnp.int32(0))
+    @property
+    def is_solved(self) -> jax.Array:
+        """Whether the descent has come far enough for an update of the multipliers."""
+        gain = inner(self.terms.errors, self.terms.estimate - self.multipliers)
+        expected, plain = self.search.proposal.decrease, self.slope**2
+        return (expected <= self.left_to_gain[0] * gain) & (plain <= self.left_to_gain[1] * gain)
 
-    def standing(self, end: Progress) -> Standing:
-        obstacle, best = self._obstacle(end), end.best
-        resists = obstacle.is_opposed & end.memory.penalties.are_strained
-        flat = jnp.full(best.x.shape, ~best.gradient.any() & ~end.memory.stiffness.latest.any())
-        return Standing(
-            end.search,
-            end.terms.estimate,
-            end.memory,
-            flat,
-            end.residual,
-            self._is_near(end),
-            end.hopeless,
-            ~end.memory.feasible & (end.hopeless | resists | obstacle.is_out_of_reach),
-        )
+    @property
+    def is_swamped(self) -> jax.Array:
+        """Whether the multipliers are so large that their round-off is about to drown f."""
+        force = norm(self.terms.estimate * self.memory.norms)
+        return epsilon(force) ** (2 / 3) * force > self.size
 
-    def _is_near(self, progress: Progress) -> jax.Array:
-        return progress.search.converged & (progress.residual <= self.tolerance)
+    @property
+    def seems_impossible(self) -> jax.Array:
+        """Whether the multipliers weigh the rows into one that is violated and all but flat.
 
-    def _obstacle(self, progress: Progress) -> Obstacle:
-        x, units = progress.best.x, progress.memory.units
-        point, jacobian = self.problem.unflatten(x), Jacobian.at(self.problem.constraints, x)
-        y, norms = progress.terms.estimate, progress.measures.norms
-        return Obstacle.at(point, jacobian, y, norms, units, self.problem.g)
+        Within g its slope is at most that of f and the descent's together (Farkas' lemma).
+        """
+        slope = self.slope + norm(self.best.gradient * self.memory.units)
+        return inner(self.terms.estimate, self.terms.errors) > self.out_of_reach * self.size * slope
 
-    def _measure(self, progress: Progress, widths: jax.Array) -> Progress:
-        """Take the sizes of the rows at the best point, and new units if there was a probe."""
-        at, memory = progress.best, progress.memory
-        jacobian = Jacobian.at(self.problem.constraints, at.x)
-        units = jax.lax.cond(
-            progress.probed,
-            lambda: steadied(memory.units, memory.stiffness.units(at, jacobian, widths)),
-            lambda: memory.units,
-        )
-        measures, no = Measures.of(jacobian, at.x, at.gradient, units), jnp.asarray(False)
-        memory = memory.replace(units=units, feasible=measures.violation <= self.tolerance)
-        progress = progress.replace(measures=measures, memory=memory, probed=no)
-        doubtful = (progress.taken > 0) & progress.is_swamped & ~memory.feasible
-        opposed = jax.lax.cond(doubtful, lambda: self._obstacle(progress).is_opposed, lambda: no)
-        return progress.replace(hopeless=progress.hopeless | opposed)
 
-    def _descend(self, is_over: Callable[[Progress], jax.Array], progress: Progress) -> Progress:
-        """Descend on the augmented Lagrangian until the next update is due."""
-        old = progress.search
-        # The best point is the first trial. Its gradient is known, and is not counted again.
-        search = Search.start(old.model, progress.best.x, old.best.x).replace(
-            steps=old.steps - 1, confirmed=old.confirmed, gained=old.gained
-        )
+def augmented_descent(problem: Composite, start: Standing, goal: Goal) -> Standing:
+    """Go on from the start until the goal is met."""
+    assert start.augmentation is not None
+    search = start.search.redirected(start.search.defined, start.search.best.x)
+    first, y = evaluate(search, problem), start.y
+    terms, yes = Terms(first.value, y, 0 * y), jnp.asarray(True)
+    search = search.replace(steps=search.steps + 1)
+    begun = Progress(search, y, first, terms, start.augmentation, yes, jnp.int32(-1))
 
-        def unfinished(progress: Progress) -> jax.Array:
-            return (progress.taken <= 0) | ~(is_over(progress) | progress.is_due(self.tolerance))
+    def goes_on(now: Progress) -> jax.Array:
+        is_met = goal.is_met(now.search, now.residual <= goal.aim, search.steps)
+        return (now.taken < 0) | ~(is_met | (now.is_swamped & now.seems_impossible))
 
-        step = functools.partial(self._step, Subproblem.of(progress, self.problem.constraints))
-        start = progress.replace(search=search, taken=jnp.int32(-1))
-        return jax.lax.while_loop(unfinished, step, start)
+    def descends(now: Progress) -> jax.Array:
+        is_due = now.is_solved | now.is_stale | now.memory.is_too_stiff
+        return goes_on(now) & ((now.taken <= 0) | ~is_due)
 
-    def _step(self, subproblem: Subproblem, progress: Progress) -> Progress:
-        search, memory, is_known = progress.search, progress.memory, progress.taken < 0
-        f, g, like = self.problem.f, self.problem.g, self.problem.like
-        at = jax.lax.cond(is_known, lambda: progress.best, lambda: evaluate(search, f, g, like))
-        jacobian = Jacobian.at(self.problem.constraints, at.x)
-        terms = Terms.of(jacobian.rows, progress.multipliers, memory.penalties.values)
-        augmented = at.replace(
-            value=at.value + terms.value + subproblem.offset,
-            gradient=at.gradient + jacobian.transposed_times(terms.estimate),
-        )
-        probed = search.proposal.kind == PROBE
-        augmented = select(probed, subproblem.smoothed(augmented, at, progress), augmented)
-        stiffness = memory.stiffness.after_probe(progress.best, at, search.scale)
-        search = descend(search, augmented, g, like, self.tolerance, self.budget, True)
-        kept = jnp.all(search.best.x == at.x) & ~probed
-        best, terms = select(kept, (at, terms), (progress.best, progress.terms))
-        # The penalties are not to blame for steps at rest, or where no row is active.
-        strives = ~is_known & terms.estimate.any() & (progress.stationarity > self.tolerance)
-        return progress.replace(
-            search=search,
-            best=best,
-            terms=terms,
-            memory=memory.replace(
-                stiffness=select(probed, stiffness, memory.stiffness),
-                penalties=memory.penalties.replace(effort=memory.penalties.effort + strives),
-            ),
-            probed=progress.probed | probed,
-            taken=progress.taken + 1,
-        )
+    def cycle(now: Progress) -> Progress:
+        step = functools.partial(_step, problem, goal)
+        return jax.lax.while_loop(descends, step, _updated(problem, now, goal.aim))
+
+    end = jax.lax.while_loop(goes_on, cycle, begun)
+    memory = end.memory.replace(feasible=end.error <= goal.aim)
+    doubts = end.is_swamped & end.seems_impossible, end.seems_impossible
+    return Standing(end.search, end.terms.estimate, memory, end.residual, *doubts)
+
+
+def _updated(problem: Composite, old: Progress, aim: Scalar) -> Progress:
+    """With multipliers and penalties revised by the descent so far, which then begins again."""
+    memory, best, search = old.memory, old.best, old.search
+    errors = problem.rows(best.x).cones.pooled(old.terms.errors) / memory.norms
+    solved = (old.taken > 0) & old.is_solved
+    memory = select(memory.is_too_stiff, memory.lowered(), memory)
+    memory = select(solved, old.memory.raised(errors, aim * old.size), memory)
+    memory = jax.lax.cond(
+        old.is_stale,
+        lambda: memory.measured(best, Jacobian.at(problem.constraints, best.x)),
+        lambda: memory,
+    )
+    new = old.replace(memory=memory, is_stale=jnp.asarray(False), taken=jnp.int32(-1))
+    # A warm start that would drown f comes from an f in other units.
+    kept = jnp.where((old.taken < 0) & new.is_swamped, 0, old.multipliers)
+    # The best point is the first trial. Its gradient is known, and is not counted again.
+    search = Search.start(search.model, best.x, search.best.x).replace(
+        steps=search.steps - 1, probed=search.probed, gained=search.gained
+    )
+    return new.replace(search=search, multipliers=jnp.where(solved, old.terms.estimate, kept))
+
+
+def _step(problem: Composite, goal: Goal, old: Progress) -> Progress:
+    search, memory, is_probe = old.search, old.memory, old.search.proposal.is_probe
+    at = jax.lax.cond(old.taken < 0, lambda: old.best, lambda: evaluate(search, problem))
+    jacobian = Jacobian.at(problem.constraints, at.x)
+    terms = Terms.of(jacobian.rows, old.multipliers, memory.penalties)
+
+    def stepped() -> tuple[Evaluation, jax.Array]:
+        gradient = at.gradient + jacobian.transposed_times(terms.estimate)
+        return at.replace(value=at.value + terms.value, gradient=gradient), memory.curvature
+
+    def probed() -> tuple[Evaluation, jax.Array]:
+        """As if the penalties' Hessian were its diagonal with all rows active, and with no gain.
+
+        The true one changes whenever a row turns on or off, and each probe would find a new scale.
+        """
+        diagonal, best = jacobian.column_norms(jnp.sqrt(memory.penalties)) ** 2, search.best
+        change = at.gradient - old.best.gradient + diagonal * (at.x - best.x)
+        value = best.value + jnp.abs(at.value + terms.value - best.value)
+        curvature = probed_curvature(memory.curvature, old.best, at, search.scale)
+        return at.replace(value=value, gradient=best.gradient + change), curvature
+
+    augmented, curvature = jax.lax.cond(is_probe, probed, stepped)
+    search = descend(search, augmented, problem, goal.aim, goal.budget)
+    best, terms = select(
+        jnp.all(search.best.x == at.x) & ~is_probe, (at, terms), (old.best, old.terms)
+    )
+    # The penalties are not to blame for the steps where no row is active.
+    effort = memory.effort + ((old.taken >= 0) & terms.estimate.any())
+    memory = memory.replace(curvature=curvature, effort=effort)
+    return old.replace(
+        search=search, best=best, terms=terms, memory=memory, is_stale=is_probe, taken=old.taken + 1
+    )

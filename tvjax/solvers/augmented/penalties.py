@@ -6,97 +6,99 @@ come. The rule for single rows is like that of "QPALM: A Proximal Augmented Lagr
 Nonconvex Quadratic Programs".
 """
 
-from typing import Self
+from collections.abc import Mapping
+from typing import ClassVar, Self
 
 import jax
 import jax.numpy as jnp
 
-from tvjax._core.module import Module
-from tvjax._core.points import epsilon
-
-_FIRST = 4.0
-"""The level at the start, at which an update cuts the error of a lone row fivefold."""
-_LOWEST = 0.01
-"""The least level. Where f is ill-conditioned, it is about this much softer than its diagonal."""
-_FACTOR = 2.0
-"""How much a penalty changes at a time. The secant pairs survive that."""
-_CHANCE = 2.0
-"""Estimates from random products often differ by this factor."""
-_SLOW, _STUCK = 0.5, 0.9
-"""The shares of an error that an update leaves if it is slow, and if it does next to nothing."""
-_NEW = 1.5
-"""An error that has grown by this factor comes from new data, and says nothing of the penalty."""
-_CHEAP, _FAIR, _PATIENCE = 4, 10, 40
-"""The steps between updates up to which all penalties may rise, or single ones, and none falls."""
-_LAGGING = 0.3
-"""A row is raised alone only if its relative error is at least this share of the worst."""
-_FADING = 0.75
-"""The power to which boosts fall with the level, so that no row keeps one that it does not need."""
-_STRAINED = 5
-"""The rises in a row after which errors should have moved. They make up to a thousandfold."""
+from tvjax._core.memory import WorkingMemory
+from tvjax._core.module import static
+from tvjax._core.points import Scalar, epsilon
+from tvjax.solvers.augmented.jacobian import Jacobian
+from tvjax.solvers.augmented.units import units_at
+from tvjax.solvers.quasi_newton.secant import Evaluation
 
 
-class Penalties(Module):
-    """Each row's penalty is `level * boost / norm**2`, which is free of all units.
+class Augmentation(WorkingMemory):
+    """What the method carries from one objective to the next, besides the multipliers.
 
     Attributes:
-        norms: Those of the rows' gradients, in the units of `Stiffness`, or 0 before any is known.
-        level: The factor that all rows share.
-        boosts: Each row's own factor, from 1.
-        errors: The rows' errors at the last update of the multipliers.
+        curvature: That of f in each entry, as the last probe read it.
+        units: Those of the entries, or 0 at the start.
+        norms: Those of the rows' gradients in these units.
+        levels: Each row's penalty times its squared norm, which is free of all units.
+        errors: The rows' errors at the last update of the multipliers, over their norms.
         effort: The steps since then, or since the penalties last fell.
-        strain: The rises that have left the errors as they were.
+        feasible: Whether the point that all this led to met the hard rows.
+        first: The level at the start, at which an update cuts the error of a lone row fivefold.
+        lowest: Where f is ill-conditioned, it is about this much softer than its diagonal.
+        factor: How much a penalty changes at a time. The secant pairs survive that.
+        slow: An update that leaves between these shares of an error is slow. More is new data.
+        cheap: The most steps between updates at which all penalties may rise, and single ones.
+        patience: The steps without an update after which all fall.
+        lagging: A row is raised alone only if its error is at least this share of the worst.
     """
 
+    curvature: jax.Array
+    units: jax.Array
     norms: jax.Array
-    level: jax.Array
-    boosts: jax.Array
+    levels: jax.Array
     errors: jax.Array
     effort: jax.Array
-    strain: jax.Array
+    feasible: jax.Array
+    first: float = static(default=4.0)
+    lowest: float = static(default=0.01)
+    factor: float = static(default=2.0)
+    slow: tuple[float, float] = static(default=(0.5, 1.5))
+    cheap: tuple[int, int] = static(default=(4, 10))
+    patience: int = static(default=40)
+    lagging: float = static(default=0.3)
+
+    version: ClassVar[int] = 2
 
     @classmethod
-    def start(cls, multipliers: jax.Array) -> Self:
-        zeros, never = jnp.zeros_like(multipliers), jnp.int32(0)
-        return cls(zeros, jnp.full((), _FIRST, zeros.dtype), zeros + 1, zeros, never, never)
+    def start(cls, x: jax.Array, multipliers: jax.Array) -> Self:
+        entries, rows, no = jnp.zeros_like(x), jnp.zeros_like(multipliers), jnp.asarray(False)
+        return cls(entries, entries, rows, rows + cls.first, rows, jnp.int32(0), no)
 
-    @property
-    def values(self) -> jax.Array:
-        return self.level * self.boosts / self.norms / self.norms
-
-    @property
-    def are_too_high(self) -> jax.Array:
-        return self.effort >= _PATIENCE
-
-    @property
-    def are_strained(self) -> jax.Array:
-        return self.strain >= _STRAINED
-
-    def with_norms(self, norms: jax.Array) -> Self:
-        return self.replace(norms=steadied(self.norms, norms))
-
-    def after_update(self, errors: jax.Array, excess: jax.Array) -> Self:
-        """Revise by an update. `excess` holds the relative errors, and 0 for those that pass."""
-        now, before = errors / self.norms, self.errors / self.norms
-        left = jnp.sum(self.boosts * now * before) / jnp.sum(self.boosts * before * before)
-        slow = (left > _SLOW) & (left < _NEW) & excess.any()
-        lagging = (now / before > _SLOW) & (now / before < _NEW)
-        lagging &= (excess > _LAGGING * excess.max(initial=0)) & (self.effort <= _FAIR)
-        highest = epsilon(errors) ** -0.5
-        level = self.level * jnp.where(slow & (self.effort <= _CHEAP), _FACTOR, 1)
-        return self.replace(
-            level=jnp.minimum(level, highest),
-            boosts=jnp.minimum(self.boosts * jnp.where(lagging, _FACTOR, 1), highest**2),
-            errors=errors,
-            effort=jnp.int32(0),
-            strain=jnp.where(slow, self.strain + ((left > _STUCK) & lagging.any()), 0),
+    def migrated(self, version: int, solution: jax.Array, old: Mapping[str, jax.Array]) -> Self:
+        level, boosts = (old[f".augmentation.penalties.{name}"] for name in ("level", "boosts"))
+        return self.start(solution, boosts).replace(
+            curvature=old[".augmentation.stiffness.latest"],
+            levels=level * boosts,
+            feasible=old[".augmentation.feasible"],
         )
 
+    @property
+    def penalties(self) -> jax.Array:
+        return self.levels / self.norms / self.norms
+
+    @property
+    def is_too_stiff(self) -> jax.Array:
+        return self.effort >= self.patience
+
+    def measured(self, at: Evaluation, jacobian: Jacobian) -> Self:
+        """With the units and norms at a point."""
+        units = units_at(at, self.curvature, jacobian)
+        norms = jacobian.row_norms(units)
+        return self.replace(units=units, norms=jnp.where((norms > 0) & (norms < jnp.inf), norms, 1))
+
+    def raised(self, errors: jax.Array, allowed: Scalar) -> Self:
+        """After an update with these errors over their norms, of which so much is `allowed`."""
+
+        def is_slow(left: jax.Array, effort: int) -> jax.Array:
+            return (left > self.slow[0]) & (left < self.slow[1]) & (self.effort <= effort)
+
+        weighted, worst = self.levels * self.errors, jnp.max(jnp.abs(errors), initial=0)
+        left = jnp.sum(weighted * errors) / jnp.sum(weighted * self.errors)
+        together = is_slow(left, self.cheap[0]) & (worst > allowed)
+        lags = jnp.abs(errors) > jnp.maximum(self.lagging * worst, allowed)
+        alone = is_slow(errors / self.errors, self.cheap[1]) & lags
+        levels = jnp.where(together, self.factor * self.levels, self.levels)
+        levels = jnp.minimum(jnp.where(alone, self.factor * levels, levels), 1 / epsilon(errors))
+        return self.replace(levels=levels, errors=errors, effort=jnp.int32(0))
+
     def lowered(self) -> Self:
-        level = jnp.maximum(self.level / _FACTOR, _LOWEST)
-        return self.replace(level=level, boosts=self.boosts**_FADING, effort=jnp.int32(0))
-
-
-def steadied(old: jax.Array, new: jax.Array) -> jax.Array:
-    """The new estimates where they clearly differ. Each change outdates the pairs a little."""
-    return jnp.where((jnp.maximum(new / old, old / new) > _CHANCE) & (new < jnp.inf), new, old)
+        levels = jnp.maximum(self.levels / self.factor, self.lowest)
+        return self.replace(levels=levels, effort=jnp.int32(0))

@@ -1,9 +1,11 @@
 """A scale for each entry of x, so that the search does not depend on the entries' units.
 
 A *probe* is an evaluation a short random move away from the best point. The change in the gradient
-stands in for a product with the Hessian, and its entries show which rows of the Hessian are large
-and which are small. Dividing each entry by the square root of its row's size is a pass of
-"A scaling algorithm to equilibrate both rows and columns norms in matrices", without the matrix.
+stands in for a product with the Hessian, and shows which of its rows are large. Dividing each entry
+by the root of its row's size is a pass of "Matrix-Free Approximate Equilibration".
+
+A row's random sum is hardly ever far too high, so a high reading is believed at once. But it often
+cancels, so low readings are added up by the CUSUM test of "Continuous Inspection Schemes".
 """
 
 import math
@@ -12,42 +14,13 @@ from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
-from tvjax._core.module import Module
+from tvjax._core.module import Module, static
 from tvjax._core.points import divide, epsilon
+from tvjax._core.reductions import typical
 from tvjax.linalg.probes import noise
+from tvjax.solvers.quasi_newton.secant import ROUND_OFF, Evaluation
 
-_SOONEST, _LATEST = 3, 192
-"""Steps between probes. They double while probes find nothing, until those cost half a percent."""
-PROBE_LENGTH = 1 / 2
-"""A probe is this power of the precision times x's size: round-off and bending then weigh alike."""
-_SHOWS = 2
-"""A gradient is rounded at both ends of a probe, so a change of this many last places is none."""
-_HELD = 1 / 4
-"""An entry that moves less than this share of a probe's usual move is not measured."""
-_LONGEST_STEP = 4
-"""An entry in which f is linear is scaled so that a step is at most this many times x's size."""
-_STIFF = math.log(14)
-"""A row's random sum hardly ever exceeds the typical one this much, so such a reading is believed.
-
-At tenfold, one row in some hundreds does by chance, and its new scale spoils a good problem.
-"""
-_LOW = math.log(4)
-"""But it often cancels: a reading k times further below the typical one has a chance near 1 / k."""
-_DOUBT, _PROOF = math.log(10), math.log(1000)
-"""The odds against chance, in any row, at which low readings call for a probe, and for a change.
-
-Even odds are enough to withhold a confirmation, which errs on the side of false.
-"""
-_COUPLED = 1.5
-"""A row that others rule reads low by only the root of its error, so it gets this power."""
-_OFF = math.log(4)
-"""Where no row's sum cancels, a probe is nearly exact, and a row that is this far off is scaled."""
-_FAR = 4
-"""A scale that changes by more than this outdates the step and the secant pairs."""
-_DRIFT = 8
-"""The octaves by which the middle scale may drift from 1 before all scales are moved back."""
 WIDEST = 0.3
 """The share of the dtype's exponents that a scale may take up, since steps go with its square."""
 
@@ -56,99 +29,94 @@ class Probe(NamedTuple):
     """A probe, in scaled coordinates.
 
     Attributes:
+        at: The point at which it starts.
         move: The move that g allowed.
-        change: The change in the gradient over it.
-        gradient: The gradient at its start.
+        change: That in the gradient.
         size: The size of x for which it was made.
         finite: Whether f was finite at its end.
-        pressing: The entries whose gradient g does not resist, and which so must be measured.
     """
 
+    at: Evaluation
     move: jax.Array
     change: jax.Array
-    gradient: jax.Array
     size: jax.Array
     finite: jax.Array
-    pressing: jax.Array
 
 
 class Reading(NamedTuple):
     """What a probe showed.
 
     Attributes:
-        step: A step that fits the curvature in the new scale, or 0 if none showed.
+        step: One that fits the curvature in the new scale, or 0 if none showed.
         changed: Whether any entry has a new scale.
-        far: Whether one was so far off that all else that was learned is in doubt.
-        confirmed: Whether the scale can be trusted to judge convergence.
     """
 
     step: jax.Array
     changed: jax.Array
-    far: jax.Array
-    confirmed: jax.Array
 
 
 class Scaling(Module):
     """The search works on `x / scale`, in which all entries have about the same curvature.
 
-    Only clear evidence changes a scale, so a problem in good units keeps them.
-
     Attributes:
         scale: A power of two for each entry, so that scaling rounds nothing.
         evidence: The log of the odds against chance for each row's run of low readings.
-        coupled: Whether a probe in this scale has shown other entries outweighing a row's own.
         overshot: Whether f was not finite at the last probe. The next then moves each entry in
             proportion to its own size, in case the large ones made it too long for the small.
-        missed: Whether the last probe did not move an entry that it had to measure. The next then
-            moves such entries downhill, in case they rest on a bound.
         probes: How many were made. It seeds the next.
-        interval: The steps between probes.
-        wait: The steps until the next.
+        interval: The steps between probes, of which `wait` are left.
+        intervals: Its least and most. It doubles while probes find nothing.
+        slack: A curvature within this factor of the typical one is left alone.
+        rare: The same for a high reading of a sum, and the odds that bring the next probe forward.
+        proof: The odds, against chance in any row, at which low readings are believed.
     """
 
     scale: jax.Array
     evidence: jax.Array
-    coupled: jax.Array
     overshot: jax.Array
-    missed: jax.Array
     probes: jax.Array
     interval: jax.Array
     wait: jax.Array
+    intervals: tuple[int, int] = static(default=(3, 192))
+    slack: float = static(default=4.0)
+    rare: float = static(default=14.0)
+    proof: float = static(default=1000.0)
 
     @classmethod
     def start(cls, like: jax.Array) -> Self:
-        zeros, no, soonest = jnp.zeros_like(like), jnp.zeros((), bool), jnp.int32(_SOONEST)
-        return cls(zeros + 1, zeros, no, no, no, jnp.int32(0), soonest, soonest)
+        zeros, soon = jnp.zeros_like(like), jnp.int32(cls.intervals[0])
+        return cls(zeros + 1, zeros, jnp.zeros((), bool), jnp.int32(0), soon, soon)
 
     @property
     def due(self) -> jax.Array:
         return self.wait <= 0
 
-    def after_step(self, stepped: jax.Array) -> Self:
-        return self.replace(wait=jnp.maximum(self.wait - stepped, 0))
+    @property
+    def is_quiet(self) -> jax.Array:
+        """Whether the last probe found nothing."""
+        return self.interval > self.intervals[0]
 
-    def narrowed(self, condition: jax.Array) -> Self:
-        """Halve the octaves by which each scale exceeds the least, if `condition` holds.
+    def after_step(self, counts: jax.Array, walled: jax.Array) -> Self:
+        """If steps are `walled` in, halve the octaves by which each scale exceeds the least.
 
         An entry on the flat side of an exponential gets a scale that takes it into the wall.
         """
-        octaves = jnp.log2(self.scale)
-        narrow = _power_of_two(jnp.round((octaves + jnp.min(octaves)) / 2))
-        return self.replace(scale=jnp.where(condition, narrow, self.scale))
+        scale = jax.lax.cond(
+            walled,
+            lambda: _rounded(jnp.log2(self.scale * self.scale.min()) / 2),
+            lambda: self.scale,
+        )
+        return self.replace(scale=scale, wait=jnp.maximum(self.wait - counts, 0))
 
-    def next_probe(
-        self, x: jax.Array, size: jax.Array, pressing: jax.Array, barrier: jax.Array
-    ) -> jax.Array:
-        """The move of the next probe from the scaled x, whose entries are at most `size`.
-
-        `pressing` is the gradient in the entries where g does not resist it, and 0 in the rest.
-        """
-        length = epsilon(x) ** PROBE_LENGTH * jnp.where(self.overshot, jnp.abs(x), size)
-        move = length * _noise(x, self.probes)
+    def next_probe(self, x: jax.Array, size: jax.Array, barrier: jax.Array) -> jax.Array:
+        """The move from the scaled x. Round-off and bending weigh alike over its length."""
+        seeds = jnp.arange(x.size, dtype=jnp.uint32)
+        uniform = noise(seeds + self.probes.astype(jnp.uint32) * jnp.uint32(0x9E3779B9))
+        # Sizes from a half to 1 keep equal terms from cancelling.
+        move = (uniform + jnp.where(uniform < 0, -0.5, 0.5)).astype(x.dtype)
+        move *= epsilon(x) ** 0.5 * jnp.where(self.overshot, jnp.abs(x), size)
         # Zero is where a barrier most often stands, so no entry goes half of the way there.
-        toward_zero = (jnp.sign(move) == -jnp.sign(x)) & (2 * jnp.abs(move) > jnp.abs(x))
-        uphill = jnp.sign(move) == jnp.sign(pressing)
-        return jnp.where(jnp.where(barrier, toward_zero, self.missed & uphill), -move, move)
+        return jnp.where(barrier & (divide(move, x) < -1 / 2), -move, move)
 
     def after_probe(
         self, probe: Probe, admissible: Callable[[jax.Array], jax.Array], barrier: jax.Array
@@ -157,109 +125,65 @@ class Scaling(Module):
 
         Args:
             admissible: Lowers the steps of entries that g needs to share one.
-            barrier: Whether curvatures are known to be changing fast, so that an exact reading
-                is followed at once and closely.
+            barrier: Whether curvatures are changing fast, so that exact readings get no slack.
         """
-        own, measured, coupled = _row_sizes(probe, jnp.where(self.overshot, 0, _HELD))
+        own, measured, coupled = self._row_sizes(probe)
         curvature = divide(1, admissible(divide(1, own, jnp.inf)))
-        after, correction = self._weigh(
-            _off_typical(curvature, measured), measured, coupled, barrier
-        )
-        scale = admissible(_corrected(self.scale, correction))
+        ratio = divide(curvature, typical(measured * curvature))
+        off = jnp.log(jnp.where(ratio > 0, ratio, 1))
 
-        factor, chances = scale / self.scale, math.log(scale.size)
-        # An entry that g ties to a far stiffer one takes steps too short to show its residual.
-        hidden = measured & (own * math.exp(_LOW + _PROOF + chances) < curvature)
-        figures = [
-            jnp.maximum(factor, 1 / factor),
-            curvature * factor**2,
-            jnp.where(hidden, jnp.inf, measured * after.evidence) - chances,
-            (probe.pressing & ~measured).astype(scale.dtype),
-        ]
-        change, stiffest, odds, unseen = map(jnp.max, figures)
-        changed, far = change > 1, change > _FAR
-        missed = (unseen > 0) & ~self.missed
-        quiet = probe.finite & ~changed & ((odds < _DOUBT) | (odds == jnp.inf))
-        interval = jnp.where(quiet, jnp.minimum(2 * self.interval, _LATEST), _SOONEST)
-        confirmed = probe.finite & ~far & (odds <= 0) & ~missed
-        # One reading of a coupled row proves nothing, so the very first probe confirms nothing.
-        confirmed &= ~coupled | (self.probes > 0)
-        return after.replace(
+        # Where no row's sum cancels, a reading is nearly exact.
+        slack = jnp.where(barrier & ~coupled, 0, math.log(self.slack))
+        evidence = jnp.where(-off > slack, self.evidence - off - slack, 0) - math.log(off.size)
+        repeated = ~coupled & ((self.evidence > 0) | barrier)
+        is_low = measured & (-off > slack) & (repeated | (evidence > math.log(self.proof)))
+        is_high = off > jnp.where(measured & ~coupled, slack, math.log(self.rare))
+        scale = admissible(_rounded(jnp.log2(self.scale) - (is_high | is_low) * off / math.log(4)))
+
+        factor = scale / self.scale
+        changed = jnp.any(factor != 1)
+        evidence = jnp.where(is_low, 0, evidence + math.log(off.size))
+        in_doubt = jnp.max(measured * evidence) > math.log(self.rare * off.size)
+        longer = jnp.minimum(2 * self.interval, self.intervals[1])
+        interval = jnp.where(probe.finite & ~changed & ~in_doubt, longer, self.intervals[0])
+        return self.replace(
             scale=scale,
-            coupled=coupled | (self.coupled & ~far),
+            evidence=jnp.where(measured, evidence, self.evidence),
             overshot=~probe.finite,
-            missed=missed,
             probes=self.probes + 1,
             interval=interval,
             wait=interval,
-        ), Reading(divide(1, stiffest), changed, far, confirmed)
+        ), Reading(divide(1, jnp.max(curvature * factor**2)), changed)
 
-    def _weigh(
-        self, off: jax.Array, measured: jax.Array, coupled: jax.Array, barrier: jax.Array
-    ) -> tuple[Self, jax.Array]:
-        """The evidence after these readings, and the part of each that is to be corrected.
+    def _row_sizes(self, probe: Probe) -> tuple[jax.Array, jax.Array, jax.Array]:
+        """The size of each row of the Hessian, where it was measured, and whether any sum cancels.
 
-        A high reading is believed at once, and low ones when they cannot be chance.
+        A row whose entry g held still gets a lower bound, by the Cauchy-Schwarz inequality.
         """
-        allowed = jnp.where(barrier, 0, _OFF)
-        low = -off - jnp.where(coupled, _LOW, allowed)
-        evidence = jnp.where(low > 0, self.evidence + low, 0)
-        repeated = ~coupled & ((self.evidence > 0) | barrier)
-        proved = measured & (low > 0) & (repeated | (evidence > _PROOF + math.log(off.size)))
-        stiff = off > jnp.where(measured & ~coupled, allowed, _STIFF)
-        return self.replace(
-            evidence=jnp.where(measured, jnp.where(proved, 0, evidence), self.evidence),
-        ), jnp.where(stiff, off, jnp.where(proved, off * jnp.where(coupled, _COUPLED, 1), 0))
+        longest, gradient = jnp.max(jnp.abs(probe.move)), jnp.abs(probe.at.gradient)
+        shows = probe.finite & (jnp.abs(probe.change) > ROUND_OFF * epsilon(longest) * gradient)
+        move, change = (
+            divide(probe.move, longest),
+            jnp.where(shows, divide(probe.change, longest), 0),
+        )
+        usual = jnp.minimum(longest, epsilon(longest) ** 0.5 * probe.size)
+        moved = probe.finite & (self.slack * jnp.abs(probe.move) > ~self.overshot * usual)
+        # Where f is linear, a step is to move the entry by a few times its size.
+        linear = divide(
+            gradient, self.slack * jnp.where(probe.at.x == 0, probe.size, jnp.abs(probe.at.x))
+        )
+        ratio = jnp.where(shows, jnp.abs(divide(change, move)), linear)
+        sizes = jnp.where(moved, ratio, divide(change, jnp.sum(change * move)) * change)
+        sizes = jnp.where((sizes > 0) & (sizes < jnp.inf), sizes, 0)
+        return sizes, moved & (sizes > 0), jnp.any(moved & (change * move < 0))
 
 
-def _off_typical(curvature: jax.Array, measured: jax.Array) -> jax.Array:
-    """The log of each curvature over the geometric mean of those measured, or 0 if unknown."""
-    logs = jnp.log(jnp.where(curvature > 0, curvature, 1))
-    total, count = jnp.sum(measured * logs), jnp.sum(measured, dtype=logs.dtype)
-    return jnp.where((curvature > 0) & (count > 0), logs - divide(total, count), 0)
-
-
-def _row_sizes(probe: Probe, held: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
-    """The size of each row of the Hessian, where it was measured, and whether rows are coupled.
-
-    A row that was not measured gets a lower bound, which may be 0.
-    """
-    longest = jnp.max(jnp.abs(probe.move))
-    gradient, eps = jnp.abs(probe.gradient), epsilon(longest)
-    move = jnp.where(probe.finite, divide(probe.move, longest), 0)
-    usual = jnp.minimum(longest, eps**PROBE_LENGTH * probe.size)
-    shows = probe.finite & (jnp.abs(probe.change) > _SHOWS * eps * gradient)
-    change = jnp.where(shows, divide(probe.change, longest), 0)
-    moved = probe.finite & (jnp.abs(probe.move) > held * usual)
-    bend, least = jnp.sum(change * move), jnp.min(moved * change * move)
-    linear = divide(gradient, _LONGEST_STEP * probe.size)
-    ratio = jnp.maximum(jnp.abs(divide(change, move)), linear)
-    bound = jnp.where(bend > 0, divide(change, bend) * change, 0)  # By Cauchy-Schwarz.
-    sizes = jnp.where(moved, ratio, bound)
-    sizes = jnp.where(sizes < jnp.inf, sizes, 0)
-    return sizes, moved & (sizes > 0), least < 0
-
-
-def _corrected(scale: jax.Array, log_curvature: jax.Array) -> jax.Array:
-    """The power of two nearest to the scale that divides each curvature by the one given."""
-    octaves = jnp.round(jnp.log2(scale) - log_curvature / math.log(4))
-    middle = jnp.round((jnp.min(octaves) + jnp.max(octaves)) / 2)
-    widest = int(WIDEST * jnp.finfo(scale.dtype).maxexp)
-    octaves = jnp.clip(octaves - jnp.where(jnp.abs(middle) > _DRIFT, middle, 0), -widest, widest)
-    return _power_of_two(octaves)
-
-
-def _power_of_two(octaves: jax.Array) -> jax.Array:
-    """`2**octaves` for whole numbers, exactly, which `exp2` is not."""
-    info = jnp.finfo(octaves.dtype)
-    exponent = octaves.astype(f"int{info.bits}") + (info.maxexp - 1)
-    return jax.lax.bitcast_convert_type(exponent << info.nmant, octaves.dtype)
-
-
-def _noise(like: jax.Array, seed: jax.Array) -> jax.Array:
-    """Numbers of random sign, with sizes from a half to 1 so that equal terms do not cancel."""
-    seeds = jnp.arange(like.size, dtype=jnp.uint32) + seed.astype(jnp.uint32) * np.uint32(
-        0x9E3779B9
-    )
-    uniform = noise(seeds).astype(like.dtype)
-    return uniform + jnp.where(uniform < 0, -0.5, 0.5)
+def _rounded(octaves: jax.Array) -> jax.Array:
+    """The nearest powers of two, moved back around 1 if they have drifted far from it."""
+    info, octaves = jnp.finfo(octaves.dtype), jnp.round(octaves)
+    widest, middle = int(WIDEST * info.maxexp), jnp.round((octaves.min() + octaves.max()) / 2)
+    octaves -= jnp.where(jnp.abs(middle) > info.nexp, middle, 0)
+    exponent = jnp.clip(octaves, -widest, widest).astype(f"int{info.bits}") + (info.maxexp - 1)
+    return jax.lax.bitcast_convert_type(
+        exponent << info.nmant, octaves.dtype
+    )  # `exp2` would round.

@@ -16,14 +16,8 @@ RESOLUTION = 16
 """A difference of fewer units in the last place than this is taken for round-off."""
 ROUND_OFF = 4
 """The units in the last place by which a few operations may round a number."""
-_CLEAR = 100
-"""Tangents are compared only if F bends this many times more than its round-off."""
-_INSIDE = 0.55
-"""Tangents of a convex f meet within half a move of its middle. The rest allows for round-off."""
-_WALL = 0.8
-"""Tangents that meet beyond this share of a failed move show f shooting up at its end."""
-_CORNER, _CORNER_IF_FAILED = 0.1, 0.25
-"""Tangents that meet before this share show f turning at once. A failure needs less proof."""
+_LOPSIDED = 0.2
+"""Tangents that meet within this share of either end of a move show that f is no parabola."""
 _SHORTEST_PAIR = 1e-12
 """A move of less than this share of x teaches no curvature.
 
@@ -38,12 +32,6 @@ class Evaluation(Module):
     value: jax.Array
     penalty: jax.Array
     gradient: jax.Array
-
-    def doubling(self, step: jax.Array) -> jax.Array:
-        """How far each entry can go before F changes by its own size, at curvature 1 / step."""
-        value = jnp.abs(self.value)
-        by_slope = divide(value, jnp.abs(self.gradient), jnp.inf)
-        return jnp.minimum(jnp.sqrt(value) * jnp.sqrt(step), by_slope)
 
     def scaled(self, scale: jax.Array) -> Self:
         return self.replace(x=self.x / scale, gradient=self.gradient * scale)
@@ -64,7 +52,6 @@ class Secant(NamedTuple):
         failed: Whether it was rejected, though it differs.
         minimum: Where a parabola with the slopes of the two ends is least, as a share of the move.
         curved: Whether `change` shows the curvature at the better point.
-        curvature: That along the move.
         step: The step that fits that curvature, or infinity.
         crossing: The share of the move at which the two tangents of f meet. It is a half on a
             parabola, and elsewhere tells where the curvature lies.
@@ -84,7 +71,6 @@ class Secant(NamedTuple):
     failed: jax.Array
     minimum: jax.Array
     curved: jax.Array
-    curvature: jax.Array
     step: jax.Array
     crossing: jax.Array
     wall: jax.Array
@@ -118,14 +104,15 @@ class Secant(NamedTuple):
         # A loss with cancellation inside has more round-off than its value shows. Its tangents then
         # meet outside a short move, over which even a loss that is not convex is a parabola.
         is_short = length <= eps ** (1 / 3) * size
-        inside = (bend > 0) & (jnp.abs(crossing - 0.5) < _INSIDE)
+        inside = (bend > 0) & (jnp.abs(crossing - 0.5) < 0.5)
         tied = begun & ((jnp.abs(new.value - old.value) <= round_off) | (is_short & ~inside))
         accepted = finite & jnp.where(tied, ascent <= descent, new.value < old.value)
         failed = ~finite | (resolved & ~accepted)
 
-        clear = resolved & (bend * length > _CLEAR * round_off) & ~is_short & inside
-        wall = begun & (~finite | (failed & clear & (crossing > _WALL)))
-        corner = clear & (crossing < jnp.where(failed, _CORNER_IF_FAILED, _CORNER))
+        clear = resolved & inside & (bend * length > RESOLUTION * round_off)
+        clear &= ~is_short | (climb > jnp.abs(old.value) + terms)
+        wall = begun & (~finite | (failed & clear & (crossing > 1 - _LOPSIDED)))
+        corner = clear & (crossing < _LOPSIDED)
 
         cosine = divide(bend, changed)
         curved = resolved & (changed > RESOLUTION * eps * steepness) & (cosine > 0)
@@ -144,7 +131,6 @@ class Secant(NamedTuple):
             failed=failed,
             minimum=jnp.where(bend > 0, divide(descent, bend), jnp.where(descent > 0, jnp.inf, 0)),
             curved=curved,
-            curvature=divide(bend, length),
             step=jnp.where(curved, divide(length * cosine, changed), jnp.inf),
             crossing=crossing,
             wall=wall,
