@@ -72,6 +72,7 @@ LOSSES = {
 
 @pytest.mark.parametrize("name", LOSSES)
 @pytest.mark.thorough
+@pytest.mark.rounding
 def test_far_jumps_where_the_loss_is_no_parabola(name):
     run = tv.track(tv.Newton(), LOSSES[name], jnp.zeros(2), JUMPS).check()
     np.testing.assert_allclose(run.solution, JUMPS, rtol=1e-4, atol=1e-4)
@@ -138,6 +139,7 @@ def test_an_indefinite_hessian_leads_to_a_local_minimum():
     assert run.solution[0].tolist() in ([1, -1], [-1, 1])
 
 
+@pytest.mark.rounding
 def test_limits_of_every_size():
     """A row with a zero gradient, limits that cross, gaps in the data, and 1e20 for infinity."""
 
@@ -189,6 +191,7 @@ def test_a_slack_with_a_tiny_ridge_does_not_loosen_its_row():
 
 
 @pytest.mark.thorough
+@pytest.mark.rounding
 def test_a_set_point_that_cancels_inside_the_loss():
     gain = np.array([[0.03, 0.01], [0.01, 0.02]])
 

@@ -75,11 +75,12 @@ def test_flat_directions_and_offsets_hide_nothing(tracker):
 
 @pytest.mark.thorough
 def test_entries_in_units_that_differ_by_1e8():
-    curvatures, best = np.float32([1e8, 1, 1e-8]), np.random.default_rng(0).normal(size=(6, 3))
-    run = tv.track(
-        CAREFUL, lambda x, b: curvatures @ x**2 / 2 - b @ x, jnp.zeros(3), curvatures * best
-    )
-    np.testing.assert_allclose(run.check().solution, best, rtol=1e-4)
+    curvatures = np.float32([1e8, 1, 1e-8])
+    for best in np.random.default_rng(0).normal(size=(30, 6, 3)):
+        run = tv.track(
+            CAREFUL, lambda x, b: curvatures @ x**2 / 2 - b @ x, jnp.zeros(3), curvatures * best
+        )
+        np.testing.assert_allclose(run.check().solution, best, rtol=1e-4)
 
 
 @pytest.mark.thorough

@@ -59,6 +59,7 @@ def gaps(x, centers):
     return np.sum(((x[:-1] - centers) @ SHAPE) ** 2, axis=1) / 2
 
 
+@pytest.mark.rounding
 def test_it_still_follows_after_converging(dtype):
     x, _, status = play(least_squares, [0, 0], [(A, B)] * 500 + [(A, B + A @ [1, 1])] * 30, dtype)
     np.testing.assert_allclose(x[500], FIT, atol=1e-4)
@@ -141,6 +142,7 @@ def test_a_jump_costs_one_round(dtype):
 
 
 @pytest.mark.parametrize("bound", [2, INF])
+@pytest.mark.rounding
 def test_curvature_that_changes_a_millionfold(dtype, bound):
     centers = waves(240, 8, speed=0.01)
     scales = np.concatenate([np.repeat([1, 1e6, 1, 1e-6], 40), np.tile([1, 1e6], 40)])
@@ -247,6 +249,7 @@ def gaps_through_regimes(steps, kind, inputs, bests, bound):
     list(enumerate([1, 1, 10, 100, 10])),
     ids=["exponential", "Poisson", "logistic", "Huber", "soft maximum"],
 )
+@pytest.mark.rounding
 def test_it_recovers_from_jumps_where_f_is_no_parabola(dtype, kind, jump, steps, factor):
     """After 50 rounds it is level with the exact answer to the round before.
 

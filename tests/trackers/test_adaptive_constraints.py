@@ -113,6 +113,7 @@ def test_rounds_are_solved_and_the_multipliers_balance_the_gradient(name, seed):
 @pytest.mark.parametrize(
     "name", ["quadratic", "linear", "linear and unbounded", "curved", "priced"]
 )
+@pytest.mark.rounding
 def test_units_do_not_matter(name, worth):
     data, random = PROBLEMS[name](1), np.random.default_rng(0)
     units, of_rows = 10 ** random.uniform(-3, 3, SIZE), 10 ** random.uniform(-4, 4, ROWS)

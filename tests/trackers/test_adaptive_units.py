@@ -58,6 +58,7 @@ def squared_errors(x, data):
 
 
 @pytest.mark.parametrize(("dtype", "digits"), [("float32", 6), ("float64", 10)])
+@pytest.mark.rounding
 def test_a_regression_is_solved_whatever_the_units_of_its_features(dtype, digits):
     for seed in range(6):
         inputs, targets = sample(seed)

@@ -52,7 +52,7 @@ def descend(
     return search.replace(
         proposal=propose(search, direction, is_probe, g),
         residual=residual,
-        converged=jnp.maximum(residual, search.residual) <= tolerance,
+        converged=(jnp.maximum(residual, search.residual) <= tolerance) & scaling.is_quiet,
     )
 
 

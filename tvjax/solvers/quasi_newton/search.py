@@ -63,7 +63,7 @@ class Search(Module):
         best: The best point so far. Its value is infinite before any.
         sloped: The entries in which any gradient was not 0.
         residual: The move that is left from `best`, over the size of x. It is from 0 to 1.
-        converged: Whether that was within the tolerance both before and after the last trial.
+        converged: Whether that has stayed within the tolerance, in a scale that seems right.
         stalled: Whether the last step differed from the best point by round-off alone.
         probed: Whether any trial was a probe.
         gained: The scaled length of the last accepted move.
