@@ -122,3 +122,20 @@ def test_a_studys_reference_finds_a_feature_in_small_units():
     minimum, error, *_ = reference(problem, Rounds(np.arange(2)))
     np.testing.assert_allclose(minimum, np.linalg.lstsq(A, B)[1][0] / 2, rtol=1e-12)
     assert error.max() < 1e-9
+
+
+@pytest.mark.thorough
+def test_a_search_that_jams_at_the_edge_of_the_domain_of_f_is_given_time():
+    def gamma(x, data):
+        return jnp.sum(data[1] * (data[0] @ x) - jnp.log(data[0] @ x))
+
+    @jax.jit
+    def solved(*data):
+        return tv.minimize(tv.Objective(gamma, data), tv.Reals(), 10 * np.eye(10, dtype="f")[0])
+
+    rng = np.random.default_rng(0)
+    inputs = rng.normal(rng.uniform(0, 3, (20, 1, 10)), size=(20, 90, 10))
+    inputs *= 10 ** rng.uniform(-2, 3, (20, 1, 10))
+    inputs[..., 0] = 1
+    found = map(solved, np.float32(inputs), np.float32(rng.exponential(100, (20, 90))))
+    assert np.mean([each.converged for each in found]) >= 0.9

@@ -169,6 +169,23 @@ def test_two_steps_are_enough_to_converge(dtype):
     np.testing.assert_allclose(x[-20:], 1, atol=1e-2 if dtype == "float32" else 1e-8)
 
 
+def test_two_steps_do_not_lose_a_minimizer_whose_curvature_vanishes():
+    """Pairs from near the answer overshoot in every round, once the prediction is further off."""
+    problems = [tv.problems.quartic(seed, dim=40, rank=36, duration=5) for seed in range(8)]
+    losses = np.array([p.track(tv.Adaptive(p.g, steps=2)).loss[100:] for p in problems])
+    assert losses.max() < 1e-3
+
+
+def test_two_steps_leave_a_barrier_at_zero_by_feasible_points():
+    def loss(x, weight):
+        return jnp.sum((x - np.arange(4)) ** 2 - weight * jnp.log(jnp.where(weight > 0, x, 1)))
+
+    weights = np.repeat(np.float32([0, 0.1]), 20)
+    run = tv.track(tv.Adaptive(tv.Simplex(), steps=2), loss, np.full(4, 0.25, "f"), weights).check()
+    assert run.solution[19, 0] == 0 < run.solution[20:].min()
+    np.testing.assert_allclose(run.solution.sum(axis=1), 1, atol=1e-6)
+
+
 @pytest.mark.slow
 def test_flat_directions_do_not_run_away():
     for seed in (7, 9):

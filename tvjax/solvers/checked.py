@@ -29,7 +29,7 @@ from tvjax.status import Status
 _FIRST_SLICE = 50
 """The most gradients before the first check. It comes sooner if the search believes it is done."""
 _LEAST_SLICE = 20
-"""The fewest before a later one."""
+"""The fewest before a later one, or a quarter of those so far. A search may jam for a while."""
 _STRICTER = 0.1
 """The factor on the search's aim."""
 _PRODUCTS = 4
@@ -77,7 +77,9 @@ def solve_checked(
             length = jnp.maximum(before.steps - allowance.spent, _LEAST_SLICE)
             until = before.steps + jnp.where(old.is_first, _FIRST_SLICE, length)
             end = jnp.where(before.steps < allowance.review, allowance.review, budget)
-            least = jnp.where(old.is_first, 0, before.steps + _LEAST_SLICE)
+            least = jnp.where(
+                old.is_first, 0, before.steps + jnp.maximum(length // 4, _LEAST_SLICE)
+            )
             now = method(
                 problem, old.standing, Goal(old.aim, least, jnp.minimum(until, end), budget)
             )

@@ -33,7 +33,7 @@ def search_at_fixed_cost(
     """Take `budget` gradients, from a search that has only begun."""
     origin, last = problem.restore(growth.origin), search.best.x
     # With two steps the origin gets no turn, but a little of it leads off a barrier at 0.
-    inside = jnp.where((last == 0) & (budget == 2), epsilon(last) ** 0.5 * origin, last)
+    inside = last + ((last == 0).any() & (budget == 2)) * epsilon(last) ** 0.5 * (origin - last)
 
     def step(old: Found) -> Found:
         search, best, is_first = old.search, old.search.best, old.search.steps == 0

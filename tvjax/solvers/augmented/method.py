@@ -32,7 +32,7 @@ class Progress(Module):
         search: The descent on the augmented Lagrangian with these `multipliers`.
         best: Its best point, with the value and gradient of `f + g` alone.
         terms: What the rows add there. Their `estimate` is the multipliers that go with the point.
-        is_stale: Whether there was a probe or a new objective since the rows were measured.
+        is_stale: Whether there was a probe or a new start since the rows were measured.
         taken: The gradients of f since the last update, or -1 until the descent has begun again.
         left_to_gain: An update is due once the descent expects to gain less than the first share
             of what it would. A model can be wrong, so a plain step must gain less than the second.
@@ -171,6 +171,5 @@ def _step(problem: Composite, goal: Goal, old: Progress) -> Progress:
     # The penalties are not to blame for the steps where no row is active.
     effort = memory.effort + ((old.taken >= 0) & terms.estimate.any())
     memory = memory.replace(curvature=curvature, effort=effort)
-    return old.replace(
-        search=search, best=best, terms=terms, memory=memory, is_stale=is_probe, taken=old.taken + 1
-    )
+    new = old.replace(search=search, best=best, terms=terms, memory=memory, taken=old.taken + 1)
+    return new.replace(is_stale=is_probe | ((old.taken >= 0) & ~old.search.defined))

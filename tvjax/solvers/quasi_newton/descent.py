@@ -47,7 +47,7 @@ def descend(
     # search can spare no step for that while the step would still move x.
     rests = search.stalled | (residual <= jnp.where(is_short, last_place, tolerance))
     is_probe = scaling.due | (rests & ~(search.probed & scaling.is_quiet))
-    # Probes never crowd out the steps, and the last proposal is for the predictor.
+    # No probe follows another at once, and the last proposal is for the predictor.
     is_probe &= search.defined & ~was_probe & (search.steps < budget)
     return search.replace(
         proposal=propose(search, direction, is_probe, g),

@@ -88,7 +88,7 @@ class StepControl(Module):
         """Revise by a trial made with the step `used`, and say whether the pairs must go.
 
         `gained` is the length of the last accepted move, and `on_edge` whether the prox placed
-        the trial. A search that `is_short` cannot mend its pairs, and hands its failures on.
+        the trial. A search that `is_short` hands its failures on, and drops pairs that mislead it.
         """
         failed, resolved = secant.failed, secant.resolved
         failures = jnp.where(failed, jnp.minimum(self.failures + 1, 2 * self.patience), 0)
@@ -107,7 +107,8 @@ class StepControl(Module):
         # If f is a barrier, the step may be right and only the edge wrong.
         barrier = on_edge & ~secant.finite & ~self.near_barrier
         after = select(barrier, self.replace(edge=jnp.int32(self.avoidance)), after)
-        return after, surprised | (is_short & failed & (after.failures > 1))
+        misled = (after.failures > 1) | (secant.minimum * self.factor < 1)
+        return after, surprised | (is_short & failed & misled)
 
     def after_probe(
         self, reading: Reading, used: jax.Array, finite: jax.Array
