@@ -13,6 +13,7 @@ from benchmarks import real_data
 from benchmarks.constrained.peers import silenced
 from benchmarks.speed import (
     against_numpy,
+    contest,
     drivers,
     overheads,
     scaling,
@@ -35,7 +36,7 @@ def main() -> None:
         "sequences": (ticks.SEQUENCE_COLUMNS, ticks.sequence_rows),
         "mpc": (ticks.MPC_COLUMNS, lambda _: ticks.mpc_rows()),
         "drivers": (drivers.COLUMNS, lambda _: drivers.rows()),
-        "accuracy": (to_accuracy.COLUMNS, to_accuracy.rows),
+        "accuracy": (contest.COLUMNS, to_accuracy.rows),
         "scaling": (scaling.COLUMNS, lambda _: scaling.rows()),
         "soak": (soak.COLUMNS, lambda _: soak.rows()),
     }

@@ -1,9 +1,9 @@
 """Wall time to hold a mean gap, with each method at the least budget that holds it."""
 
 import functools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import numpy as np
@@ -13,33 +13,40 @@ import tvjax as tv
 from benchmarks import peers, real_data
 from benchmarks.constrained.peers import PEERS
 from benchmarks.gaps import Judge
-from benchmarks.speed import programs, qp_peers
+from benchmarks.speed import programs, qp_peers, video
+from benchmarks.speed.contest import Contest, draw
 from benchmarks.speed.qp_peers import Ladder
-from benchmarks.speed.timing import once, race, show
 from tvjax.problems import Problem
 
-COLUMNS = "Work | tvjax | A round | Fastest peer but DAQP | A round | Times faster | DAQP"
 BUDGETS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128, 192, 256, 384, 512, 1024, 2048)
-_PATIENCE = 10
-Score = Callable[[Any], float]
+FIGURE = Path("equal-time.png")
+_DENSE = 1000
+"""The most variables for `Newton`, since none of these Hessians is sparse."""
 
 
-class Entry(NamedTuple):
-    name: str
-    run: Callable[[], Any]
-    seconds: float
+def works(folder: Path) -> dict[str, Callable[[], Contest]]:
+    return {
+        "Dispatch": lambda: _acting(programs.dispatch(), (1e-3, 1e-7)),
+        "Portfolio": lambda: _acting(programs.portfolio(folder), (1e-4, 1e-8)),
+        "MPC": lambda: _acting(programs.mpc(), (1e-2, 1e-6)),
+        "Quartic": lambda: _forecasting(tv.problems.quartic(0), (1e-6, 1e-9)),
+        "Traffic": lambda: _forecasting(
+            real_data.short_autoregression(folder, "traffic"), (3e-4, 1e-4)
+        ),
+        "Film": lambda: _restoring(video.deblurring(), (1e-2, 1e-4)),
+    }
 
 
 def rows(folder: Path) -> Iterator[str]:
-    yield from _forecasting("Quartic", tv.problems.quartic(0), (1e-6, 1e-9))
-    traffic = real_data.short_autoregression(folder, "traffic")
-    yield from _forecasting("Traffic", traffic, (3e-4, 1e-4))
-    yield from _acting("Dispatch", programs.dispatch(), (1e-3, 1e-7))
-    yield from _acting("Portfolio", programs.portfolio(folder), (1e-4, 1e-8))
-    yield from _acting("MPC", programs.mpc(), (1e-2, 1e-6))
+    """It also writes the `FIGURE`."""
+    contests = {}
+    for work, hold in works(folder).items():
+        contests[work] = contest = hold()
+        yield from contest.rows(work)
+        draw(contests, FIGURE)
 
 
-def _forecasting(work: str, problem: Problem, targets: tuple[float, ...]) -> Iterator[str]:
+def _forecasting(problem: Problem, targets: tuple[float, ...]) -> Contest:
     """The gap is that of x_k. A peer plays the best extrapolation of its answers, for free."""
     judge = Judge(problem, every=4)
     problem = problem.replace(data=jax.device_put(problem.data))
@@ -51,12 +58,22 @@ def _forecasting(work: str, problem: Problem, targets: tuple[float, ...]) -> Ite
         )
 
     theirs = [*_jaxopt(problem), *_box_peers(problem)]
-    sides = [(ours, lambda x: judge.gaps(x).mean()), (theirs, extrapolated)]
-    yield from _contest(work, len(problem.rounds), targets, sides)
+    sides = (ours, lambda x: judge.gaps(x).mean()), (theirs, extrapolated)
+    return Contest.held(len(problem.rounds), targets, *sides)
 
 
-def _acting(work: str, program: programs.Program, targets: tuple[float, ...]) -> Iterator[str]:
-    """The gap is that of the answer to the round just seen."""
+def _restoring(problem: Problem, targets: tuple[float, ...]) -> Contest:
+    """The gap is that of the answer to the round just seen, and only gradients can be had."""
+    judge = Judge(problem, every=8, tolerance=1e-6)
+    problem = problem.replace(data=jax.device_put(problem.data))
+    solutions = jax.jit(lambda problem, tracker: problem.track(tracker).solution)
+    sides = _trackers(problem, solutions, look_ahead=0), [*_jaxopt(problem), *_box_peers(problem)]
+    scored = ((side, lambda answers: judge.gaps(answers).mean()) for side in sides)
+    return Contest.held(len(problem.rounds), targets, *scored, patience=3)
+
+
+def _acting(program: programs.Program, targets: tuple[float, ...]) -> Contest:
+    """The same for a quadratic program."""
     problem, gaps = program.problem(), program.gaps()
     # A plan on a box has a fixed g, which every method may know.
     problem = problem.replace(g=program.g(None, program.fixed)) if program.shift else problem
@@ -66,28 +83,27 @@ def _acting(work: str, program: programs.Program, targets: tuple[float, ...]) ->
         g = None if program.shift else program.g
         return problem.replace(shift=program.shift).track(tracker, g=g).solution
 
-    newton = iter([("Newton", functools.partial(solutions, problem, tv.Newton(problem.g)))])
-    theirs = list(qp_peers.ladders(program, [name for name in PEERS if name != "DAQP"]))
+    theirs = list(qp_peers.ladders(program, list(PEERS)))
     shift = {"shift": program.shift} if program.shift else {}
     theirs += [x for prox in qp_peers.proxes(program) for x in _jaxopt(problem, prox=prox, **shift)]
     theirs += _box_peers(problem, **shift) if program.shift else []
-    sides = [newton, *_trackers(problem, solutions)], theirs, qp_peers.ladders(program, ["DAQP"])
-    scored = [(side, lambda answers: gaps(answers).mean()) for side in sides]
-    yield from _contest(work, len(problem.rounds), targets, scored)
+    sides = _trackers(problem, solutions), theirs
+    scored = ((side, lambda answers: gaps(answers).mean()) for side in sides)
+    return Contest.held(len(problem.rounds), targets, *scored)
 
 
-def _trackers(problem: Problem, run: Callable[..., Any]) -> list[Ladder]:
+def _trackers(problem: Problem, run: Callable[..., Any], **adaptive: Any) -> Iterator[Ladder]:
     def ladder(name: str, kind: Any, *constants: Any, **settings: Any) -> Ladder:
         for steps in BUDGETS[BUDGETS.index(kind.least_steps) :]:
             tracker = kind(problem.g, *constants, steps=steps, **settings)
             yield f"{name} at {steps}", functools.partial(run, problem, tracker)
 
-    return [
-        ladder("Adaptive (memory 10)", tv.Adaptive, memory=10),
-        ladder("Adaptive", tv.Adaptive),
-        ladder("TVAPGr", tv.TVAPGr, problem.smoothness),
-        ladder("PredictionCorrection", tv.PredictionCorrection, problem.smoothness),
-    ]
+    if problem.x0.size <= _DENSE:
+        yield iter([("Newton", functools.partial(run, problem, tv.Newton(problem.g)))])
+    for memory in (10, 3, 60):
+        yield ladder(f"Adaptive (memory {memory})", tv.Adaptive, memory=memory, **adaptive)
+    for kind in (tv.TVAPGr, tv.TVAPG, tv.PredictionCorrection):
+        yield ladder(kind.__name__, kind, problem.smoothness)
 
 
 def _ladder(name: str, peer: Callable[..., Any], problem: Problem, **settings: Any) -> Ladder:
@@ -128,46 +144,3 @@ def _tvopt(problem: Problem, steps: int, warm: Any, shift: Any = np.asarray) -> 
         answers.append(x[:, 0])
         past = list(map(shift, [answers[-1], *past[:2]]))
     return np.array(answers)
-
-
-def _contest(work: str, rounds: int, targets: Any, sides: Any) -> Iterator[str]:
-    """`sides` has the ladders and score of tvjax, of its peers, and perhaps of DAQP."""
-    ours = _fastest(*sides[0], dict.fromkeys(targets, np.inf))
-    limits = {target: _PATIENCE * ours[target].seconds for target in targets}
-    found = [ours, *(_fastest(*side, dict(limits)) for side in sides[1:])]
-    for target in targets:
-        entries = {side: best[target] for side, best in enumerate(found) if target in best}
-        times = race({side: entry.run for side, entry in entries.items()})
-        each = {side: timing.seconds / rounds for side, timing in times.items()}
-        cells = [f"{work} to {target:.0e}", entries[0].name, show(each[0])]
-        if 1 in entries:
-            cells += [entries[1].name, show(each[1]), f"{each[1] / each[0]:.2g}"]
-        else:
-            cells += ["None", "", f"Over {_PATIENCE}"]
-        yield f"| {' | '.join(cells)} | {show(each[2]) if 2 in each else ''} |"
-
-
-def _fastest(
-    ladders: Iterable[Ladder], score: Score, limits: dict[float, float]
-) -> dict[float, Entry]:
-    """Climb each ladder until it holds every target, or is too slow to win any.
-
-    `limits` gives the seconds to beat for each target.
-    """
-    best: dict[float, Entry] = {}
-    for ladder in ladders:
-        left = set(limits)
-        for name, run in ladder:
-            first, points = once(run)
-            gap, limit = score(points), 1.2 * max(limits[target] for target in left)
-            held = {target for target in left if gap <= target}
-            is_close = held or first > limit
-            seconds = (
-                min(once(run)[0] for _ in range(2 if first < 0.2 else 1)) if is_close else first
-            )
-            for target in held:
-                if seconds < limits[target]:
-                    best[target], limits[target] = Entry(name, run, seconds), seconds
-            if not (left := left - held) or seconds > limit:
-                break
-    return best
