@@ -74,6 +74,9 @@ def test_no_claim_is_false_and_most_sound_rounds_are_solved(tracker, group, prec
         ("adaptive", "cones", "float64", [32000125]),
         ("newton", "staged-cones", "float32", [32000020]),
         ("sparse", "staged", "float64", [50000013]),
+        ("adaptive", "squares", "float32", [61000055, 61000089]),
+        ("ten-steps", "squares", "float32", [61000239]),
+        ("ten-steps", "poisson", "float32", [61000150]),
     ],
     ids=[
         "a gradient below its round-off",
@@ -83,6 +86,9 @@ def test_no_claim_is_false_and_most_sound_rounds_are_solved(tracker, group, prec
         "a norm that overflows",
         "a ray beyond huge limits",
         "a start where a failed search ended",
+        "a runaway beside larger entries",
+        "a negative F within round-off",
+        "a probe that ends on a wall",
     ],
 )
 def test_rare_traps_get_no_false_claim(tracker, family, precision, seeds):

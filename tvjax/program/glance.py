@@ -74,7 +74,8 @@ def glance(
     shares = divide(error, jnp.maximum(error, terms + jnp.sqrt(energy) / jnp.sqrt(steps)))
     # F may be as low as rounding x lets it be, and not just passing through 0. Then an entry that
     # a few steps would undo is the others' round-off.
-    is_round_off = (size < epsilon(x) ** 2 * proved) & (to_come <= tolerance**2 * quadratic)
+    is_round_off = (value >= 0) & (value < epsilon(x) ** 2 * proved)
+    is_round_off &= to_come <= tolerance**2 * quadratic
     shares = jnp.where(is_round_off & (own <= 4 * steps * error), 0, shares)
     # A gradient below its own round-off is that small by chance, unless its terms cancel exactly.
     known = jnp.where(error > 0, jnp.maximum(error, epsilon(x) * terms), 0)

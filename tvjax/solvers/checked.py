@@ -9,7 +9,8 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from tvjax._core.points import Scalar, epsilon, map_floats, select
+from tvjax._core.loops import when
+from tvjax._core.points import Scalar, divide, epsilon, map_floats, select
 from tvjax._core.tracing.kernels import kernel
 from tvjax._core.tracing.precision import in_float64
 from tvjax.program.check import Verdict
@@ -21,7 +22,7 @@ from tvjax.solvers.polish import SMALL, Guess, polished
 from tvjax.solvers.quasi_newton.descent import descend, evaluate
 from tvjax.solvers.quasi_newton.search import Search
 from tvjax.solvers.quasi_newton.secant import RESOLUTION
-from tvjax.solvers.recovery import RUNAWAY, Allowance, Attempt, growth, has_run_away, recovered
+from tvjax.solvers.recovery import RUNAWAY, Allowance, Attempt, growth, recovered
 from tvjax.solvers.standing import Goal, Standing
 from tvjax.solvers.vanishing import without_strays
 from tvjax.status import Status
@@ -109,10 +110,16 @@ def _cold(last: Standing, origin: jax.Array) -> Standing:
     return Standing.start(search, zeros, augmentation)
 
 
-def restart_after(verdict: Verdict, start: jax.Array) -> jax.Array:
-    """Where the next round goes on from. After a runaway, that keeps some of the way."""
-    share = RUNAWAY**0.5 / growth(verdict.z, start)
-    return jnp.where(has_run_away(verdict, start), start + share * (verdict.z - start), verdict.z)
+def restart_after(problem: Composite, verdict: Verdict, start: jax.Array) -> jax.Array:
+    """Where the next round goes on from. After a runaway, that keeps some of the way.
+
+    Beside an offset or an entry in larger units, only the fall of F shows how far x has gone.
+    """
+    is_open = verdict.says(Status.NOT_CONVERGED) & (verdict.value < 0)
+    height = when(is_open, lambda _: jnp.abs(problem.loss(start)), jnp.zeros_like(verdict.value))
+    grown = jnp.fmax(growth(verdict.z, start), divide(-verdict.value, height))
+    nearer = start + RUNAWAY**0.5 / grown * (verdict.z - start)
+    return jnp.where(is_open & (grown > RUNAWAY), nearer, verdict.z)
 
 
 def _guess(now: Standing, start: jax.Array, is_near: jax.Array) -> Guess:

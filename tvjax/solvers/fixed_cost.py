@@ -7,6 +7,7 @@ import jax.numpy as jnp
 
 from tvjax._core.loops import when
 from tvjax._core.points import epsilon
+from tvjax._core.reductions import sums
 from tvjax._core.tracing.kernels import kernel
 from tvjax._core.types import Integer
 from tvjax.program.check import default_tolerance
@@ -39,11 +40,7 @@ def search_at_fixed_cost(
         search, best, is_first = old.search, old.search.best, old.search.steps == 0
         new = evaluate(search, problem)
         growth = old.growth.after_evaluation(new, ~is_first & jnp.all(new.x == origin))
-
-        def chord(_: Chord) -> Chord:
-            return Chord(best.x, best.gradient, new.x - best.x, new.gradient - best.gradient)
-
-        probe = when(search.proposal.is_probe, chord, old.probe)
+        probe = when(search.proposal.is_probe, lambda _: _chord(best, new), old.probe)
         search = descend(search, new, problem, default_tolerance(last), budget)
         # A start outside the domain of f is only a hint.
         is_lost = jnp.where(is_first, growth.is_lost(search), ~search.defined)
@@ -52,3 +49,12 @@ def search_at_fixed_cost(
 
     start = Found(search, growth, search.best, Chord.none(last))
     return kernel(lambda: jax.lax.while_loop(lambda now: now.search.steps < budget, step, start))
+
+
+def _chord(old: Evaluation, new: Evaluation) -> Chord:
+    """A probe that ends on a wall shows the curvature there, and so none that counts."""
+    move, change = new.x - old.x, new.gradient - old.gradient
+    bend, terms = sums(move * change, jnp.abs(old.gradient * old.x))
+    # On a parabola, `bend` is twice the climb above the tangent.
+    is_wall = bend > jnp.abs(old.value) + terms + 4 * jnp.abs(new.value - old.value)
+    return Chord(old.x, old.gradient, move, jnp.where(is_wall, 0, change))

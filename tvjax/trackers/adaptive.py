@@ -197,7 +197,7 @@ class Adaptive(Tracker[AdaptiveState]):
                 tolerance_or_default(self.tolerance, y),
                 self.steps,
             )
-            z = restart_after(end.verdict, x)
+            z = restart_after(problem, end.verdict, x)
             search = last.search.ended_at(z, end.verdict.says(Status.OK))
             outlook = outlook.after(problem, search, search.flat | (z != end.verdict.z))
             if self.look_ahead:
