@@ -73,6 +73,7 @@ def test_one_compilation_a_tracker_and_none_a_seed(compilations):
         return {"a": tv.TVPG(problem.g, 8.0), "b": tv.TVAPGr(problem.g, 8.0)}
 
     study(6, trackers=two, problem=drawn)
+    study(1, trackers=two, problem=drawn)
     assert compilations.count("jit(_run)") == 2
     assert compilations.count("jit(_solve_each)") == 1
 

@@ -68,7 +68,8 @@ def _parts(value: Any) -> tuple[Any, ...] | None:
         defaults = value.__defaults__, tuple((value.__kwdefaults__ or {}).items())
         return value.__code__, value.__globals__, defaults, _closure(value)
     if dataclasses.is_dataclass(value) and value.__dataclass_params__.frozen:  # type: ignore[union-attr]
-        return tuple(getattr(value, field.name) for field in dataclasses.fields(value))
+        fields = (field for field in dataclasses.fields(value) if "implied" not in field.metadata)
+        return tuple(getattr(value, field.name) for field in fields)
     return None
 
 

@@ -66,12 +66,13 @@ class _Gate:
     """What the derivative needs.
 
     Attributes:
-        lane: The call before any `vmap`, which takes the last of the inputs.
+        lane: The call before any `vmap`, which takes the last of the inputs. The `jaxpr` beside a
+            gate says as much, so two programs are compared without it.
         is_lost: The test of each output, or `None` if the last output says whether all are good.
         levels: Each `vmap`, from the outermost.
     """
 
-    lane: Jaxpr
+    lane: Jaxpr = dataclasses.field(metadata={"implied": True})
     is_lost: Callable[[jax.Array], jax.Array] | None
     levels: tuple[_Level, ...] = ()
 
