@@ -28,6 +28,7 @@ from tvjax.solvers.minimize import ConvergenceError, Minimum, minimize
 from tvjax.status import Info, Status
 from tvjax.trackers.adaptive import Adaptive
 from tvjax.trackers.base import Tracker
+from tvjax.trackers.constrained import ConstrainedState
 from tvjax.trackers.newton import Newton
 from tvjax.trackers.optax_bridge import OptaxTracker, as_optax
 from tvjax.trackers.paper.apg1 import TVAPGn, TVAPGr
@@ -42,7 +43,14 @@ from tvjax.trackers.primal_dual import PrimalDual
 from tvjax.trackers.safeguarded import Safeguarded
 from tvjax.trackers.smooth import BoundedTracker, SmoothTracker
 from tvjax.trackers.state import State, point
-from tvjax.trackers.steps import apg1_step, apg2_step, pg_step, prox_step
+from tvjax.trackers.steps import (
+    apg1_step,
+    apg2_step,
+    constraint_gradient,
+    dual_step,
+    pg_step,
+    prox_step,
+)
 from tvjax.trackers.taylor import TaylorPrediction
 from tvjax.trackers.wrapper import Wrapper
 from tvjax.window import Window
@@ -59,6 +67,7 @@ __all__ = [
     "Box",
     "BoxSum",
     "ClosedLoopRun",
+    "ConstrainedState",
     "ConvergenceError",
     "Convex",
     "ConvexSet",
@@ -104,6 +113,8 @@ __all__ = [
     "at_most",
     "between",
     "closed_loop",
+    "constraint_gradient",
+    "dual_step",
     "equal",
     "estimate_delta",
     "estimate_smoothness",

@@ -21,7 +21,8 @@ OWN = {
     "lag": lambda at: jnp.sum(at.solution - at.x) + at.k + sum(jax.tree.leaves(at.data)).sum(),
     "excess": lambda at: jnp.sum(at.solution - at.minimizer) + at.minimum,
 }
-EVERYTHING = [*BUILT_IN, OWN]
+EVERYWHERE = [name for name in BUILT_IN if name != "static_regret"]
+EVERYTHING = [*EVERYWHERE, OWN]
 
 
 def targets(seed):
@@ -109,7 +110,7 @@ LOOP = {"bounds": lambda *_: (-1, 1), "dynamics": tank, "shift": lambda x: x[[1,
 )
 def test_in_a_closed_loop_each_tracker_is_measured_against_its_own_problems(problem, tmp_path):
     result = study(problem, folder=tmp_path)
-    assert list(result.metrics) == [*BUILT_IN, *OWN]
+    assert list(result.metrics) == [*EVERYWHERE, *OWN]
     check(result, **LOOP)
     assert not np.array_equal(result.errors["slow"], result.errors["fast"])
     np.testing.assert_array_equal(result.error, np.maximum(*result.errors.values()))
@@ -255,7 +256,7 @@ def test_a_folder_of_another_loop_is_refused(tmp_path, change, named):
 
 def test_a_stored_closed_loop_opens_whole():
     result = Comparison.load(ROOT / "tests/stored/v2/closed-loop")
-    assert list(result.metrics) == [*BUILT_IN, *OWN]
+    assert list(result.metrics) == [*EVERYWHERE, *OWN]
     assert result.tuned == {"fast": {"smoothness": 2.0}}
     check(result, **LOOP)
 
@@ -264,7 +265,7 @@ def test_a_stored_closed_loop_opens_whole():
 def test_a_run_keeps_no_points_unless_a_metric_needs_them():
     size = rounds = 1000
     problem = Problem(distance, np.zeros(size), np.zeros(rounds), BOX).traced()
-    program, arguments = Bench().prepare(problem, TRACKERS["slow"], frozenset(["loss", "move"]))
+    program, arguments = Bench().prepare(problem, TRACKERS["slow"], frozenset(["loss", "move"]), 0)
     memory = jax.jit(_run.__wrapped__).lower(program, arguments).compile().memory_analysis()
     assert memory.temp_size_in_bytes + memory.output_size_in_bytes < size * rounds
 
@@ -281,3 +282,42 @@ def test_a_run_keeps_no_points_unless_a_metric_needs_them():
 def test_bad_metrics_are_refused(metrics, message):
     with pytest.raises((TypeError, ValueError), match=message):
         study(fixed(0), metrics=metrics)
+
+
+def static_regret(problem, tracker=TRACKERS["slow"]):
+    """That of a study, and the tracker's decisions."""
+    result = study(problem, trackers={"one": tracker}, metrics="static_regret")
+    assert result.estimate("one", "static_regret").error < 1e-5
+    return result.metrics["static_regret"]["one"][0], np.asarray(problem.track(tracker).x)
+
+
+def test_static_regret_is_against_the_best_fixed_point_of_the_rounds_that_have_data():
+    data = targets(0) + np.array([0, 0, 3])
+    data[7] = np.nan
+    found, x = static_regret(Problem(distance, np.zeros(3), data, BOX))
+    best = np.nanmean(data, axis=0).clip(-1, 1)
+    excess = np.sum((x - data) ** 2 - (best - data) ** 2, axis=1) / 2
+    np.testing.assert_allclose(found, np.nancumsum(excess)[RECORDED], atol=1e-7)
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("kind", ["hard", "priced", "norm"])
+def test_the_best_fixed_point_meets_the_constraints_of_every_round(kind):
+    caps, wanted = 0.5 + 0.01 * np.arange(ROUNDS)[::-1], np.array([0.9, 0, 0])
+
+    def limits(x, cap):
+        if kind == "norm":
+            return tv.norm_at_most(x, cap)
+        return tv.at_most(x, cap, price=None if kind == "hard" else 0.1)
+
+    problem = Problem(lambda x, _: distance(x, wanted), np.zeros(3), caps, BOX, constraints=limits)
+    found, x = static_regret(problem, tv.PrimalDual(BOX, 0.1, steps=1))
+    price, best = (0.1, 0.8) if kind == "priced" else (0, 0.5)
+    ours, least = ((at - 0.9) ** 2 / 2 + price * (at - caps).clip(0) for at in (x[:, 0], best))
+    np.testing.assert_allclose(found, np.cumsum(ours - least)[RECORDED], atol=1e-6)
+
+
+def test_static_regret_is_refused_where_no_point_is_fixed():
+    for problem in (tank_loop(0), fixed(0, moving_g=lambda *_: BOX)):
+        with pytest.raises(ValueError, match="static_regret needs"):
+            study(problem, metrics="static_regret")

@@ -131,3 +131,35 @@ def test_all_files_are_saved_and_awkward_names_stay_text(tmp_path, swept):
         assert set(table["tracker"]) == {f"'{AWKWARD}"}
         assert f"'{name}" in table
     assert not plt.get_fignums()
+
+
+def test_labels_hold_mathematics_only_when_asked():
+    label = r"$\alpha_{|k|}$-PG & 5$"
+    result = comparison({label: [1, 2]})
+    assert r"$\alpha_{|k|}$-PG \& 5\$ &" in result.to_latex(math=True)
+    assert r"| $\alpha_{\vert k\vert }$-PG &amp; 5\$ |" in result.to_markdown(math=True)
+    assert r"\$\textbackslash{}alpha" in result.to_latex()
+    for math in (False, True):
+        (ax,) = Sweep("h", {1: result}).plot(math=math, slopes=False).axes
+        (text,) = ax.get_legend().get_texts()
+        assert (text.get_text(), text.get_parse_math()) == (label, math)
+        plt.close(ax.figure)
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_legend_of_many_long_labels_leaves_the_plot_most_of_the_figure():
+    words = r"Accelerated steps with $\beta = 0.9 + 10^{-3} k$, restarts and a long name"
+    (ax,) = comparison({f"{words} {i}": [1, 2] for i in range(12)}).plot(math=True).axes
+    ax.figure.draw_without_rendering()
+    legend, whole = ax.get_legend().get_window_extent(), ax.figure.bbox
+    assert legend.width < 0.4 * whole.width
+    assert 0 <= legend.y0 < legend.y1 <= whole.y1
+    plt.close(ax.figure)
+
+
+def test_a_sweeps_table_shows_the_failed_rounds_at_each_value():
+    results = {h: comparison({"a": [h, h]}) for h in (1, 2)}
+    results[2].failures["a"][:] = 3, 4
+    head, _, row = Sweep("h", results).to_markdown().splitlines()[:3]
+    assert head.endswith("| failed rounds |")
+    assert row.endswith("| 0 / 7 |")

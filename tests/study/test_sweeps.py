@@ -155,15 +155,17 @@ def test_a_baseline_is_tuned_on_other_seeds(tmp_path, trackers, name):
         assert result.mean_gap("PG").mean == pytest.approx(steady_gap([0, 1], 1, 0.25))
         assert result.mean_gap("other").mean == pytest.approx(steady_gap([0, 1], 1, 1.0))
         assert f"PG has {name}=0.25" in str(result)
+        assert "end of its grid" not in str(result)
     assert Comparison.load(tmp_path / "regularization-0/tuning").seeds == [100_000, 100_001]
 
 
 @pytest.mark.thorough
-def test_tuning_by_another_metric_and_to_the_end_of_a_grid():
+def test_tuning_by_another_metric_and_to_the_end_of_a_grid(tmp_path):
     options = {"metrics": {"move": lambda at: abs(at.solution - at.x) * (at.k < 60)}}
     options |= {"tune": {"PG": {"step_size": [0.001, 0.5, 1]}}, "tune_by": "move"}
     with pytest.warns(UserWarning, match="best step_size for PG, 0.001, is at an end"):
-        compare({"PG": descent(1.0)}, ramp, 1, tuning_seeds=[7], progress=False, **options)
+        compare({"PG": descent(1.0)}, ramp, 1, tuning_seeds=[7], folder=tmp_path, **options)
+    assert "wider one may do better: step_size of PG." in str(Comparison.load(tmp_path))
 
 
 @pytest.mark.parametrize(

@@ -80,3 +80,26 @@ def test_a_group_of_multi_transform():
         np.testing.assert_allclose(updates["other"], -0.5)
         with pytest.raises(AttributeError, match="all_params=params"):
             update(**given)
+
+
+SGD = optax.sgd(0.1)
+
+
+@pytest.mark.parametrize(
+    "optimizer",
+    [
+        optax.lookahead(SGD, 2, 0.5),
+        optax.contrib.sam(SGD, SGD),
+        optax.contrib.sophia(0.1),
+        optax.contrib.dpsgd(0.1, 1.0, 1.0, 0),
+        optax.contrib.differentially_private_aggregate(1.0, 1.0, 0),
+    ],
+)
+def test_an_optimizer_that_needs_more_than_gradients_is_refused(optimizer):
+    with pytest.raises(TypeError, match="OptaxTracker cannot run this optimizer"):
+        tv.OptaxTracker(tv.Reals(), optimizer).init(X0)
+
+
+def test_an_optimizer_that_was_never_made_is_refused():
+    with pytest.raises(TypeError, match=r"such as optax\.adam\(0\.1\)"):
+        tv.OptaxTracker(tv.Reals(), optax.adam)

@@ -18,6 +18,7 @@ from tvjax._core.points import (
     as_arrays,
     dtype_of,
     is_floating,
+    is_key,
     is_traced,
     require_real,
     spread,
@@ -173,7 +174,9 @@ class Parametrized(Module):
 
     def _known(self) -> "Parametrized":
         """A copy with known values in NumPy, where `jit` cannot turn a check into a tracer."""
-        return jax.tree.map(lambda leaf: leaf if is_traced(leaf) else np.asarray(leaf), self)
+        return jax.tree.map(
+            lambda leaf: leaf if is_traced(leaf) or is_key(leaf) else np.asarray(leaf), self
+        )
 
     def _enforce(self, like: Point | None) -> list[tuple[Boolean, Status]]:
         """Raise for the first known failure, and return the conditions that are traced."""

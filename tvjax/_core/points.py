@@ -90,6 +90,11 @@ def epsilon(x: Point) -> float:
     return float(jnp.finfo(dtype_of(x)).eps)
 
 
+def is_key(leaf: PyTree) -> bool:
+    """Whether a leaf is a typed random key, from `jax.random.key`."""
+    return hasattr(leaf, "dtype") and jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)
+
+
 def map_floats(function: Callable[[jax.Array], PyTree], tree: Tree) -> Tree:
     """Apply `function` to the floating leaves alone."""
     return jax.tree.map(

@@ -23,7 +23,7 @@ from tvjax.drivers.run import Failures, Run
 from tvjax.objective import Loss, Objective, require_constraints, require_loss
 from tvjax.program.flat_constraints import charge_of
 from tvjax.trackers.base import Round, Tracker
-from tvjax.trackers.constrained import ConstrainedState, dual_of, shift_dual_of
+from tvjax.trackers.constrained import dual_of, shift_dual_of, takes_constraints
 from tvjax.trackers.state import State
 
 MovingG: TypeAlias = Callable[[PyTree, PyTree], Convex]
@@ -129,7 +129,7 @@ def prepared(
     f = Objective(world.loss, round_data, constraints=world.constraints)
     moving_g = trace_if_given(g, state.solution, round_data)
     fitted = state
-    if isinstance(state, ConstrainedState) and (record or world.shift_dual):
+    if takes_constraints(state) and (record or world.shift_dual):
         # JAX is shown leaves alone, or it would keep the functions for good; see `compiled`.
         leaves, structure = jax.tree.flatten((tracker, state, f, moving_g))
         fitted = jax.eval_shape(lambda *xs: fit_state(*jax.tree.unflatten(structure, xs)), *leaves)
@@ -182,10 +182,10 @@ class Options(Module):
 
 def fit_state(tracker: Tracker[Any], state: State, f: Objective, g: MovingG | None) -> State:
     """The state with the shapes that the rounds call for, which a scan needs from the start."""
-    if g is not None and isinstance(state, ConstrainedState):
+    if g is not None and takes_constraints(state):
         require_convex(moving := g(state.solution, f.data), "the round's g")
         tracker = tracker.with_g(moving)
-    return tracker._fitted(state, f)
+    return tracker.fitted_state(state, f)
 
 
 @compiled_whole

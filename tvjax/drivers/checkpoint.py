@@ -11,7 +11,7 @@ from jax.tree_util import keystr
 from tvjax._core.files import PathLike, read_archive, replacing, write_archive
 from tvjax._core.inputs import own
 from tvjax._core.memory import WorkingMemory
-from tvjax._core.points import Tree
+from tvjax._core.points import Tree, is_key
 from tvjax._core.types import PyTree
 from tvjax.drivers._migration import Stored, parts_in, upgraded
 
@@ -100,21 +100,17 @@ def _describe(leaf: Any) -> str:
     return f"{_dtype(leaf)}{list(np.shape(leaf))}"
 
 
-def _is_key(leaf: Any) -> bool:
-    return jax.dtypes.issubdtype(_dtype(leaf), jax.dtypes.prng_key)
-
-
 def _to_numpy(name: str, leaf: Any) -> np.ndarray:
     if isinstance(leaf, np.ma.MaskedArray):
         leaf = own(leaf)  # Its gaps become NaN, as everywhere else.
-    array = np.asarray(jax.random.key_data(leaf) if _is_key(leaf) else leaf)
+    array = np.asarray(jax.random.key_data(leaf) if is_key(leaf) else leaf)
     if array.dtype.kind in "OSU":
         raise TypeError(f"tree{name} is {leaf!r}, but only arrays and numbers can be saved")
     return array
 
 
 def _from_numpy(array: np.ndarray, like: PyTree) -> Any:
-    if _is_key(like):
+    if is_key(like):
         return jax.random.wrap_key_data(jnp.asarray(array), dtype=like.dtype)
     array = array.view(_dtype(like))  # NumPy stores bfloat16 and its kin as plain bytes.
     if isinstance(like, jax.Array):

@@ -54,7 +54,7 @@ def paper_trackers(
         bound = _needed(problem, "gradient_bound", "SWORD and SWORD++")
         horizon = max(len(problem.rounds) - 1, 1)
         tracker = method(g, L, steps=steps, gradient_bound=bound, horizon=horizon)
-        return tracker._sized(as_point(problem.x0))
+        return tracker.sized_for(as_point(problem.x0))
 
     makers: dict[str, Callable[[], Tracker[Any]]] = {
         "TV-PG": lambda: TVPG(g, L, steps=steps),

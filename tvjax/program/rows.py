@@ -99,6 +99,14 @@ class Rows(NamedTuple):
         """The nearest multipliers that are within the prices, and 0 towards an infinite limit."""
         return self.cones.admissible(y, self.lower, self.upper, self.price)
 
+    def ascended(self, y: jax.Array, step: Numeric) -> jax.Array:
+        """The projected gradient step of the multipliers. A row that is not defined gets NaN."""
+        shifted = self.value + y / step
+        outside = shifted - jnp.clip(shifted, self.lower, self.upper)
+        stepped = jnp.clip(step * outside, -self.price, self.price)
+        stepped = self.face(y, step).among(stepped) if self.cones else stepped
+        return jnp.where(self.is_defined, stepped, jnp.nan)
+
     def face(self, y: jax.Array, penalty: Numeric) -> Face:
         return self.cones.face(y, self.value, self.upper, self.price, penalty)
 

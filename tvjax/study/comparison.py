@@ -113,7 +113,7 @@ class Comparison(Report):
 
         All rounds count, recorded or not, but for those that have no minimum. Where `compare` had
         too few references for all, the mean is an estimate from a random sample of them, and its
-        interval includes the sampling error. For regret and cost, this is the total of all rounds.
+        interval includes the sampling error. For a regret or cost, this is the total of all rounds.
 
         Args:
             label: The tracker's label.
@@ -218,10 +218,11 @@ class Comparison(Report):
         labels: Sequence[str] | None = None,
         title: str = "",
         interval: Literal["log", "t"] = "log",
+        math: bool = False,
     ) -> "Figure":
         """Draw a metric against the round, with its 95% bands.
 
-        The axis is logarithmic, except for regret, cost and a metric with negative means.
+        The axis is logarithmic, except for a running total and a metric with negative means.
 
         Args:
             ax: The Matplotlib axes to draw on, by default those of a new figure.
@@ -230,6 +231,7 @@ class Comparison(Report):
             title: The plot's title.
             interval: The bands on a log axis: `Estimate.log_interval`, which stays above 0, or
                 with "t" the tables' own.
+            math: Whether to draw what stands between two dollar signs as mathematics.
 
         Returns:
             The figure, for `savefig`.
@@ -237,7 +239,9 @@ class Comparison(Report):
         from tvjax.study.plots import Curve, Plot  # Matplotlib takes half a second to import.
 
         curves = {one: Curve(self.rounds, self.curve(one, metric)) for one in labels or self.gaps}
-        plot = Plot(title, "round k", self._name(metric), True, metric not in TOTALS, interval)
+        plot = Plot(
+            title, "round k", self._name(metric), True, metric not in TOTALS, interval, math
+        )
         return plot.draw(curves, ax)
 
     def _series(self, label: str, metric: str) -> list[Series]:
@@ -276,8 +280,8 @@ class Comparison(Report):
         # Good controllers differ in a cost's fourth digit.
         return Formatted(estimate, ".5g", ".2g") if metric == "cost" else estimate
 
-    def _figures(self, title: str) -> "dict[str, Figure]":
-        return {name: self.plot(metric=name, title=title) for name in self.metrics}
+    def _figures(self, title: str, math: bool) -> "dict[str, Figure]":
+        return {name: self.plot(metric=name, title=title, math=math) for name in self.metrics}
 
     def _table(self, metrics: Sequence[str]) -> Table:
         shown = metrics or list(self.metrics)
@@ -321,6 +325,10 @@ class Comparison(Report):
             notes.append(f"Rounds with {cause} have no gap, and are left out: {', '.join(counts)}.")
         if tuned := [f"{label} has {in_words(chosen)}" for label, chosen in self.tuned.items()]:
             notes.append(f"Tuned on other seeds, {'; '.join(tuned)}.")
+        if ends := [
+            f"{name} of {label}" for label, names in first.at_an_end.items() for name in names
+        ]:
+            notes.append(f"At an end of its grid, so a wider one may do better: {', '.join(ends)}.")
         return notes
 
 

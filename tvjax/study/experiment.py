@@ -95,7 +95,9 @@ class Experiment:
         # With these hashed, a folder can be checked before the tuning has run.
         options = {"tune": self._tuning.grids, "tune_by": tune_by, "tuning_seeds": apart}
         texts = {name: repr(value) for name, value in options.items()}
-        self.study = dataclasses.replace(study, trackers=self._tuning.tuned, tuning=texts)
+        self.study = dataclasses.replace(
+            study, trackers=self._tuning.tuned, tuning=texts, at_an_end=self._tuning.at_an_end
+        )
 
     def folders(self) -> list[Folder]:
         """Those of the study and of its tuning."""

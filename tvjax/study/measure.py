@@ -9,8 +9,9 @@ from typing import Any, NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
-from tvjax._core.points import Point, all_finite, flatten, inner, norm, subtract
+from tvjax._core.points import Point, all_finite, flatten, inner, is_key, norm, subtract
 from tvjax._core.tracing.compiled import compiled_whole
 from tvjax._core.tracing.counting import count_gradients
 from tvjax._core.tracing.programs import Program, trace
@@ -65,12 +66,18 @@ class Bench:
         self._tracing = threading.Lock()
         self._compiling: dict[str, threading.Lock] = collections.defaultdict(threading.Lock)
 
-    def prepare(self, problem: Problem, tracker: Tracker[Any], columns: frozenset[str]) -> Job:
-        """The run of `tracker` on a traced problem, which keeps these `columns`."""
-        state = tracker.init(problem.x0)
-        leaves, structure = jax.tree.flatten((problem, tracker._sized(problem.x0), state))
+    def prepare(
+        self, problem: Problem, tracker: Tracker[Any], columns: frozenset[str], seed: int
+    ) -> Job:
+        """The run of `tracker` on a seed's traced problem, which keeps these `columns`."""
+        both = tracker.sized_for(problem.x0), tracker.init(problem.x0)
+        # A seed may be any integer, and a key takes in 32 bits.
+        salt = np.random.SeedSequence(seed).generate_state(1)[0]
+        is_random = any(map(is_key, jax.tree.leaves(both)))
+        leaves, structure = jax.tree.flatten((problem, *both, salt if is_random else None))
         leaves = jax.device_put(leaves)
-        types = tuple(jax.ShapeDtypeStruct(a.shape, a.dtype, weak_type=a.weak_type) for a in leaves)
+        kinds = map(jax.typeof, leaves)
+        types = tuple(jax.ShapeDtypeStruct(a.shape, a.dtype, weak_type=a.weak_type) for a in kinds)
         with self._tracing:
             return Job(self._trace(structure, types, columns), leaves)
 
@@ -89,8 +96,8 @@ def _trace_run(structure: Any, types: tuple[Any, ...], columns: frozenset[str]) 
     # With bare arrays as its arguments, a program is known by its operations alone, and not by
     # the identity of, say, an optimizer that each seed makes anew.
     def run(*leaves: jax.Array) -> Any:
-        problem, tracker, state = jax.tree.unflatten(structure, leaves)
-        play = functools.partial(_play, problem, tracker, state, columns)
+        problem, tracker, state, salt = jax.tree.unflatten(structure, leaves)
+        play = functools.partial(_play, problem, tracker, state, salt, columns)
         return count_gradients(play, problem.loss)
 
     return trace(run, *types, differentiable=False)
@@ -102,14 +109,27 @@ def _run(program: Program, arguments: list[jax.Array]) -> Any:
 
 
 def _play(
-    problem: Problem, tracker: Tracker[Any], state: State, columns: frozenset[str], loss: Loss
+    problem: Problem,
+    tracker: Tracker[Any],
+    state: State,
+    salt: Array | None,
+    columns: frozenset[str],
+    loss: Loss,
 ) -> tuple[Columns, jax.Array]:
     # `init` is jitted, and may remember a tracker's older code.
     ready = Round.open(tracker, state)[0].tracker
     first = ready.first_state(ready.g.restore(problem.x0))
+    tracker, first = jax.tree.map(functools.partial(_salted, salt), (tracker, first))
     world, watch = problem._world().replace(loss=loss), functools.partial(_watch, problem, columns)
     run, _, seen = play_rounds(tracker, world, first, problem.rounds, problem.moving_g, watch=watch)
     return seen, run.failures.count
+
+
+def _salted(salt: Any, leaf: Any) -> Any:
+    """Each seed gives a tracker random keys of its own."""
+    if not is_key(leaf):
+        return leaf
+    return jax.vmap(jax.random.fold_in, (0, None))(leaf.ravel(), salt).reshape(leaf.shape)
 
 
 def _watch(problem: Problem, columns: frozenset[str], turn: Turn) -> Columns:

@@ -12,14 +12,24 @@ from tvjax._core.types import PyTree
 from tvjax.drivers._scan import row_type
 from tvjax.problems.problem import Problem
 
-BUILT_IN = ("gap", "solution_gap", "distance", "violation", "solution_violation", "regret", "cost")
+BUILT_IN = (
+    "gap",
+    "solution_gap",
+    "distance",
+    "violation",
+    "solution_violation",
+    "regret",
+    "static_regret",
+    "cost",
+)
 GAPS = ("gap", "solution_gap")
 """These are negative only at a point that violates a constraint, or by a reference's error."""
-TOTALS = ("regret", "cost")
+TOTALS = ("regret", "static_regret", "cost")
 """These are running sums, and are reported by their last value."""
 VIOLATION_BESIDE = {
     "gap": "violation",
     "regret": "violation",
+    "static_regret": "violation",
     "solution_gap": "solution_violation",
     "cost": "solution_violation",
 }
@@ -100,6 +110,11 @@ class Metrics:
         """All that is measured on a traced problem."""
         names = {"gap", *self.built_in}
         moves, is_loop = problem.moving_g is not None, problem.dynamics is not None
+        if "static_regret" in names and (moves or is_loop):
+            raise ValueError(
+                "static_regret needs one point that every round allows, so a fixed g and no plant; "
+                "write limits that move as constraints="
+            )
         if not self.built_in and (moves or is_loop or problem.constraints is not None):
             names |= {"solution_gap", "violation"} if moves else {"solution_gap"}
         if is_loop:

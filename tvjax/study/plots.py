@@ -2,6 +2,8 @@
 
 import dataclasses
 import itertools
+import re
+import textwrap
 from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,6 +16,7 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import FixedLocator, LogLocator, NullLocator
 
 from tvjax.study.statistics import Estimate
+from tvjax.study.tables import FORMULA
 
 # Paul Tol's "muted" scheme, which is safe for colour-blind readers, with black, grey and orange.
 _STYLES = {
@@ -30,7 +33,8 @@ _STYLES = {
     "Prediction-correction": ("#888888", "h"),
     "Newton": ("#EE7733", "p"),
 }
-_PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}
+_LEGEND_WIDTH = 25
+"""In characters. Longer entries are wrapped, so that the plot keeps two thirds of its figure."""
 _MOST_TICKS = 7
 """With no more values of x than this, each has its tick, if they are round numbers."""
 _MARKERS = 14
@@ -63,6 +67,7 @@ class Plot:
         over_rounds: Whether x is the round, with bands. Otherwise it is on a log axis, with bars.
         log: Whether y is on a log axis, if its values allow.
         interval: "log" for intervals that stay above 0 on a log axis, or "t" for Student's.
+        math: Whether text between dollar signs is mathematics.
     """
 
     title: str
@@ -71,11 +76,14 @@ class Plot:
     over_rounds: bool
     log: bool
     interval: str
+    math: bool
 
     def draw(self, curves: Mapping[str, Curve], ax: Axes | None) -> Any:
         """Draw on `ax` or a new figure, and return the figure."""
         if self.interval not in ("log", "t"):
             raise ValueError(f'interval must be "log" or "t", not {self.interval!r}')
+        is_own = ax is None
+        text: dict[str, Any] = {"parse_math": self.math, "usetex": False}
         ax = panels(1)[1][0] if ax is None else ax
         ys = np.concatenate([[c.shown, c.bounds] for c in curves.values()], axis=None)
         log = self.log and bool((ys > 0).any() and not (ys < 0).any())
@@ -83,9 +91,9 @@ class Plot:
         ax.set(xscale="log" if log_x else "linear", yscale="log" if log else "linear")
         if log_x:
             _tick(ax, [curve.x for curve in curves.values()])
-        ax.set_title(self.title, **_PLAIN)
-        ax.set_xlabel(self.xlabel, **_PLAIN)
-        ax.set_ylabel(self.ylabel, **_PLAIN)
+        ax.set_title(self.title, **text)
+        ax.set_xlabel(self.xlabel, **text)
+        ax.set_ylabel(self.ylabel, **text)
         ax.grid(color="0.92")
         ax.set_axisbelow(True)
 
@@ -104,8 +112,10 @@ class Plot:
             )
         if log and (ys == 0).any():
             entries.append((Line2D([], [], c="0.3", marker="|", ls=""), "exactly 0"))
-        _legend(ax, entries)
-        return ax.get_figure(root=True)
+        height, figure = _legend(ax, entries, text), ax.get_figure(root=True)
+        if is_own and figure is not None:  # The title and the ticks take an inch.
+            figure.set_figheight(max(figure.get_figheight(), height / figure.dpi + 1))
+        return figure
 
     def _interval(self, ax: Axes, curve: Curve, log: bool, color: str) -> None:
         y = curve.y._replace(mean=curve.shown)
@@ -164,13 +174,23 @@ def _line(ax: Axes, curve: Curve, log: bool, style: dict[str, Any], stagger: flo
     return line
 
 
-def _legend(ax: Axes, entries: list[tuple[Line2D, str]]) -> None:
-    lines, words = zip(*entries, strict=True)
-    legend = ax.legend(lines, [""] * len(lines), loc="upper left", bbox_to_anchor=(1, 1))
-    legend.set_frame_on(False)
+def _legend(ax: Axes, entries: list[tuple[Line2D, str]], text: dict[str, Any]) -> float:
+    """Returns its height in pixels."""
+    lines, labels = zip(*entries, strict=True)
+    place: dict[str, Any] = {"loc": "upper left", "bbox_to_anchor": (1, 1)}
+    legend = ax.legend(lines, [""] * len(lines), frameon=False, fontsize="small", **place)
     # Set afterwards, since Matplotlib hides a label that starts with an underscore.
-    for text, label in zip(legend.get_texts(), words, strict=True):
-        text.set(text=label, **_PLAIN)
+    for entry, label in zip(legend.get_texts(), labels, strict=True):
+        entry.set(text=_wrapped(label, text["parse_math"]), **text)
+    return legend.get_window_extent().height
+
+
+def _wrapped(label: str, math: bool) -> str:
+    """A formula stays on one line, and counts as one letter."""
+    formulas = iter(FORMULA.findall(label))
+    lines = (FORMULA.sub("\0", label) if math else label).split("\n")
+    wrapped = "\n".join(textwrap.fill(line, _LEGEND_WIDTH) for line in lines)
+    return re.sub("\0", lambda _: next(formulas), wrapped) if math else wrapped
 
 
 def _styles(labels: Collection[str]) -> dict[str, dict[str, Any]]:

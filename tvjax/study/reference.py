@@ -67,16 +67,14 @@ def reference(problem: Problem, rounds: Rounds, minimizers: bool = False) -> Ref
         return _known(problem.replace(minimizer=None), rounds)  # Points take memory.
     if problem.minimizer is not None:
         return _known(problem, rounds)
-    solver = Solver(problem.g)
-    solver.validate(as_point(problem.x0))
-    value, error, x, converged = jax.device_get(_solve_each(solver, problem, rounds))
+    value, error, x, converged = solved(problem, rounds)
     found = Reference(value, error) if problem.minimum is None else _known(problem, rounds)
     if not minimizers:
         return found
 
     # No gradient bounds a distance. So the rounds are solved again from the last to the first,
     # which comes to each from the other side, and also shows a minimizer that is not unique.
-    _, _, again, confirmed = _reversed(_solve_each(solver, problem, _reversed(rounds)))
+    _, _, again, confirmed = _reversed(solved(problem, _reversed(rounds)))
 
     def displace(first: Any, second: Any) -> np.ndarray:
         shift = 2 * np.abs(second - first) + default_tolerance(first) * np.abs(first)
@@ -84,6 +82,13 @@ def reference(problem: Problem, rounds: Rounds, minimizers: bool = False) -> Ref
         return np.where(converged & confirmed, moved.T, np.inf).T
 
     return found._replace(minimizer=x, displaced=jax.tree.map(displace, x, again))
+
+
+def solved(problem: Problem, rounds: Rounds) -> tuple[Any, ...]:
+    """For each round of a traced problem: the minimum, its error, x, and whether that converged."""
+    solver = Solver(problem.g)
+    solver.validate(as_point(problem.x0))
+    return jax.device_get(_solve_each(solver, problem, rounds))
 
 
 def _reversed(rows: Any) -> Any:
@@ -112,8 +117,6 @@ def _look_up(problem: Problem, rounds: Rounds) -> tuple[jax.Array, PyTree]:
 
 @compiled_whole
 def _solve_each(solver: Solver, problem: Problem, rounds: Rounds) -> tuple[Any, ...]:
-    """Each round's minimum, its error, the minimizer, and whether the search converged."""
-
     def solve(warm: Any, at: Rounds) -> tuple[Any, tuple[Any, ...]]:
         f = problem.objective(at.k, at.plant)
         solution = solve_round(solver, problem, f, _last(problem, at), warm)

@@ -29,32 +29,38 @@ class Report(abc.ABC):
     def _table(self, metrics: Sequence[str]) -> Table: ...
 
     @abc.abstractmethod
-    def _figures(self, title: str) -> "dict[str, Figure]":
+    def _figures(self, title: str, math: bool) -> "dict[str, Figure]":
         """A figure for each metric."""
 
-    def to_markdown(self, path: PathLike | None = None, *, metrics: Sequence[str] = ()) -> str:
+    def to_markdown(
+        self, path: PathLike | None = None, *, metrics: Sequence[str] = (), math: bool = False
+    ) -> str:
         """The printed table in Markdown, with every label escaped.
 
         Args:
             path: A file to write it to.
             metrics: The metrics to show, in place of all that is printed.
+            math: Whether to leave what stands between two dollar signs as mathematics.
 
         Returns:
             The table, followed by its notes.
         """
-        return write_text(self._table(_listed(metrics)).markdown(), path)
+        return write_text(self._table(_listed(metrics)).markdown(math), path)
 
-    def to_latex(self, path: PathLike | None = None, *, metrics: Sequence[str] = ()) -> str:
+    def to_latex(
+        self, path: PathLike | None = None, *, metrics: Sequence[str] = (), math: bool = False
+    ) -> str:
         """The printed table in LaTeX, with every label escaped.
 
         Args:
             path: A file to write it to.
             metrics: The metrics to show, in place of all that is printed.
+            math: Whether to leave what stands between two dollar signs as mathematics.
 
         Returns:
             A `tabular` that needs no package, with the table's notes as comments above it.
         """
-        return write_text(self._table(_listed(metrics)).latex(), path)
+        return write_text(self._table(_listed(metrics)).latex(math), path)
 
     def to_csv(self, path: PathLike) -> None:
         """Write `to_frame()` to a file, such that a spreadsheet reads every label as text.
@@ -64,7 +70,7 @@ class Report(abc.ABC):
         """
         write_csv(self.to_frame(), path)
 
-    def save(self, folder: PathLike, title: str = "") -> None:
+    def save(self, folder: PathLike, title: str = "", *, math: bool = False) -> None:
         """Write the tables, and a figure for each metric as PDF and PNG.
 
         The tables are `table.tex`, `table.md`, `summary.csv` and, from `to_frame()`, `gaps.csv`.
@@ -73,15 +79,16 @@ class Report(abc.ABC):
         Args:
             folder: The folder, which is made if need be.
             title: The figures' title.
+            math: As in `to_latex`, for the figures too.
         """
         from tvjax.study import plots  # Matplotlib takes half a second to import.
 
         (folder := Path(folder)).mkdir(parents=True, exist_ok=True)
-        self.to_latex(folder / "table.tex")
-        self.to_markdown(folder / "table.md")
+        self.to_latex(folder / "table.tex", math=math)
+        self.to_markdown(folder / "table.md", math=math)
         self.to_csv(folder / "gaps.csv")
         write_csv(self.summary().reset_index(), folder / "summary.csv")
-        for metric, figure in self._figures(title).items():
+        for metric, figure in self._figures(title, math).items():
             plots.save(figure, folder, "gaps" if metric == "gap" else quote(metric, safe=" "))
 
     def __repr__(self) -> str:

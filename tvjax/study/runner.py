@@ -38,6 +38,7 @@ def compare(
     before it saw that round. The minimum, or reference, comes from the problem's `minimum` if it
     has one, and otherwise from solving the round. Trackers share their references, unless their
     decisions shape their problems. Runs are in float64, with the caller's other JAX settings.
+    Each seed is folded into any typed random key that a tracker or its state holds.
 
     Args:
         trackers: `trackers(problem)` returns trackers by label. A dict serves for every seed.
@@ -47,9 +48,9 @@ def compare(
         every: The result records the gaps of rounds 0, `every`, 2 `every`, ... and the last. The
             mean gap does not depend on it.
         metrics: What to measure besides the gap. A list takes "solution_gap", "distance",
-            "violation", "solution_violation", "regret" and "cost", and dicts of your own functions
-            of an `Outcome`. Without any of those names, they are the ones that suit the problem. A
-            closed loop always has its cost, and constraints their violations.
+            "violation", "solution_violation", "regret", "static_regret" and "cost", and dicts of
+            your own functions of an `Outcome`. Without any of those names, they are the ones that
+            suit the problem. A closed loop always has its cost, and constraints their violations.
         references: The most rounds that a seed solves for its mean gap, besides the recorded ones.
             If that is not all of them, the mean is estimated from a random sample of this size.
             With `"recorded"` the mean is over the recorded rounds alone.

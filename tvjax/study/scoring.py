@@ -11,6 +11,7 @@ from tvjax._core.tracing.compiled import compiled
 from tvjax._core.tracing.programs import Program
 from tvjax.problems._dependence import g_follows_solution, is_reactive
 from tvjax.problems.problem import Problem
+from tvjax.study.hindsight import in_hindsight
 from tvjax.study.measure import Columns
 from tvjax.study.metrics import Outcome, Plan, needs_reference
 from tvjax.study.reference import Reference, Rounds, reference
@@ -61,6 +62,7 @@ class Scorer:
     def __init__(self, problem: Problem, plan: Plan, solved: np.ndarray) -> None:
         self.problem, self.plan, self.solved = problem, plan, solved
         self._shared: Reference | None = None
+        self._fixed: Score | None = None
 
     def __call__(self, run: Columns) -> tuple[Score, dict[str, Score]]:
         """The reference minimum, and every metric but the gap."""
@@ -82,11 +84,24 @@ class Scorer:
             return Score(run["solution_loss"] - least.values, least.error)
         if name == "regret":
             return _running_sum(Score(run["loss"] - least.values, least.error))
+        if name == "static_regret":
+            fixed = self._fixed = self._fixed or self._in_hindsight(found)
+            return _running_sum(Score(run["loss"] - fixed.values, fixed.error))
         if name == "distance":
             ends = self._in_solved(run["x"]), found.displaced
             distance, error = (_distances(end, found.minimizer) for end in ends)
             return self._in_all(distance, error, found)
         return _running_sum(_exact(run[name])) if name == "cost" else _exact(run[name])
+
+    def _in_hindsight(self, found: Reference) -> Score:
+        """F at the best fixed point for the rounds that have a minimum, which share its error."""
+        counted = self.solved[np.isfinite(found.minimum)]
+        score = Score(*np.full((2, len(self.problem.rounds)), np.nan))
+        if len(counted):
+            values, error = in_hindsight(self.problem, np.asarray(self.problem.rounds)[counted])
+            score.values[counted] = values
+            score.error[counted] = np.where(np.isnan(values), np.nan, error / len(counted))
+        return score
 
     def _own(self, metric: Program, run: Columns, rounds: Rounds, found: Reference) -> Score:
         def evaluate(*columns: Any) -> np.ndarray:

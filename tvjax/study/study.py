@@ -64,6 +64,7 @@ class Study:
         trackers: Gives the trackers, from the settings that tuning chose and a problem.
         place: The directory of its seeds, if any.
         tuning: The options of tuning, if any, which are part of what identifies the study.
+        at_an_end: Says which of the chosen settings are at an end of their grids.
     """
 
     trackers: Callable[[Tuned, Problem], Trackers]
@@ -76,6 +77,7 @@ class Study:
     caller: Caller
     place: Path | None
     tuning: dict[str, str]
+    at_an_end: Callable[[Tuned], dict[str, list[str]]] = lambda _: {}
 
     def __post_init__(self) -> None:
         def settings_of(stored: Trial) -> dict[str, str]:
@@ -156,13 +158,15 @@ class Study:
             metrics={name: series(name) for name in scores[0]},
             constrained=problem.constraints is not None,
             tuned=tuned,
+            at_an_end=self.at_an_end(tuned),
         )
 
     def _sample(
         self, built: _Seed, recorded: np.ndarray, losses: np.ndarray, moves: np.ndarray, seed: int
     ) -> tuple[Sample, np.ndarray]:
         """The mean's sample, and the positions of the rounds that get a reference."""
-        count, needs_all = len(built.problem.rounds), "regret" in built.plan.built_in
+        count = len(built.problem.rounds)
+        needs_all = not {"regret", "static_regret"}.isdisjoint(built.plan.built_in)
         if self.references == "recorded":
             return Sample.complete(len(recorded)), np.arange(count) if needs_all else recorded
         is_free = is_known(built.problem, built.plan.needs_minimizers)
@@ -184,7 +188,10 @@ class Study:
             plan = self.metrics.on(traced)
         trackers = self.trackers(tuned, problem)
         traced, columns = jax.device_put(traced), columns_for(traced, plan)
-        jobs = {label: self._bench.prepare(traced, one, columns) for label, one in trackers.items()}
+        jobs = {
+            label: self._bench.prepare(traced, one, columns, seed)
+            for label, one in trackers.items()
+        }
         if self.folder is None:
             return _Seed(traced, plan, jobs, {})
         options = {"every": int(self.every), "references": str(self.references), **self.tuning}

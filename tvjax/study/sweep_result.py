@@ -148,6 +148,7 @@ class Sweep(Report):
         labels: Sequence[str] | None = None,
         title: str = "",
         interval: Literal["log", "t"] = "log",
+        math: bool = False,
     ) -> "Figure":
         """Draw each tracker's curve on log-log axes, with 95% bars and its fitted slope.
 
@@ -160,6 +161,7 @@ class Sweep(Report):
             labels: The trackers to show, by default all.
             title: The plot's title.
             interval: As in `Comparison.plot`.
+            math: The same.
 
         Returns:
             The figure, for `savefig`.
@@ -177,7 +179,7 @@ class Sweep(Report):
                 curves[label] = Curve(x, y, level * trend, f", slope {_as_slope(slope)}")
         xlabel = self.setting if against == "setting" else f"{against} a round"
         ylabel = self._first._heading(metric, last)
-        return Plot(title, xlabel, ylabel, False, True, interval).draw(curves, ax)
+        return Plot(title, xlabel, ylabel, False, True, interval, math).draw(curves, ax)
 
     def _x(self, label: str, against: Against) -> np.ndarray:
         results = self.results.values()
@@ -190,13 +192,16 @@ class Sweep(Report):
             raise ValueError(f"against must be one of {', '.join(axes)}, not {against!r}")
         return np.array(axes[against], float)
 
-    def _figures(self, title: str) -> "dict[str, Figure]":
-        return {name: self.plot(metric=name, title=title) for name in self._first.metrics}
+    def _figures(self, title: str, math: bool) -> "dict[str, Figure]":
+        return {
+            name: self.plot(metric=name, title=title, math=math) for name in self._first.metrics
+        }
 
     def _table(self, metrics: Sequence[str]) -> Table:
         shown = metrics or (["gap", "violation"] if self._first._constrained else ["gap"])
         headings = [self._first._heading(metric) for metric in shown]
         rows: dict[str, dict[str, Cell]] = {}
+        has_failed = any(n.any() for one in self.results.values() for n in one.failures.values())
         for metric, heading in zip(shown, headings, strict=True):
             for label in self.labels:
                 row = rows[f"{label}, {heading}" if len(shown) > 1 else label] = {
@@ -204,6 +209,9 @@ class Sweep(Report):
                     for value, result in self.results.items()
                 }
                 row["slope"] = _as_slope(self.slope(label, metric))
+                if has_failed:
+                    failed = (result.failures[label].sum() for result in self.results.values())
+                    row["failed rounds"] = " / ".join(map(str, failed))
         notes = {value: result._notes() for value, result in self.results.items()}
         shared = [note for note in self._first._notes() if all(note in n for n in notes.values())]
         others = [

@@ -1,18 +1,19 @@
-"""Tables as text, Markdown, LaTeX and CSV, in each of which a user's text stays text."""
+"""Tables as text, Markdown, LaTeX and CSV, in which a user's text stays text."""
 
 import dataclasses
 import html
-import math
 import re
 import unicodedata
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
 import pandas as pd
 
 from tvjax._core.files import PathLike, replacing
 from tvjax.study.statistics import Estimate
 
+FORMULA = re.compile(r"(\$[^$]+\$)")
 _WIDTH = 120
 """A printed table goes on below once it is this wide."""
 _GREEK = "αβγδεζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΥΦΨΩ"
@@ -44,7 +45,7 @@ class Formatted(NamedTuple):
         mean, margin, _ = self.estimate
         if not self.estimate.resolved:
             return str(self.estimate)
-        spread = "" if math.isnan(margin) else f" ± {margin:{self.margin_format}}"
+        spread = "" if np.isnan(margin) else f" ± {margin:{self.margin_format}}"
         return f"{mean:{self.mean_format}}{spread}"
 
 
@@ -63,18 +64,21 @@ class Table:
         frame = pd.DataFrame(rows, columns=["", *head[1:]]).set_index("").rename_axis(None)
         return "\n".join([frame.to_string(line_width=_WIDTH), *self.notes])
 
-    def markdown(self) -> str:
-        head, *rows = self._cells(_markdown_text, lambda number: html.escape(str(number)))
+    def markdown(self, math: bool) -> str:
+        # A bar would end the cell, even inside a formula.
+        text = _outside_math(_markdown_text, math, lambda span: re.sub(r"\\?\|", _as_vert, span))
+        head, *rows = self._cells(text, lambda number: html.escape(str(number)))
         rule = [":--", *["--:"] * (len(head) - 1)]
         lines = [f"| {' | '.join(row)} |" for row in (head, rule, *rows)]
-        return "\n".join([*lines, "", _markdown_text(" ".join(self.notes)), ""])
+        return "\n".join([*lines, "", text(" ".join(self.notes)), ""])
 
-    def latex(self) -> str:
-        cells = self._cells(_latex_text, _latex_number)
+    def latex(self, math: bool) -> str:
+        text = _outside_math(_latex_text, math, str)
+        cells = self._cells(text, _latex_number)
         head, *rows = (" & ".join(row) + r" \\" for row in cells)
         begin = r"\begin{tabular}{l" + "r" * (len(cells[0]) - 1) + "}"
         lines = [begin, r"\hline", head, r"\hline", *rows, r"\hline", r"\end{tabular}"]
-        return "\n".join([*(f"% {_latex_text(note)}" for note in self.notes), *lines, ""])
+        return "\n".join([*(f"% {text(note)}" for note in self.notes), *lines, ""])
 
     def _cells(self, text: Callable[[str], str], number: Callable[[Any], str]) -> list[list[str]]:
         head = ["tracker", *next(iter(self.rows.values()))]
@@ -82,13 +86,30 @@ class Table:
         return [[text(c) if isinstance(c, str) else number(c) for c in row] for row in rows]
 
 
+def _outside_math(
+    escape: Callable[[str], str], math: bool, formula: Callable[[str], str]
+) -> Callable[[str], str]:
+    """Escapes text on one line. With `math`, each span between two dollars is a `formula`."""
+
+    def text(label: str) -> str:
+        label = " ".join(label.split())
+        parts = FORMULA.split(label) if math else [label]
+        return "".join((formula if i % 2 else escape)(part) for i, part in enumerate(parts))
+
+    return text
+
+
+def _as_vert(bar: re.Match[str]) -> str:
+    return r"\vert " if bar[0] == "|" else r"\Vert "
+
+
 def _markdown_text(text: str) -> str:
-    marked = re.sub(r"[\\`*_\[\]|~$]", r"\\\g<0>", " ".join(text.split()))
+    marked = re.sub(r"[\\`*_\[\]|~$]", r"\\\g<0>", text)
     return html.escape(marked, quote=False)
 
 
 def _latex_text(text: str) -> str:
-    return re.sub("-(?=-)", "-{}", " ".join(text.split()).translate(_LATEX))
+    return re.sub("-(?=-)", "-{}", text.translate(_LATEX))
 
 
 def _latex_number(cell: Estimate | Formatted) -> str:

@@ -9,7 +9,7 @@ from tvjax._core.files import read_archive, write_archive
 from tvjax.problems.problem import Problem
 from tvjax.study.means import Mean, Sample
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 Settings: TypeAlias = dict[str, Any]
 
 
@@ -57,6 +57,7 @@ class Trial:
         metrics: The metrics besides the gap, by name.
         constrained: Whether the problem has constraints, so that a gap may be negative.
         tuned: The settings that were chosen for each tuned tracker.
+        at_an_end: The names of those that are at an end of their grids. Format 2 has none.
     """
 
     seed: int
@@ -78,6 +79,7 @@ class Trial:
     metrics: dict[str, Series] = dataclasses.field(default_factory=dict)
     constrained: bool = False
     tuned: dict[str, Settings] = dataclasses.field(default_factory=dict)
+    at_an_end: dict[str, list[str]] = dataclasses.field(default_factory=dict)
 
     @property
     def sample(self) -> Sample:

@@ -54,8 +54,25 @@ class Tuning:
         for label in self.grids:
             points = self._points(label)
             chosen[label] = points[min(points, key=rank)]
-            self._warn_at_an_edge(label, chosen[label])
+            for name in self.at_an_end(chosen)[label]:
+                warnings.warn(
+                    f"the best {name} for {label}, {chosen[label][name]}, is at an end of its "
+                    "grid; a wider grid may do better",
+                    stacklevel=users_stacklevel(),
+                )
         return chosen
+
+    def at_an_end(self, chosen: Mapping[str, Settings]) -> dict[str, list[str]]:
+        """By label, the chosen numbers but 0 that are the least or largest of three or more."""
+
+        def is_end(value: Any, values: list[Any]) -> bool:
+            is_range = len(values) > 2 and all(isinstance(v, numbers.Real) for v in values)
+            return is_range and value != 0 and value in (min(values), max(values))
+
+        return {
+            label: [name for name, v in settings.items() if is_end(v, self.grids[label][name])]
+            for label, settings in chosen.items()
+        }
 
     def tuned(self, chosen: Mapping[str, Settings], problem: Problem) -> Trackers:
         """All of the study's trackers, with those chosen settings that are on their grids."""
@@ -76,16 +93,6 @@ class Tuning:
             raise ValueError(f"tune names {label!r}, but the trackers are {', '.join(made)}")
         fields = {name: value for name, value in settings.items() if name not in passed}
         return with_fields(label, made[label], fields)
-
-    def _warn_at_an_edge(self, label: str, settings: Settings) -> None:
-        for name, values in self.grids[label].items():
-            is_range = len(values) > 2 and all(isinstance(v, numbers.Real) for v in values)
-            if is_range and settings[name] != 0 and settings[name] in (min(values), max(values)):
-                warnings.warn(
-                    f"the best {name} for {label}, {settings[name]}, is at an end of its grid; "
-                    "a wider grid may do better",
-                    stacklevel=users_stacklevel(),
-                )
 
 
 def _checked(grids: Grids) -> dict[str, dict[str, list[Any]]]:

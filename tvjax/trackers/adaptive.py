@@ -34,7 +34,6 @@ from tvjax.status import Status
 from tvjax.trackers._learned import AdaptiveMemory
 from tvjax.trackers._outlook import Outlook
 from tvjax.trackers.base import Tracker
-from tvjax.trackers.constrained import with_dual
 from tvjax.trackers.predicting import PredictorState
 from tvjax.trackers.state import point
 
@@ -115,6 +114,7 @@ class Adaptive(Tracker[AdaptiveState]):
 
     least_steps: ClassVar[int] = 2
     predicts: ClassVar[bool] = True
+    checks_itself: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
         require_count(self.memory, "Adaptive: memory", most=_MOST_PAIRS)
@@ -134,17 +134,14 @@ class Adaptive(Tracker[AdaptiveState]):
             return self._advance_at_fixed_cost(state, problem)
         return self._advance_until_checked(state, problem)
 
-    def _fitted(self, state: AdaptiveState, f: Objective) -> AdaptiveState:
-        constraints = FlatConstraints(f, state.x)
-        state = with_dual(state, constraints.zeros())
+    def fitted_state(self, state: AdaptiveState, f: Objective) -> AdaptiveState:
+        state = super().fitted_state(state, f)
         if f.constraints is None or state.augmentation is not None:
             return state
-        memory = Augmentation.start(flatten(state.x), constraints.flatten(state.dual))
+        memory = Augmentation.start(
+            flatten(state.x), FlatConstraints(f, state.x).flatten(state.dual)
+        )
         return state.replace(augmentation=memory)
-
-    def _attempt(self, state: AdaptiveState, f: Objective) -> AdaptiveState:
-        """The search has itself counted, projected and tested every point."""
-        return self.advance(state, f)
 
     @property
     def _most_ahead(self) -> int:
@@ -216,7 +213,7 @@ class Adaptive(Tracker[AdaptiveState]):
         if state.augmentation is not None:
             # In an impossible round the multipliers and penalties only grow, so none is kept. If
             # the round before ended infeasible too, they may have begun to grow there.
-            fresh = self._fitted(self.first_state(x), problem.f).replace(round=state.round)
+            fresh = self.fitted_state(self.first_state(x), problem.f).replace(round=state.round)
             fresh = fresh.replace(learned=fresh.learned.replace(growth=state.learned.growth))
             back = select(state.augmentation.feasible, state, fresh).replace(solution=x)
             is_impossible = last.seems_impossible | verdict.says(Status.INFEASIBLE)

@@ -1,7 +1,7 @@
 """What all trackers share: checking, projecting, skipping a bad round and counting."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, Generic, Self, TypeVar
 
 import jax
@@ -18,19 +18,23 @@ from tvjax._core.points import (
     all_finite,
     as_point,
     cast,
+    flatten,
+    is_key,
     is_traced,
     nan_unless,
     select,
 )
 from tvjax._core.tracing.compiled import compiled, compiled_whole
+from tvjax._core.tracing.derivatives import without_derivative
 from tvjax._core.tracing.gates import with_derivative_if
 from tvjax._core.types import Integer, PyTree
 from tvjax.convex._flat import trusted
 from tvjax.convex.base import Convex, require_convex
 from tvjax.objective import Objective, require_objective
+from tvjax.program.flat_constraints import FlatConstraints
 from tvjax.status import Info, Status, is_played
-from tvjax.trackers._gradients import Gradients, with_gradients
-from tvjax.trackers.constrained import shift_dual_of
+from tvjax.trackers._gradients import Sample, with_gradients
+from tvjax.trackers.constrained import ConstrainedState, shift_dual_of, with_dual
 from tvjax.trackers.state import State
 
 S = TypeVar("S", bound=State)
@@ -40,9 +44,9 @@ class Tracker(Parametrized, Generic[S]):
     """A method that follows the minimizer of `f_k + g` with `steps` gradients a round.
 
     A subclass declares its parameters as dataclass fields and defines `advance`, and `start` if
-    it remembers more than x. In those methods every parameter already has the dtype of x,
-    `self.g` is the round's g, and the stored points are feasible. This class counts the gradients,
-    projects the answer onto the domain of g, and skips a round that is not finite.
+    it remembers more than x or takes constraints. In those methods every parameter already has the
+    dtype of x, `self.g` is the round's g, and the stored points are feasible. This class counts the
+    gradients, projects the answer onto the domain of g, and skips a round that is not finite.
 
     Args:
         g: The set or penalty.
@@ -52,6 +56,8 @@ class Tracker(Parametrized, Generic[S]):
         least_steps: The fewest `steps` that the method accepts.
         most_steps: The most.
         predicts: Whether `advance` sets `solution` itself. Otherwise it is set to `x`.
+        checks_itself: Whether `advance` also projects its answers, sets `status` and `info` in
+            full, and flags what is not finite. Then this class does none of that again.
 
     Example:
         >>> class SmallSteps(tv.Tracker):
@@ -70,6 +76,7 @@ class Tracker(Parametrized, Generic[S]):
     least_steps: ClassVar[int] = 1
     most_steps: ClassVar[int] = MOST_STEPS
     predicts: ClassVar[bool] = False
+    checks_itself: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
         require_convex(self.g)
@@ -85,7 +92,8 @@ class Tracker(Parametrized, Generic[S]):
             x: The start, which is already feasible.
 
         Returns:
-            A `State`, or a subclass of it with the method's own fields filled in.
+            A `State`, or a subclass of it with the method's own fields filled in. A
+            `ConstrainedState` makes the tracker take constraints.
         """
         return State(x)  # type: ignore[return-value]
 
@@ -124,7 +132,7 @@ class Tracker(Parametrized, Generic[S]):
         fault = self.validate(x0)
         if f is not None:
             require_objective(f)
-        return _init(self._sized(x0), x0, fault, None if f is None else f.traced(x0))
+        return _init(self.sized_for(x0), x0, fault, None if f is None else f.traced(x0))
 
     def update(self, state: S, f: Objective, g: Convex | None = None) -> S:
         """Play one round. A bad round raises nothing: it is skipped, and `status` says why.
@@ -191,7 +199,7 @@ class Tracker(Parametrized, Generic[S]):
         # Python numbers would give weak types, and a second compilation in the second round.
         state = jax.tree.map(lambda leaf: jnp.asarray(leaf, jnp.result_type(leaf)), cast(state, x))
         zero = jnp.zeros((), jnp.int32)
-        return state.replace(solution=state.x, round=zero, status=zero, info=self._no_info(x))
+        return state.replace(solution=state.x, round=zero, status=zero, info=_blank(state.info, x))
 
     def next_state(self, state: S, f: Objective) -> S:
         """`update` without its checks, for a `Wrapper` to call in its `advance`.
@@ -205,47 +213,101 @@ class Tracker(Parametrized, Generic[S]):
         """
         return Round(self, np.int32(Status.OK)).play(state, f)
 
-    def _sized(self, x0: Point) -> Self:
-        """A copy with any size fixed that follows from concrete parameters."""
+    def sized_for(self, x0: Point) -> Self:
+        """Override this to fix a static field that follows from the values of parameters.
+
+        Args:
+            x0: The start. Outside `jit`, it and the parameters are concrete here.
+
+        Returns:
+            The tracker whose `start` is to be called.
+        """
         return self
 
-    def _no_info(self, like: Point) -> Info:
-        """The info from before a round."""
-        return Info.unknown(like)
+    def fitted_state(self, state: S, f: Objective) -> S:
+        """Override this to give the state further arrays whose shapes follow from the objective.
 
-    def _fitted(self, state: S, f: Objective) -> S:
-        """The state with room for the multipliers of f. Only shapes are read."""
+        It is called before any round, and must leave a state that fits already as it is. By default
+        it gives a `ConstrainedState` multipliers of 0, and refuses constraints for any other.
+
+        Args:
+            state: The state so far. A field that is filled in here has the default `None`.
+            f: An objective of the run, of which only shapes may be read.
+
+        Returns:
+            The state with room for all that a round on `f` keeps.
+
+        Raises:
+            TypeError: If `f` has constraints, and this tracker takes none.
+        """
+        if isinstance(state, ConstrainedState):
+            return with_dual(state, FlatConstraints(f, state.x).zeros())
         if f.constraints is not None:
             raise TypeError(
-                f"{type(self).__name__} takes no constraints; use Newton, Adaptive or PrimalDual"
+                f"{type(self).__name__} takes no constraints; use Newton, Adaptive or PrimalDual, "
+                "or give a tracker of your own a tv.ConstrainedState"
             )
         return state
 
-    def _skipped(self, before: S, after: S) -> S:
-        """The state to go on from if the round that led to `after` is skipped."""
-        return before
+    def reviewed_state(self, state: S, samples: Sequence[Sample]) -> S:
+        """Override this to judge a round by its gradients, without taking any more.
 
-    def _attempt(self, state: S, f: Objective) -> S:
-        """`advance`, with the status and info that follow from the gradients that it took."""
-        after, gradients = with_gradients(lambda f: self.advance(state, f), f)
-        after = self._review(after if self.predicts else after.replace(solution=after.x), gradients)
-        value = gradients.samples[0].value if gradients.samples else cast(f(state.x), state.x)
-        finite = all_finite((value, after.replace(info=None)))
-        return self._vetted(after, finite, gradients.number or self.steps)
+        Args:
+            state: What `advance` returned.
+            samples: The flat `x`, `value` and flat `gradient` of each `f.grad` or
+                `f.value_and_grad` that it called outside any loop, branch or `vmap`, in order.
 
-    def _review(self, state: S, gradients: Gradients) -> S:
-        """The state with what a method can tell from its gradients, if it knows more of f."""
+        Returns:
+            The state with its `status` or `info` revised.
+        """
         return state
 
-    def _vetted(self, state: S, finite: jax.Array, steps: Scalar) -> S:
-        """The state with feasible answers, flagged unless `finite`, and with its count of steps."""
-        x, info = self.g.restore(state.x), state.info
-        return state.replace(
-            x=x,
-            solution=self.g.restore(state.solution) if self.predicts else x,
-            status=jnp.where(finite, state.status, np.int32(Status.NONFINITE)),
-            info=info.replace(steps=jnp.where(info.steps > 0, info.steps, steps)),
+    def skipped_state(self, before: S, after: S) -> S:
+        """Override this to keep something of a round that is skipped. Random keys always go on.
+
+        Args:
+            before: The state before the round.
+            after: What the round made of it.
+
+        Returns:
+            The state to go on from if the round is skipped.
+        """
+        return before
+
+    def _attempt(self, state: S, f: Objective) -> tuple[S, jax.Array, Scalar]:
+        """`advance`, whether all that it met was finite, and the gradients that it took."""
+        after, gradients = with_gradients(lambda f: self.advance(state, f), f)
+        after = after if self.predicts else after.replace(solution=after.x)
+        after = self.reviewed_state(after, gradients.samples)
+        value = gradients.samples[0].value if gradients.samples else cast(f(state.x), state.x)
+        return after, all_finite((value, after.replace(info=None))), gradients.number or self.steps
+
+
+def _vetted(tracker: Tracker[S], state: S, f: Objective) -> S:
+    """The state after `advance`, with feasible answers, and what can be said of them."""
+    if tracker.checks_itself:
+        return tracker.advance(state, f)
+    state, finite, steps = tracker._attempt(state, f)
+    x, info = tracker.g.restore(state.x), state.info
+    solution = tracker.g.restore(state.solution) if tracker.predicts else x
+    if f.constraints is not None:
+        rows = without_derivative(lambda: FlatConstraints(f, x).at(flatten(solution)))
+        finite, info = (
+            finite & rows.is_defined.all(),
+            info.replace(violation=rows.worst_violation()),
         )
+    return state.replace(
+        x=x,
+        solution=solution,
+        status=jnp.where(finite, state.status, np.int32(Status.NONFINITE)),
+        info=info.replace(steps=jnp.where(info.steps > 0, info.steps, steps)),
+    )
+
+
+def _blank(info: Info | None, like: Point) -> Info:
+    """The info from before a round. It has a count of iterations if the one given has."""
+    counts = info is not None and info.iterations is not None
+    return Info.unknown(like).replace(iterations=jnp.int32(0) if counts else None)
 
 
 def _settle(before: S, after: S, unknown: Info) -> S:
@@ -256,6 +318,8 @@ def _settle(before: S, after: S, unknown: Info) -> S:
     info = jax.tree.map(lambda new, old: jnp.asarray(new, old.dtype), info, unknown)
     skipped = before.replace(info=unknown.replace(steps=info.steps, iterations=info.iterations))
     kept = select(is_played(status), after.replace(info=info), skipped)
+    # A draw that had a round skipped must not be made again.
+    kept = jax.tree.map(lambda a, b: b if is_key(a) else a, kept, after.replace(info=info))
     return kept.replace(round=before.round + 1, status=status)
 
 
@@ -291,7 +355,7 @@ class Round(Generic[S]):
 
     def fit(self, state: S, f: Objective) -> S:
         """Give the state the shapes that this round's g and constraints call for."""
-        return self.tracker._fitted(state, f)
+        return self.tracker.fitted_state(state, f)
 
     def admit(self, state: S) -> S:
         """Project the stored points, unless the round's g is unusable."""
@@ -305,23 +369,23 @@ class Round(Generic[S]):
 
     def play(self, state: S, f: Objective) -> S:
         """The next state. The round is skipped if it proves bad, or if a parameter is."""
-        blank = state.replace(
-            status=jnp.zeros_like(state.status), info=self.tracker._no_info(state.x)
-        )
+        blank = state.replace(status=jnp.zeros_like(state.status), info=_blank(state.info, state.x))
 
         def attempt() -> tuple[S, jax.Array]:
-            after = self.tracker._attempt(blank, f)
+            after = _vetted(self.tracker, blank, f)
             status = jnp.where(self.fault == 0, after.status, self.fault)
             return after.replace(status=status), is_played(status)
 
         after = with_derivative_if(attempt)
-        return _settle(self.tracker._skipped(state, after), after, blank.info)
+        return _settle(self.tracker.skipped_state(state, after), after, blank.info)
 
 
 def _layout(state: State) -> Any:
     """The tree of a state, less what `Round.fit` checks: what constraints add, and any list."""
     added = [field.name for field in dataclasses.fields(state) if field.default is None]
-    return jax.tree.structure(state.replace(**dict.fromkeys(added)), lambda x: type(x) is list)
+    inner = {name: _layout(one) for name, one in state._inner().items()}
+    bare = state.replace(**dict.fromkeys([*added, *inner]))
+    return jax.tree.structure(bare, lambda x: type(x) is list), inner
 
 
 def _invalidate(state: S, fault: Integer) -> S:
@@ -337,7 +401,7 @@ def _ready(tracker: Tracker[S], like: Point) -> Tracker[S]:
 def _init(tracker: Tracker[S], x0: Point, fault: Integer, f: Objective | None) -> S:
     tracker = _ready(tracker, x0)
     state = tracker.first_state(tracker.g.restore(cast(x0, x0)))
-    state = state if f is None else tracker._fitted(state, f)
+    state = state if f is None else tracker.fitted_state(state, f)
     return _invalidate(state, fault).replace(status=fault)
 
 

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Self, TypeVar
+from typing import TypeVar
 
 import jax
 import numpy as np
@@ -14,40 +14,52 @@ from tvjax.trackers.state import State
 
 
 class ConstrainedState(State):
-    """The state of a tracker that takes constraints.
+    """The state of a tracker that takes constraints. Return it, or a subclass, from `start`.
 
     Attributes:
         dual: The multipliers that go with `solution`, in the tree that the constraints return, or
-            `None` without constraints. A multiplier is positive at an upper limit.
+            `None` without constraints. They start at 0, and are positive at an upper limit.
     """
 
     dual: PyTree = dataclasses.field(default=None, kw_only=True)
 
-    def with_dual_shifted(self, move: Callable[[PyTree], PyTree]) -> Self:
-        """The state with `move` applied to its multipliers."""
-        moved = cast(own_data(move(self.dual)), self.x)
-        if _shapes(moved) != _shapes(self.dual):
-            raise ValueError(
-                f"shift_dual returns the shapes {_shapes(moved)}, but the multipliers have "
-                f"{_shapes(self.dual)}"
-            )
-        return self.replace(dual=moved)
-
 
 S = TypeVar("S", bound=State)
-C = TypeVar("C", bound=ConstrainedState)
+
+
+def takes_constraints(state: State) -> bool:
+    inner = state._inner().values()
+    return isinstance(state, ConstrainedState) or any(map(takes_constraints, inner))
 
 
 def dual_of(state: State) -> PyTree:
-    return state.dual if isinstance(state, ConstrainedState) else None
+    """The state's own multipliers, or else the first that a state inside it has."""
+    if isinstance(state, ConstrainedState):
+        return state.dual
+    duals = map(dual_of, state._inner().values())
+    return next((dual for dual in duals if dual is not None), None)
 
 
 def shift_dual_of(state: S, move: Callable[[PyTree], PyTree] | None) -> S:
+    """The state with `move` applied to its multipliers, and to those of the states inside it."""
     if move is None:
         return state
-    if not isinstance(state, ConstrainedState) or state.dual is None:
+    if dual_of(state) is None:
         raise ValueError("shift_dual moves the multipliers of constraints, but there are none")
-    return state.with_dual_shifted(move)
+    inner = {name: one for name, one in state._inner().items() if dual_of(one) is not None}
+    state = state.replace(**{name: shift_dual_of(one, move) for name, one in inner.items()})
+    if not isinstance(state, ConstrainedState):
+        return state
+    moved = cast(own_data(move(state.dual)), state.x)
+    if _shapes(moved) != _shapes(state.dual):
+        raise ValueError(
+            f"shift_dual returns the shapes {_shapes(moved)}, but the multipliers have "
+            f"{_shapes(state.dual)}"
+        )
+    return state.replace(dual=moved)
+
+
+C = TypeVar("C", bound=ConstrainedState)
 
 
 def with_dual(state: C, zeros: PyTree) -> C:

@@ -82,6 +82,7 @@ class Newton(Tracker[NewtonState]):
 
     least_steps: ClassVar[int] = 2
     predicts: ClassVar[bool] = True
+    checks_itself: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
         if self.iterations is not None:
@@ -95,13 +96,16 @@ class Newton(Tracker[NewtonState]):
         program = self._program(_NO_LOSS, x)
         dense = Dense(program) if is_plainly_dense(program, self.algebra) else None
         warm = WarmStart.cold(program, dense, flatten(x))
-        return NewtonState(x, Predictor.start(flatten(x), feeds_back=False), warm)
+        info = Info.unknown(x).replace(iterations=jnp.int32(0))
+        return NewtonState(x, Predictor.start(flatten(x), feeds_back=False), warm, info=info)
 
     def advance(self, state: NewtonState, f: Objective) -> NewtonState:
         program = self._program(f, state.x)
         algebra = self._algebra(program)
         if not state.learned.suits(program, algebra):
-            raise ValueError("inside a wrapper, Newton needs a g of the same kind in every round")
+            raise ValueError(
+                "inside this wrapper, Newton needs a g of the same kind in every round"
+            )
         # A step reaches as far from the last solution, where the loss is likelier to be finite.
         start = state.solution
         limits = self.tolerance, self.steps, self.iterations
@@ -113,14 +117,7 @@ class Newton(Tracker[NewtonState]):
             dual=found.dual, learned=found.warm, status=found.verdict.status, info=found.info
         )
 
-    def _attempt(self, state: NewtonState, f: Objective) -> NewtonState:
-        """The search has itself counted, projected and tested every point."""
-        return self.advance(state, f)
-
-    def _no_info(self, like: Point) -> Info:
-        return Info.unknown(like).replace(iterations=jnp.int32(0))
-
-    def _fitted(self, state: NewtonState, f: Objective) -> NewtonState:
+    def fitted_state(self, state: NewtonState, f: Objective) -> NewtonState:
         program = self._program(f, state.x)
         algebra = self._algebra(program)
         state = with_dual(state, program.constraints.zeros())
@@ -130,8 +127,8 @@ class Newton(Tracker[NewtonState]):
             else state.replace(learned=WarmStart.cold(program, algebra, state.learned.origin))
         )
 
-    def _skipped(self, before: NewtonState, after: NewtonState) -> NewtonState:
-        """A model carries the fingerprint of its problem, so no copy is kept to go back to."""
+    def skipped_state(self, before: NewtonState, after: NewtonState) -> NewtonState:
+        # A model carries the fingerprint of its problem, so no copy is kept to go back to.
         return before.replace(learned=before.learned.replace(factored=after.learned.factored))
 
     def _program(self, f: Objective, like: Point) -> Formulation:

@@ -207,8 +207,12 @@ class OptaxTracker(Tracker[OptaxState]):
 
     Args:
         g: The set or penalty.
-        optimizer: Any optax optimizer. It is compiled in, so make it once.
+        optimizer: An optax optimizer. It is compiled in, so make it once.
         steps: The updates a round.
+
+    Raises:
+        TypeError: If the optimizer needs more than that. These do: `optax.lookahead`, and of
+            `optax.contrib`, `sam`, `sophia`, `dpsgd` and `differentially_private_aggregate`.
 
     Example:
         >>> import optax
@@ -220,8 +224,16 @@ class OptaxTracker(Tracker[OptaxState]):
 
     optimizer: optax.GradientTransformation = static()
 
+    def __post_init__(self) -> None:
+        if not (hasattr(self.optimizer, "init") and hasattr(self.optimizer, "update")):
+            raise TypeError(
+                f"OptaxTracker needs an optimizer such as optax.adam(0.1), not {self.optimizer!r}"
+            )
+        super().__post_init__()
+
     def start(self, x: Point) -> OptaxState:
         inner = self.optimizer.init(x)
+        _require_runnable(self.optimizer, inner, x)
         register_namedtuples(inner)
         return OptaxState(x, inner)
 
@@ -245,3 +257,19 @@ class OptaxTracker(Tracker[OptaxState]):
             return state.replace(x=nan_unless(all_finite((grad, state.x)), x), inner=inner)
 
         return jax.lax.fori_loop(0, self.steps, step, state)
+
+
+def _require_runnable(optimizer: optax.GradientTransformation, state: Any, x: Point) -> None:
+    """Trace one update on a loss of our own, so that any error is the optimizer's."""
+
+    def updates(x: Point) -> Point:
+        update = optax.with_extra_args_support(optimizer).update
+        return update(x, state, x, value=norm(x), grad=x, value_fn=norm)[0]
+
+    refusal = "OptaxTracker cannot run this optimizer, which needs more than values and gradients"
+    try:
+        shapes = jax.tree.map(jnp.shape, jax.eval_shape(updates, x))
+    except (AttributeError, TypeError, ValueError) as error:
+        raise TypeError(f"{refusal} of a plain point: {error}") from error
+    if shapes != jax.tree.map(jnp.shape, x):
+        raise TypeError(f"{refusal}: it takes the first axis of x for a batch of examples")

@@ -14,11 +14,10 @@ from tvjax.program.check import row_errors, tolerance_or_default
 from tvjax.program.composite import Composite
 from tvjax.program.flat_constraints import FlatConstraints
 from tvjax.program.round_off import rounding
-from tvjax.program.rows import Rows
 from tvjax.solvers.augmented.jacobian import Jacobian
 from tvjax.status import Status
 from tvjax.trackers.base import Tracker
-from tvjax.trackers.constrained import ConstrainedState, with_dual
+from tvjax.trackers.constrained import ConstrainedState
 from tvjax.trackers.steps import prox_step
 
 
@@ -80,25 +79,21 @@ class PrimalDual(Tracker[ConstrainedState]):
             slope = flatten(gradient) + jacobian.transposed_times(y) + r * x
             end = flatten(prox_step(self.g, unflatten(x), unflatten(slope), a))
             return _Step(
-                x, y, value, flatten(gradient), end, _ascend(jacobian.rows, y - b * d * y, b)
+                x, y, value, flatten(gradient), end, jacobian.rows.ascended(y - b * d * y, b)
             )
 
         y = constraints.flatten(state.dual)
         last = jax.lax.fori_loop(0, self.steps, step, _Step(x, y, jnp.zeros_like(x[0]), x, x, y))
         problem = Composite(f, self.g, state.x)
-        status, violation = without_derivative(lambda: self._judged(problem, last))
+        status = without_derivative(lambda: self._judged(problem, last))
         return state.replace(
             x=unflatten(last.end),
             dual=constraints.unflatten(last.dual),
             status=status,
-            info=state.info.replace(violation=violation),
         )
 
-    def _fitted(self, state: ConstrainedState, f: Objective) -> ConstrainedState:
-        return with_dual(state, FlatConstraints(f, state.x).zeros())
-
-    def _judged(self, problem: Composite, last: "_Step") -> tuple[jax.Array, jax.Array]:
-        """The status after the last step, and the violation at its end."""
+    def _judged(self, problem: Composite, last: "_Step") -> jax.Array:
+        """The status after the last step."""
         x, jacobian = last.end, Jacobian.at(problem.constraints, last.end)
         rows, own, rounds = jacobian.rows, jnp.abs(x), rounding(epsilon(x))
         # The step size stands in for the curvature, which would take further gradients.
@@ -118,11 +113,7 @@ class PrimalDual(Tracker[ConstrainedState]):
         noise = jnp.abs(before) + linear + quadratic + inner(jnp.abs(last.y), terms)
         diverges = after - before > 4 * rounds * noise
         is_short = ~(missed <= tolerance_or_default(self.tolerance, x)) | diverges
-        status = jnp.select(
-            [~rows.is_defined.all(), is_short],
-            [jnp.int32(Status.NONFINITE), jnp.int32(Status.NOT_CONVERGED)],
-        )
-        return status, rows.worst_violation()
+        return jnp.where(is_short, jnp.int32(Status.NOT_CONVERGED), jnp.int32(Status.OK))
 
 
 class _Step(NamedTuple):
@@ -134,12 +125,3 @@ class _Step(NamedTuple):
     gradient: jax.Array
     end: jax.Array
     dual: jax.Array
-
-
-def _ascend(rows: Rows, y: jax.Array, step: Scalar) -> jax.Array:
-    """The projected step of the multipliers. A row that is not defined gets NaN."""
-    shifted = rows.value + y / step
-    outside = shifted - jnp.clip(shifted, rows.lower, rows.upper)
-    stepped = jnp.clip(step * outside, -rows.price, rows.price)
-    stepped = rows.face(y, step).among(stepped) if rows.cones else stepped
-    return jnp.where(rows.is_defined, stepped, jnp.nan)

@@ -77,6 +77,11 @@ class Safeguarded(Wrapper[SafeguardedState]):
         fast, safe = self.fast.first_state(x), self.safe.first_state(x)
         return SafeguardedState(safe.x, fast, safe, Drift.start(x, 0.0), jnp.asarray(False))
 
+    def fitted_state(self, state: SafeguardedState, f: Objective) -> SafeguardedState:
+        if f.constraints is not None:  # It goes by the losses, which are lower outside them.
+            raise TypeError("Safeguarded takes no constraints; use Newton, Adaptive or PrimalDual")
+        return super().fitted_state(state, f)
+
     def advance(self, state: SafeguardedState, f: Objective) -> SafeguardedState:
         fast, safe = self.fast.next_state(state.fast, f), self.safe.next_state(state.safe, f)
         delta = state.drift.estimate(f, state.round)

@@ -1,6 +1,6 @@
 """Bases for the trackers that are told the smoothness L, and the diameter D."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import jax
 import jax.numpy as jnp
@@ -10,7 +10,7 @@ from tvjax._core.parameters import Conditions, parameter
 from tvjax._core.points import Point, Scalar, Tree, epsilon
 from tvjax._core.reductions import sums
 from tvjax.status import Status
-from tvjax.trackers._gradients import Gradients, Sample
+from tvjax.trackers._gradients import Sample
 from tvjax.trackers.base import S, Tracker
 
 
@@ -45,10 +45,10 @@ class SmoothTracker(Tracker[S]):
             carry = jax.lax.fori_loop(3, self.steps, lambda _, carry: step(carry), carry)
         return step(carry)
 
-    def _review(self, state: S, gradients: Gradients) -> S:
-        if len(gradients.samples) < 2:
+    def reviewed_state(self, state: S, samples: Sequence[Sample]) -> S:
+        if len(samples) < 2:
             return state
-        refuted = (state.status == 0) & _refutes(self.smoothness, *gradients.samples[:2])
+        refuted = (state.status == 0) & _refutes(self.smoothness, *samples[:2])
         status = jnp.where(refuted, np.int32(Status.SMOOTHNESS_TOO_SMALL), state.status)
         return state.replace(status=status)
 

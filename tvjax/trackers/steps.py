@@ -1,21 +1,27 @@
-"""Single proximal and accelerated steps, from which a tracker can be built."""
+"""Single proximal, accelerated and dual steps, from which a tracker can be built."""
 
 import jax
 import jax.numpy as jnp
+from jax.flatten_util import ravel_pytree
 
 from tvjax._core.points import (
     Point,
     Scalar,
     add_scaled,
+    as_arrays,
+    as_point,
     divide,
+    flatten,
     full_like,
     inner,
     lerp,
     sqrt,
     subtract,
 )
+from tvjax._core.types import PyTree
 from tvjax.convex.base import Convex
 from tvjax.objective import Objective
+from tvjax.program.flat_constraints import FlatConstraints
 
 
 def reference_point(g: Convex, center: Point | None, like: Point) -> Point:
@@ -140,3 +146,47 @@ def apg2_step(
     y = lerp(x, z, beta)
     z = prox_step(g, add_scaled(y, 1, subtract(y, x)), f.grad(y), 1 / (weight * smoothness))
     return lerp(x, z, weight), z
+
+
+def constraint_gradient(f: Objective, x: Point, dual: PyTree) -> Point:
+    """What the constraints add to the gradient of the Lagrangian: `J(x)' dual`.
+
+    Args:
+        f: The round's objective, with or without constraints. Its loss is not evaluated.
+        x: A point.
+        dual: Multipliers, as in `ConstrainedState`.
+
+    Returns:
+        A pytree like x, which is 0 without constraints.
+
+    Example:
+        >>> f = tv.Objective(lambda x, _: 0.0, 1.0, constraints=lambda x, c: tv.at_most(x**2, c))
+        >>> print(tv.constraint_gradient(f, 3.0, dual=0.5))
+        3.0
+    """
+    rows, (flat, unflatten) = FlatConstraints(f, x := as_point(x)), ravel_pytree(x)
+    y = rows.flatten(as_arrays(dual))
+    return unflatten(jax.vjp(lambda flat: rows.at(flat).value, flat)[1](y)[0])
+
+
+def dual_step(f: Objective, x: Point, dual: PyTree, step: Scalar) -> PyTree:
+    """A projected step of the multipliers up the Lagrangian: `max(dual + step (c(x) - upper), 0)`.
+
+    A lower limit has the other sign, an equality has both, and a price caps the size.
+
+    Args:
+        f: The round's objective, with or without constraints. Its loss is not evaluated.
+        x: The point at which the constraints are read.
+        dual: Multipliers, as in `ConstrainedState`.
+        step: The step size, which is positive.
+
+    Returns:
+        The new multipliers.
+
+    Example:
+        >>> f = tv.Objective(lambda x, _: 0.0, 1.0, constraints=lambda x, c: tv.at_most(x**2, c))
+        >>> print(tv.dual_step(f, 3.0, dual=0.5, step=0.25))
+        2.5
+    """
+    rows = FlatConstraints(f, x := as_point(x))
+    return rows.unflatten(rows.at(flatten(x)).ascended(rows.flatten(as_arrays(dual)), step))

@@ -8,10 +8,11 @@ import numpy as np
 
 from tvjax._core.module import static
 from tvjax._core.parameters import Conditions
-from tvjax._core.points import Point, all_finite
+from tvjax._core.points import Point, Scalar, all_finite
 from tvjax.convex.base import Convex
 from tvjax.objective import Objective
 from tvjax.trackers.base import S, Tracker
+from tvjax.trackers.constrained import ConstrainedState
 
 
 class Wrapper(Tracker[S]):
@@ -22,7 +23,9 @@ class Wrapper(Tracker[S]):
     `x` and `solution`, and passes on the `status` and `info` that apply to them.
 
     The wrapper takes its g from the inner trackers, and its `steps` are the sum of theirs. A
-    round's own g, a projection and a shift all reach them and their states.
+    round's own g, its constraints, a projection and a shift all reach them and their states. A
+    run's `dual` is that of the first inner state with any, unless the wrapper's own is a
+    `ConstrainedState`.
 
     Example:
         >>> class Both(tv.State):
@@ -70,11 +73,26 @@ class Wrapper(Tracker[S]):
         fields = {field.name: getattr(self, field.name, None) for field in dataclasses.fields(self)}
         return {name: value for name, value in fields.items() if isinstance(value, Tracker)}
 
-    def _sized(self, x0: Point) -> Self:
-        return self.replace(**{name: t._sized(x0) for name, t in self._inner().items()})
+    def sized_for(self, x0: Point) -> Self:
+        return self.replace(**{name: t.sized_for(x0) for name, t in self._inner().items()})
 
-    def _attempt(self, state: S, f: Objective) -> S:
+    def fitted_state(self, state: S, f: Objective) -> S:
+        # Each inner state belongs to the tracker of the same name, or else to the only one.
+        trackers, fitted = self._inner(), {}
+        first = next(iter(trackers.values()))
+        for name, inner in state._inner().items():
+            if name in trackers or len(trackers) == 1:
+                fitted[name] = trackers.get(name, first).fitted_state(inner, f)
+            elif f.constraints is not None:
+                raise TypeError(
+                    f"{type(self).__name__} cannot tell whose state {name} is; to take "
+                    f"constraints, name its states as its trackers: {', '.join(trackers)}"
+                )
+        state = state.replace(**fitted)
+        return super().fitted_state(state, f) if isinstance(state, ConstrainedState) else state
+
+    def _attempt(self, state: S, f: Objective) -> tuple[S, jax.Array, Scalar]:
         """The inner trackers have tested their own gradients, so only the answers are left."""
         after = self.advance(state, f)
         steps = sum(inner.info.steps for inner in after._inner().values())
-        return self._vetted(after, all_finite((after.x, after.solution)), steps)
+        return after, all_finite((after.x, after.solution)), steps

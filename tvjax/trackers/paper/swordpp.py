@@ -76,7 +76,7 @@ class SwordPP(Experts[SwordPPState]):
 
         return self.repeat(step, state)
 
-    def _sized(self, x0: Point) -> Self:
+    def sized_for(self, x0: Point) -> Self:
         if self.experts is not None:
             return self
         with jax.ensure_compile_time_eval():
