@@ -1,8 +1,14 @@
 """The examples, run as a user runs them."""
 
+import runpy
+
+import numpy as np
 import pandas as pd
 import pytest
 from support import ROOT, output_of, python
+from tvopt import costs, distributed_solvers, networks, sets
+
+import tvjax as tv
 
 
 @pytest.fixture
@@ -126,3 +132,52 @@ def test_experiments(run, tmp_path):
     figures = sorted(file.stem for file in tmp_path.glob("paper/**/*.pdf"))
     assert figures == ["distance", "gaps", "gaps", "gaps", "regret", "time"]
     assert "& slope" in (tmp_path / "paper/drift/table.tex").read_text()
+
+
+def table_of(lines):
+    """The means in a printed Markdown table, by label."""
+    rows = [line.strip("| ").split(" | ") for line in lines[2:] if line.startswith("|")]
+    return {label: [float(cell.split()[0]) for cell in cells] for label, *cells in rows}
+
+
+@pytest.mark.thorough
+def test_sensors(run, tmp_path):
+    means = table_of(run("sensors"))
+    assert means["GradientTracking"][1] < means["DPGM"][1] / 100
+    assert max(means["GradientTracking"][0], means["DPGM"][0]) < 0.3
+    assert (tmp_path / "sensors.png").exists()
+
+
+@pytest.mark.thorough
+def test_the_sensors_methods_are_tvopts_if_no_link_drops():
+    example = runpy.run_path(ROOT / "examples/sensors.py")
+    problem, links = example["problem"](0), example["LINKS"]
+    f, box = problem.objective(0), tv.Box(-0.5, 0.5)
+    cost = costs.Cost(sets.R(3, len(links)))
+    cost.gradient = lambda x: np.asarray(f.grad(x.T)).T
+    within = costs.Cost(cost.dom)
+    within.proximal = lambda x, penalty: x.clip(-0.5, 0.5)
+    parts = {"f": cost, "network": networks.Network(links.astype(int))}
+
+    def after(tracker, state, rounds):
+        for _ in range(rounds):
+            state = tracker.update(state, f)
+        return state.x.T
+
+    tracker = example["DPGM"](box, 0.3, 0.0)
+    theirs = distributed_solvers.dpgm(parts | {"g": within}, 0.3, num_iter=20)
+    assert np.abs(theirs).max() == 0.5
+    np.testing.assert_allclose(after(tracker, tracker.init(problem.x0), 20), theirs, atol=1e-12)
+    # tvopt's first step takes each sensor's own gradient for the mean.
+    tracker, slope = example["GradientTracking"](tv.Reals(), 0.3, 0.0), f.grad(problem.x0)
+    first, theirs = (distributed_solvers.aug_dgm(parts, 0.3, num_iter=n) for n in (1, 21))
+    state = tracker.init(first.T).replace(average=slope, gradient=slope)
+    np.testing.assert_allclose(after(tracker, state, 20), theirs, atol=1e-12)
+
+
+@pytest.mark.thorough
+def test_bandit(run, tmp_path):
+    one, four, exact = table_of(run("bandit")).values()
+    assert one[0] > four[0] > exact[0] > 0 > one[2]
+    assert one[3] < 0.2
+    assert (tmp_path / "bandit.png").exists()
