@@ -47,6 +47,8 @@ nav:
       - examples/voltage.md
       - examples/forecaster.md
       - examples/own-tracker.md
+      - examples/sensors.md
+      - examples/bandit.md
       - examples/experiments.md
   - Reference:
       - reference/index.md

@@ -23,6 +23,7 @@ def rows(folder: Path) -> Iterator[Row]:
     yield _scan(size=100_000, rounds=50)
     yield from map(_adaptive_scan, (60, 10))
     yield _adaptive_round(folder)
+    yield _adaptive_batch()
 
 
 def _smoothing(x: jax.Array, target: jax.Array) -> jax.Array:
@@ -89,3 +90,19 @@ def _adaptive_round(folder: Path) -> Row:
     ours, theirs = race(dict(enumerate(calls))).values()
     rounds, work = len(problem.rounds), "Adaptive on the traffic autoregression"
     return Row(work, ours.seconds / rounds, "TVAPG", theirs.seconds / rounds, ours.compiling)
+
+
+def _adaptive_batch(count: int = 30) -> Row:
+    problems = jax.device_put([tv.problems.box_qp(seed, dim=50) for seed in range(count)])
+    stacked = jax.tree.map(lambda *leaves: jnp.stack(leaves), *problems)
+
+    def losses(problem: Problem) -> jax.Array:
+        return problem.track(tv.Adaptive(problem.g)).loss
+
+    one, all_at_once = jax.jit(losses), jax.jit(jax.vmap(losses))
+    ours, theirs = race(
+        {0: lambda: all_at_once(stacked), 1: lambda: [*map(one, problems)]}
+    ).values()
+    rounds, peer = count * len(problems[0].rounds), "a loop over them"
+    work = f"{count} instances of Adaptive under `vmap`, d = 50"
+    return Row(work, ours.seconds / rounds, peer, theirs.seconds / rounds, ours.compiling)

@@ -1,12 +1,10 @@
 """How long a program takes to its first result, with nothing cached and then once more."""
 
 import os
-import re
 import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
-from pathlib import Path
 
 import numpy as np
 
@@ -14,17 +12,27 @@ from benchmarks.speed.timing import once
 
 COLUMNS = "Program, start to exit | First time, s | Second time, s"
 _IMPORT = "import jax, tvjax as tv; jax.numpy.zeros(1)"
+_ADAPTIVE = """
+import jax.numpy as jnp
+import tvjax as tv
+
+def loss(x, target):
+    return jnp.sum((x - target) ** 2) + jnp.sum(jnp.diff(x) ** 2)
+
+targets = 2 * jnp.sin(jnp.linspace(0, 10, 1000)[:, None] + jnp.arange(5))
+run = tv.track(tv.Adaptive(tv.Box(-1, 1)), loss, jnp.zeros(5), targets)
+print(run.x[-1], run.loss[-1])
+"""
 _NEWTON = f"{_IMPORT}; p = tv.problems.mpc(0); print(p.track(tv.Newton(p.g)).solution[-1])"
 
 
 def rows() -> Iterator[str]:
     """Each is the median of three turns."""
-    readme = (Path(__file__).parents[2] / "README.md").read_text()
     programs = {
         "Starting JAX": ["-c", "import jax; jax.numpy.zeros(1)"],
         "Importing tvjax too": ["-c", _IMPORT],
+        "`Adaptive` on a new loss": ["-c", _ADAPTIVE],
         "`Newton` on the built-in MPC": ["-c", _NEWTON],
-        "The README's program": ["-c", re.findall(r"```python\n(.*?)```", readme, re.DOTALL)[0]],
         "`tvjax compare box-qp`": ["-m", "tvjax", "compare", "box-qp", "--seeds=2", "--out=out"],
     }
     turns = [list(map(_twice, programs.values())) for _ in range(3)]
