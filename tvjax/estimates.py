@@ -8,7 +8,6 @@ import functools
 
 import jax
 import jax.numpy as jnp
-import optax
 
 from tvjax._core.inputs import own_data, require_range
 from tvjax._core.parameters import MOST_ROWS, require_count
@@ -106,6 +105,8 @@ def _smoothness(f: Objective, points: Point, seed: int) -> jax.Array:
 
         def power_step(_: int, v: Point) -> Point:
             return hessian(jax.tree.map(lambda leaf: divide(leaf, norm(v)), v))
+
+        import optax  # It is slow to import.
 
         start = optax.tree.random_like(jax.random.key(seed), x)
         return norm(jax.lax.fori_loop(0, _POWER_STEPS, power_step, start))

@@ -3,7 +3,6 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 from jax.typing import ArrayLike
 
 from tvjax._core.inputs import own, require_range
@@ -27,6 +26,8 @@ def squared(predictions: ArrayLike, targets: ArrayLike | None = None) -> jax.Arr
         >>> print(tv.losses.squared(jnp.array([1.0, 3.0]), jnp.ones(2)))
         [0. 2.]
     """
+    import optax  # It is slow to import.
+
     return optax.losses.l2_loss(_residual(predictions, targets))
 
 
@@ -51,6 +52,8 @@ def huber(
         [0.5 9.5]
     """
     r = _residual(predictions, targets)
+    import optax
+
     return optax.losses.huber_loss(r, delta=_scale(kappa, r))
 
 
@@ -102,6 +105,8 @@ def logistic(logits: ArrayLike, labels: ArrayLike) -> jax.Array:
     truth = jnp.where((truth >= 0) & (truth <= 1), truth, jnp.nan)
     # The formula multiplies each label's loss by its share, which at an infinite score is 0 * inf.
     certain = jnp.isinf(scores) & (truth == (scores > 0))
+    import optax
+
     loss = optax.losses.sigmoid_binary_cross_entropy(jnp.where(certain, 0, scores), truth)
     return jnp.where(certain, 0, loss)
 

@@ -87,7 +87,8 @@ def _acting(program: programs.Program, targets: tuple[float, ...]) -> Contest:
     shift = {"shift": program.shift} if program.shift else {}
     theirs += [x for prox in qp_peers.proxes(program) for x in _jaxopt(problem, prox=prox, **shift)]
     theirs += _box_peers(problem, **shift) if program.shift else []
-    sides = _trackers(problem, solutions), theirs
+    bounded = problem.replace(g=program.g(None, problem.objective(0).data))  # As TVAPG needs.
+    sides = _trackers(bounded, solutions), theirs
     scored = ((side, lambda answers: gaps(answers).mean()) for side in sides)
     return Contest.held(len(problem.rounds), targets, *scored)
 

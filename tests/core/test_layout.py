@@ -4,7 +4,7 @@ import ast
 import re
 
 import pytest
-from support import ROOT
+from support import ROOT, output_of, python
 
 INNER = re.compile(
     r"^jax\.(_src|ad_checkpoint|core|extend|interpreters)\b|^jaxlib\b"
@@ -37,3 +37,9 @@ def test_only_the_tracing_package_uses_jaxprs_and_inner_modules():
 )
 def test_each_kind_of_use_is_seen(source):
     assert any(map(INNER.search, names_in(source)))
+
+
+def test_importing_tvjax_leaves_the_slow_libraries_for_later():
+    code = "import sys, jax, tvjax as tv; print({'optax', 'pandas', 'matplotlib'} & {*sys.modules})"
+    code += "; print(jax.jit(tv.losses.huber)(3.0, 0.0))"
+    assert output_of(python("-c", code, cwd=ROOT)).split() == ["set()", "2.5"]

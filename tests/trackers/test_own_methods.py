@@ -105,6 +105,19 @@ def test_wrappers_that_cannot_take_constraints_say_why():
             tracker.init(X0, f)
 
 
+def test_a_state_that_a_wrapper_hides_does_not_ignore_constraints():
+    class Hidden(Through):
+        def start(self, x):
+            return Held(x, (self.inner.first_state(x),))
+
+        def advance(self, state, f):
+            inner = self.inner.next_state(state.held[0], f)
+            return state.replace(x=inner.x, solution=inner.x, held=(inner,))
+
+    with pytest.raises(TypeError, match="TVPG takes no constraints"):
+        tv.track(Hidden(tv.TVPG(BOX, 1.0)), distance, X0, DATA, constraints=rows)
+
+
 class Keyed(tv.State):
     key: jax.Array
 

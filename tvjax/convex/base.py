@@ -5,7 +5,6 @@ from typing import ClassVar
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 from jax.flatten_util import ravel_pytree
 
 from tvjax._core.parameters import Parametrized
@@ -217,6 +216,8 @@ class Convex(Parametrized):
         """
         diameter = cast(self.diameter(like), like)
         spread = jnp.where(diameter < jnp.inf, diameter, 1 + norm(like))
+        import optax  # It is slow to import.
+
         noise = optax.tree.random_like(key, like)
         return self.project(add_scaled(like, spread / size_of(like) ** 0.5, noise))
 

@@ -78,17 +78,13 @@ def solve_checked(
             length = jnp.maximum(before.steps - allowance.spent, _LEAST_SLICE)
             until = before.steps + jnp.where(old.is_first, _FIRST_SLICE, length)
             end = jnp.where(before.steps < allowance.review, allowance.review, budget)
-            least = jnp.where(
-                old.is_first, 0, before.steps + jnp.maximum(length // 4, _LEAST_SLICE)
-            )
-            now = method(
-                problem, old.standing, Goal(old.aim, least, jnp.minimum(until, end), budget)
-            )
+            least = ~old.is_first * (before.steps + jnp.maximum(length // 4, _LEAST_SLICE))
+            goal = Goal(old.aim, least, jnp.minimum(until, end), budget)
+            now = method(problem, old.standing, goal)
             steps, x, is_near = now.search.steps, now.search.best.x, now.residual <= old.aim
             allowed = jnp.where(now.residual <= tolerance, min(budget, 2**28), steps * is_small)
-            verdict, y = _judged(
-                problem, _guess(now, begun_at, is_near), tolerance, _PRODUCTS * allowed
-            )
+            guess = _guess(now, begun_at, is_near)
+            verdict, y = _judged(problem, guess, tolerance, _PRODUCTS * allowed)
             is_still = jnp.all(jnp.abs(x - before.best.x) <= RESOLUTION * epsilon(x) * jnp.abs(x))
             is_over = ~verdict.says(Status.NOT_CONVERGED) | (is_still & ~old.is_first)
             is_over |= now.is_hopeless | allowance.is_over(steps, now.residual)

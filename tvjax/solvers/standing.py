@@ -44,7 +44,7 @@ class Goal(NamedTuple):
     until: jax.Array
     budget: int
 
-    def is_met(self, search: Search, is_near: jax.Array, second: jax.Array) -> jax.Array:
-        """A start is given up as not finite after the trial that follows `second` gradients."""
-        is_lost = (search.steps > second) & ~search.defined
+    def is_met(self, search: Search, is_near: jax.Array, first: jax.Array) -> jax.Array:
+        """A start is given up if the trial after the `first` gradient is not finite either."""
+        is_lost = (search.steps > first) & ~search.defined
         return (search.steps >= self.until) | ((search.steps >= self.least) & is_near) | is_lost

@@ -211,6 +211,7 @@ class Tracker(Parametrized, Generic[S]):
         Returns:
             The next state, with its own `status` and `info`.
         """
+        state = state if f.constraints is None else self.fitted_state(state, f)
         return Round(self, np.int32(Status.OK)).play(state, f)
 
     def sized_for(self, x0: Point) -> Self:
@@ -292,10 +293,8 @@ def _vetted(tracker: Tracker[S], state: S, f: Objective) -> S:
     solution = tracker.g.restore(state.solution) if tracker.predicts else x
     if f.constraints is not None:
         rows = without_derivative(lambda: FlatConstraints(f, x).at(flatten(solution)))
-        finite, info = (
-            finite & rows.is_defined.all(),
-            info.replace(violation=rows.worst_violation()),
-        )
+        finite &= rows.is_defined.all()
+        info = info.replace(violation=rows.worst_violation())
     return state.replace(
         x=x,
         solution=solution,

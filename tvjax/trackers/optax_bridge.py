@@ -3,11 +3,10 @@
 import dataclasses
 import inspect
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jax
 import jax.numpy as jnp
-import optax
 
 from tvjax._core.callables import equal
 from tvjax._core.inputs import own_data
@@ -29,8 +28,11 @@ from tvjax.objective import Objective, require_objective
 from tvjax.trackers.base import Tracker
 from tvjax.trackers.state import State
 
+if TYPE_CHECKING:  # It is slow to import, so each function does that itself.
+    import optax
 
-def as_optax(tracker: Tracker[Any]) -> optax.GradientTransformationExtraArgs:
+
+def as_optax(tracker: Tracker[Any]) -> "optax.GradientTransformationExtraArgs":
     """A tracker as an optax transformation, whose updates take the parameters to its next `x`.
 
     A tracker takes its own gradients, so `update(grads, state, params, ...)` ignores `grads`. It
@@ -100,6 +102,8 @@ def as_optax(tracker: Tracker[Any]) -> optax.GradientTransformationExtraArgs:
             raise
         return jax.tree.map(_move, params, after.x), after
 
+    import optax
+
     return optax.GradientTransformationExtraArgs(tracker.init, update)
 
 
@@ -164,6 +168,8 @@ class _OfGroup:
 
 
 def _is_hidden(node: object) -> bool:
+    import optax
+
     return isinstance(node, optax.MaskedNode)
 
 
@@ -194,7 +200,7 @@ class OptaxState(State):
         inner: The optimizer's state.
     """
 
-    inner: optax.OptState
+    inner: "optax.OptState"
 
 
 class OptaxTracker(Tracker[OptaxState]):
@@ -222,7 +228,7 @@ class OptaxTracker(Tracker[OptaxState]):
         0.5
     """
 
-    optimizer: optax.GradientTransformation = static()
+    optimizer: "optax.GradientTransformation" = static()
 
     def __post_init__(self) -> None:
         if not (hasattr(self.optimizer, "init") and hasattr(self.optimizer, "update")):
@@ -238,6 +244,8 @@ class OptaxTracker(Tracker[OptaxState]):
         return OptaxState(x, inner)
 
     def advance(self, state: OptaxState, f: Objective) -> OptaxState:
+        import optax
+
         optimizer = optax.with_extra_args_support(self.optimizer)
 
         def value_fn(x: Point) -> jax.Array:
@@ -259,8 +267,9 @@ class OptaxTracker(Tracker[OptaxState]):
         return jax.lax.fori_loop(0, self.steps, step, state)
 
 
-def _require_runnable(optimizer: optax.GradientTransformation, state: Any, x: Point) -> None:
+def _require_runnable(optimizer: "optax.GradientTransformation", state: Any, x: Point) -> None:
     """Trace one update on a loss of our own, so that any error is the optimizer's."""
+    import optax
 
     def updates(x: Point) -> Point:
         update = optax.with_extra_args_support(optimizer).update

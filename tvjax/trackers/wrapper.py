@@ -77,12 +77,11 @@ class Wrapper(Tracker[S]):
         return self.replace(**{name: t.sized_for(x0) for name, t in self._inner().items()})
 
     def fitted_state(self, state: S, f: Objective) -> S:
-        # Each inner state belongs to the tracker of the same name, or else to the only one.
         trackers, fitted = self._inner(), {}
-        first = next(iter(trackers.values()))
         for name, inner in state._inner().items():
-            if name in trackers or len(trackers) == 1:
-                fitted[name] = trackers.get(name, first).fitted_state(inner, f)
+            if name in trackers or (len(trackers) == 1 and f.constraints is not None):
+                owner = trackers.get(name) or next(iter(trackers.values()))
+                fitted[name] = owner.fitted_state(inner, f)
             elif f.constraints is not None:
                 raise TypeError(
                     f"{type(self).__name__} cannot tell whose state {name} is; to take "

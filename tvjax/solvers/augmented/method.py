@@ -165,9 +165,8 @@ def _step(problem: Composite, goal: Goal, old: Progress) -> Progress:
 
     augmented, curvature = jax.lax.cond(is_probe, probed, stepped)
     search = descend(search, augmented, problem, goal.aim, goal.budget)
-    best, terms = select(
-        jnp.all(search.best.x == at.x) & ~is_probe, (at, terms), (old.best, old.terms)
-    )
+    is_kept = jnp.all(search.best.x == at.x) & ~is_probe
+    best, terms = select(is_kept, (at, terms), (old.best, old.terms))
     # The penalties are not to blame for the steps where no row is active.
     effort = memory.effort + ((old.taken >= 0) & terms.estimate.any())
     memory = memory.replace(curvature=curvature, effort=effort)

@@ -16,7 +16,7 @@ from tvjax.solvers.quasi_newton.secant import ROUND_OFF, Evaluation
 def probed_curvature(
     before: jax.Array, old: Evaluation, new: Evaluation, scale: jax.Array
 ) -> jax.Array:
-    """From a probe that was made in this scale. An entry that g held keeps its reading."""
+    """From a probe that was made in this scale. An entry that g all but held keeps its reading."""
     move, change = jnp.abs(new.x - old.x), jnp.abs(new.gradient - old.gradient)
     shows = change > ROUND_OFF * epsilon(move) * jnp.abs(old.gradient)
     measured = (move / scale > jnp.mean(move / scale) / 4) & jnp.isfinite(change)
