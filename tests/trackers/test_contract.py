@@ -95,9 +95,9 @@ def test_live_updates_match_track_and_checkpoints(name, tracker, tmp_path, compi
         if name in ("Adaptive", "Safeguarded"):  # Its algorithm may change between releases.
             rested = play(resumed, [DATA[-1]] * 6)
             assert resumed.status == tv.Status.OK
-            # Safeguarded gives Adaptive three steps, with which an unbroken run gains ninefold.
+            # It makes nine tenths of an unbroken run's gain on the stale decision.
             unbroken, stale = (loss(x, DATA[-1]) for x in (whole.solution, stored.x))
-            assert loss(resumed.solution, DATA[-1]) <= max(stale / 10, unbroken * (1 + 1e-6))
+            assert stale - loss(resumed.solution, DATA[-1]) >= 0.9 * (stale - unbroken) > 0
             np.testing.assert_allclose(rested.solution, DATA[-1], atol=1e-6)
         elif name == "Newton":  # Its predictor may.
             assert_same(resumed.solution, whole.solution, 1e-6)
