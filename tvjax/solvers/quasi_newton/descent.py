@@ -70,7 +70,8 @@ def _compare(
         probe = Probe(first, move, change, proposal.size, secant.finite)
         barrier = model.control.near_barrier
         scaling, reading = model.scaling.after_probe(probe, problem.admissible, barrier)
-        return scaling, *model.control.after_probe(reading, proposal.step, secant.finite)
+        at_rest = ~model.scaling.due
+        return scaling, *model.control.after_probe(reading, proposal.step, secant.finite, at_rest)
 
     def after_step() -> tuple[Scaling, StepControl, jax.Array]:
         control, outdated = model.control.after_step(

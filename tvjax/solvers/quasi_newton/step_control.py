@@ -111,15 +111,16 @@ class StepControl(Module):
         return after, surprised | (is_short & failed & misled)
 
     def after_probe(
-        self, reading: Reading, used: jax.Array, finite: jax.Array
+        self, reading: Reading, used: jax.Array, finite: jax.Array, at_rest: jax.Array
     ) -> tuple[Self, jax.Array]:
         """The same for a probe. Only that can mend a step or a radius too small to move x."""
         # Near a barrier, a new scale is a new curvature, and not a better view of the old one.
         moving = reading.changed & self.near_barrier
         outdated = moving | (used * self.surprise < reading.step)
         fits = (reading.step > 0) & (reading.step < jnp.inf)
+        stale = outdated | (reading.changed & at_rest)  # No secant will fit it to the new scale.
         return self.replace(
-            step=jnp.where(outdated & fits, reading.step, self.step),
+            step=jnp.where(stale & fits, reading.step, self.step),
             radius=jnp.where(finite & (self.failures == 0), 2, 1) * self.radius,
             edge=jnp.where(moving | ~finite, self.avoidance, self.edge),
         ), outdated
