@@ -22,9 +22,6 @@ from tvjax._core.types import Scalar as Scalar
 
 Tree = TypeVar("Tree")
 
-ROUND_OFF = 4
-"""The units in the last place by which a few operations may round a number."""
-
 
 def namespace(*trees: PyTree) -> ModuleType:
     """NumPy unless a JAX array is involved, so that known values stay known under `jit`."""

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from tvjax._core.points import ROUND_OFF, Scalar, divide, epsilon
+from tvjax._core.points import Scalar, divide, epsilon
 from tvjax._core.reductions import sums
 from tvjax.program.certificates import falls_along
 from tvjax.program.check import balanced
@@ -78,7 +78,7 @@ def glance(
     is_round_off &= to_come <= tolerance**2 * quadratic
     shares = jnp.where(is_round_off & (own <= 4 * steps * error), 0, shares)
     # A gradient below its own round-off is that small by chance, unless its terms cancel exactly.
-    known = jnp.where(error > 0, error + ROUND_OFF * epsilon(x) * terms, 0)
+    known = jnp.where(error > 0, jnp.maximum(error, epsilon(x) * terms), 0)
     shown = known <= tolerance * jnp.sqrt(energy) * jnp.sqrt(curvature)
     shown &= error <= tolerance**0.5 * terms  # Beside a barrier, the curvature does not last.
     residual = jnp.max(shares)

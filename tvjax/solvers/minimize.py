@@ -10,7 +10,6 @@ import jax.numpy as jnp
 from tvjax._core.module import Module, static
 from tvjax._core.parameters import Parametrized, parameter, require_count
 from tvjax._core.points import (
-    ROUND_OFF,
     Point,
     Scalar,
     as_point,
@@ -38,6 +37,7 @@ from tvjax.program.structure import TooLargeError
 from tvjax.solvers.augmented.penalties import Augmentation
 from tvjax.solvers.checked import solve_checked
 from tvjax.solvers.quasi_newton.search import Model, Search
+from tvjax.solvers.quasi_newton.secant import ROUND_OFF
 from tvjax.solvers.recovery import Attempt
 from tvjax.solvers.sqp.algebra import algebra_for
 from tvjax.solvers.sqp.memory import WarmStart

@@ -7,10 +7,10 @@ search's own scale cannot tell how much that is, since it includes the penalties
 import jax
 import jax.numpy as jnp
 
-from tvjax._core.points import ROUND_OFF, divide, epsilon
+from tvjax._core.points import divide, epsilon
 from tvjax._core.reductions import typical
 from tvjax.solvers.augmented.jacobian import Jacobian
-from tvjax.solvers.quasi_newton.secant import Evaluation
+from tvjax.solvers.quasi_newton.secant import ROUND_OFF, Evaluation
 
 
 def probed_curvature(

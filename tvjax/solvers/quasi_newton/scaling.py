@@ -16,10 +16,10 @@ import jax
 import jax.numpy as jnp
 
 from tvjax._core.module import Module, static
-from tvjax._core.points import ROUND_OFF, divide, epsilon
+from tvjax._core.points import divide, epsilon
 from tvjax._core.reductions import typical
 from tvjax.linalg.probes import noise
-from tvjax.solvers.quasi_newton.secant import Evaluation
+from tvjax.solvers.quasi_newton.secant import ROUND_OFF, Evaluation
 
 WIDEST = 0.3
 """The share of the dtype's exponents that a scale may take up, since steps go with its square."""
