@@ -77,6 +77,8 @@ def test_no_claim_is_false_and_most_sound_rounds_are_solved(tracker, group, prec
         ("adaptive", "squares", "float32", [61000055, 61000089]),
         ("ten-steps", "squares", "float32", [61000239]),
         ("ten-steps", "poisson", "float32", [61000150]),
+        ("ten-steps", "poisson", "float32", [70000856]),
+        ("adaptive", "curved", "float64", [61000237, 62000079]),
     ],
     ids=[
         "a gradient below its round-off",
@@ -89,12 +91,21 @@ def test_no_claim_is_false_and_most_sound_rounds_are_solved(tracker, group, prec
         "a runaway beside larger entries",
         "a negative F within round-off",
         "a probe that ends on a wall",
+        "sizes that overflow",
+        "a conflict far out at huge limits",
     ],
 )
 def test_rare_traps_get_no_false_claim(tracker, family, precision, seeds):
     for seed in seeds:
         _, verdicts = play(build(family, seed, precision), tracker)
         assert not [verdict for verdict in verdicts if verdict.false_claim]
+
+
+@pytest.mark.thorough
+def test_a_start_at_which_the_step_overflows_is_given_up():
+    """Round 6 is unbounded, and leaves a prediction at which F is 4e36."""
+    _, verdicts = play(build("poisson", 70000856, "float32"), "ten-steps")
+    assert verdicts[10].gap < 1e-3
 
 
 @pytest.mark.thorough

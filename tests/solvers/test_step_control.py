@@ -27,8 +27,8 @@ def compared(old, new, before, on_edge=NO, is_short=NO):
     return secant, *before.after_step(secant, before.step, 0.0, on_edge, is_short)
 
 
-def after_probe(before, step=1.0, changed=NO, finite=YES, at_rest=NO):
-    return jax.jit(StepControl.after_probe)(before, Reading(step, changed), 1.0, finite, at_rest)
+def after_probe(before, step=1.0, changed=NO, finite=YES):
+    return jax.jit(StepControl.after_probe)(before, Reading(step, changed), 1.0, finite)
 
 
 def test_a_fall_that_is_lost_among_large_terms_of_f_is_still_taken():
@@ -146,7 +146,7 @@ def test_a_probe_mends_a_step_that_is_far_too_short():
     assert (after.step, outdated) == (1e6, True)
 
 
-def test_a_new_scale_at_rest_brings_its_step_and_keeps_the_pairs():
-    after, outdated = after_probe(control(), step=16.0, changed=YES, at_rest=YES)
+def test_a_new_scale_brings_its_step_and_keeps_the_pairs():
+    after, outdated = after_probe(control(), step=16.0, changed=YES)
     assert after.step == 16
     assert not outdated

@@ -21,6 +21,10 @@ from tvjax._core.types import Point as Point
 from tvjax._core.types import Scalar as Scalar
 
 Tree = TypeVar("Tree")
+RESOLUTION = 16
+"""A difference of fewer units in the last place than this is taken for round-off."""
+ROUND_OFF = 4
+"""The units in the last place by which a few operations may round a number."""
 
 
 def namespace(*trees: PyTree) -> ModuleType:

@@ -50,9 +50,14 @@ def sums(*vectors: jax.Array) -> list[jax.Array]:
     return list(map(jnp.sum, vectors))
 
 
+def is_size(value: jax.Array) -> jax.Array:
+    """Whether each entry is positive and finite."""
+    return (value > 0) & (value < jnp.inf)
+
+
 def typical(sizes: jax.Array, default: Numeric = 0.0) -> jax.Array:
     """The geometric mean of those that are positive and finite."""
-    known = (sizes > 0) & (sizes < jnp.inf)
+    known = is_size(sizes)
     total, count = sums(jnp.log(jnp.where(known, sizes, 1)), known.astype(sizes.dtype))
     return jnp.where(count > 0, jnp.exp(total / jnp.maximum(count, 1)), default)
 

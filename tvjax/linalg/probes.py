@@ -6,6 +6,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from tvjax._core.reductions import is_size
+
 _PASSES = 4
 """Each pass of scaling halves the logarithm of the error."""
 
@@ -30,7 +32,7 @@ def equilibrated(operator: Callable[[jax.Array], jax.Array], units: jax.Array) -
 
     def rescale(_: jax.Array, units: jax.Array) -> jax.Array:
         sizes = row_sizes(lambda w: units * operator(units * w), units, 2)
-        return jnp.where((sizes > 0) & (sizes < jnp.inf), units / jnp.sqrt(sizes), units)
+        return jnp.where(is_size(sizes), units / jnp.sqrt(sizes), units)
 
     return jax.lax.fori_loop(0, _PASSES, rescale, units)
 

@@ -14,6 +14,7 @@ import numpy as np
 from jax.typing import DTypeLike
 
 from tvjax._core.points import Scalar, all_finite, divide
+from tvjax._core.types import Boolean
 from tvjax.program.certificates import falls_along, is_conflict
 from tvjax.program.composite import Composite
 from tvjax.program.evaluation import Evaluation, Evaluator
@@ -41,6 +42,8 @@ class Candidate(NamedTuple):
         y: The multipliers at the end of that step, or any that show the rows to conflict.
         lengths: A typical size for each unknown.
         ray: A direction along which F may fall without end, or 0.
+        is_far: Whether F has led the search so far out that round-off could hide a conflict of
+            rows which was plain at its start.
     """
 
     at: Evaluation
@@ -48,6 +51,7 @@ class Candidate(NamedTuple):
     y: jax.Array
     lengths: jax.Array
     ray: jax.Array
+    is_far: Boolean = np.False_
 
 
 class Verdict(NamedTuple):
@@ -89,7 +93,8 @@ def check(problem: Evaluator, candidate: Candidate, tolerance: Scalar) -> Verdic
     sizes = Sizes.at(problem, at, rows, y, candidate.lengths)
     round_off, no = RoundOff.at(problem, at, rows, y, sizes), jnp.asarray(False)
 
-    missed = row_errors(rows, returned, y, sizes.spread * sizes.row_terms, round_off.rows)
+    excused = jnp.where(candidate.is_far, below_limits(rows, round_off.rows), round_off.rows)
+    missed = row_errors(rows, returned, y, sizes.spread * sizes.row_terms, excused)
     error, gap = _optimality(problem, candidate._replace(y=y), rows, sizes, round_off, tolerance)
     residual = jnp.maximum(missed, error)
     # The rounding of the data leaves a flat direction some slope, which the tolerance allows.

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from tvjax._core.points import Scalar, divide, epsilon
+from tvjax._core.points import Scalar, all_finite, divide, epsilon
 from tvjax._core.reductions import sums
 from tvjax.program.certificates import falls_along
 from tvjax.program.check import balanced
@@ -60,7 +60,7 @@ def glance(
     """
     end, leftover = balanced(problem, x, gradient, steps)
     subgradient, error, own = leftover - gradient, jnp.abs(leftover), jnp.abs(x)
-    gap, linear = sums(subgradient * (end - x), abs(gradient * x))
+    gap, linear, hidden = sums(subgradient * (end - x), abs(gradient * x), error * own)
     curvature = chord.curvature(x, gradient)
     quadratic, proved, to_come = sums(
         own / steps * own, curvature * own * own, error * steps * error
@@ -81,8 +81,10 @@ def glance(
     known = jnp.where(error > 0, jnp.maximum(error, epsilon(x) * terms), 0)
     shown = known <= tolerance * jnp.sqrt(energy) * jnp.sqrt(curvature)
     shown &= error <= tolerance**0.5 * terms  # Beside a barrier, the curvature does not last.
-    residual = jnp.max(shares)
-    is_shown = shown.all() & (gap <= tolerance * energy + epsilon(x) * linear)
+    # Sizes that overflow would excuse any error.
+    residual = jnp.where(all_finite((linear, quadratic, proved)), jnp.max(shares), 1)
+    # Whatever the curvature, a flat direction may hide the error times the size of x.
+    is_shown = shown.all() & (gap + hidden <= tolerance * energy + epsilon(x) * linear)
     return residual, (is_shown | is_round_off) & (residual <= tolerance)
 
 

@@ -10,7 +10,8 @@ import jax
 import jax.numpy as jnp
 
 from tvjax._core.loops import when
-from tvjax._core.points import Scalar, divide, epsilon, map_floats, select
+from tvjax._core.points import RESOLUTION, Scalar, divide, epsilon, map_floats, select
+from tvjax._core.reductions import is_size
 from tvjax._core.tracing.kernels import kernel
 from tvjax._core.tracing.precision import in_float64
 from tvjax.program.check import Verdict
@@ -21,8 +22,7 @@ from tvjax.solvers.augmented.penalties import Augmentation
 from tvjax.solvers.polish import SMALL, Guess, polished
 from tvjax.solvers.quasi_newton.descent import descend, evaluate
 from tvjax.solvers.quasi_newton.search import Search
-from tvjax.solvers.quasi_newton.secant import RESOLUTION
-from tvjax.solvers.recovery import RUNAWAY, Allowance, Attempt, growth, recovered
+from tvjax.solvers.recovery import RUNAWAY, Allowance, Attempt, growth, has_gone_far, recovered
 from tvjax.solvers.standing import Goal, Standing
 from tvjax.solvers.vanishing import without_strays
 from tvjax.status import Status
@@ -123,10 +123,9 @@ def _guess(now: Standing, start: jax.Array, is_near: jax.Array) -> Guess:
     units, grown = jnp.sqrt(search.proposal.step) * search.scale, growth(x, start)
     if now.augmentation is not None:
         units = jnp.concatenate([now.augmentation.units, now.augmentation.penalties**0.5])
-    units = jnp.where((units > 0) & (units < jnp.inf), units, 1)
+    units = jnp.where(is_size(units), units, 1)
     ray = jnp.where(grown > RUNAWAY, x - start, 0)
-    # Far along the ray, round-off would hide its slope, and any conflict of the rows.
-    is_far = (grown > RUNAWAY**2) & (search.best.value < 0) & ~is_near
+    is_far = has_gone_far(x, search.best.value, start) & ~is_near
     x = jnp.where(is_far, start + 2 * RUNAWAY / grown * ray, x)
     return Guess(x, now.y, units, start, without_strays(ray, units[: len(x)]))
 

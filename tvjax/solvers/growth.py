@@ -43,7 +43,7 @@ class Growth(Module):
         """Whether the origin has always been lower than the best point, and may be so now."""
         best = search.best
         (slope,) = sums(search.proposal.mapping * (self.origin - best.x))
-        return (best.value > self.value) & (best.value + slope < self.value)
+        return (best.value > self.value) & ~(best.value + slope >= self.value)
 
     def after_search(self, first: Evaluation, search: Search) -> tuple[Self, jax.Array]:
         """The sizes after a search, and a ray from the origin if an entry is past its limit.

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from tvjax._core.module import Module, static
 from tvjax._core.parameters import Parametrized, parameter, require_count
 from tvjax._core.points import (
+    ROUND_OFF,
     Point,
     Scalar,
     as_point,
@@ -37,7 +38,6 @@ from tvjax.program.structure import TooLargeError
 from tvjax.solvers.augmented.penalties import Augmentation
 from tvjax.solvers.checked import solve_checked
 from tvjax.solvers.quasi_newton.search import Model, Search
-from tvjax.solvers.quasi_newton.secant import ROUND_OFF
 from tvjax.solvers.recovery import Attempt
 from tvjax.solvers.sqp.algebra import algebra_for
 from tvjax.solvers.sqp.memory import WarmStart
@@ -196,11 +196,10 @@ class Solver(Parametrized):
             tolerance = tolerance_or_default(self.tolerance, x)
             return solve_checked(problem, start, x, tolerance, self.max_steps)
 
-        (verdict, y, steps), (search, _, memory, *_) = without_derivative(run)
-        norms = y if memory is None else memory.norms
-        model = search.model if memory is None else model
-        found = as_solution(problem, verdict, y, norms, steps)
-        return _End(*found, verdict, search.proposal.step * search.scale**2, model)
+        (verdict, y, steps), last = without_derivative(run)
+        model = last.search.model if last.augmentation is None else model
+        found = as_solution(problem, verdict, y, last.norms, steps)
+        return _End(*found, verdict, last.search.step_sizes, model)
 
     def _by_newton(self, program: Formulation, model: Model) -> "_End":
         x0, budget = program.like, min(self.max_steps, _MOST_NEWTON_STEPS)

@@ -25,6 +25,7 @@ from tvjax.program.evaluation import Evaluation, Evaluator
 from tvjax.program.round_off import rounding
 from tvjax.program.rows import Rows
 from tvjax.solvers.augmented.lagrangian import Terms
+from tvjax.solvers.recovery import has_gone_far
 from tvjax.solvers.vanishing import flushed, without_strays
 from tvjax.status import Status
 
@@ -108,7 +109,8 @@ def polished(
         )
         longest = jnp.max(jnp.abs(at.z) / units[:size])
         lengths = units[:size] * jnp.where(longest > 0, longest, jnp.where(error > 0, error, 1))
-        candidate = Candidate(at, d, y, lengths, jnp.where(ray.any(), ray, guess.ray))
+        is_far = has_gone_far(at.z, at.loss, guess.start)
+        candidate = Candidate(at, d, y, lengths, jnp.where(ray.any(), ray, guess.ray), is_far)
         verdict = check(problem, candidate, tolerance)
         is_ok, settles = verdict.says(Status.OK), ~verdict.says(Status.NOT_CONVERGED)
         # The check allows for round-off, in which an entry that hardly bears on F may be lost. So

@@ -105,6 +105,11 @@ def growth(x: jax.Array, start: jax.Array) -> jax.Array:
     return jnp.max(jnp.abs(x)) / jnp.where(size > 0, size, 1)
 
 
+def has_gone_far(x: jax.Array, value: jax.Array, start: jax.Array) -> jax.Array:
+    """Whether a falling F has led x so far that round-off hides slopes and conflicts of rows."""
+    return (growth(x, start) > RUNAWAY**2) & (value < 0)
+
+
 def has_run_away(verdict: Verdict, start: jax.Array, has_failed: Boolean = np.False_) -> jax.Array:
     """Whether a round seems to have ended far along a flat direction, though no ray was shown.
 

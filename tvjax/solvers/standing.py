@@ -32,6 +32,11 @@ class Standing(NamedTuple):
     def start(cls, search: Search, y: jax.Array, augmentation: Augmentation | None) -> Self:
         return cls(search, y, augmentation, search.residual, jnp.asarray(False), jnp.asarray(False))
 
+    @property
+    def norms(self) -> jax.Array:
+        """Those of the rows' gradients, of which there may be none."""
+        return self.y if self.augmentation is None else self.augmentation.norms
+
 
 class Goal(NamedTuple):
     """Go on `until` the round has so many gradients of its `budget`.

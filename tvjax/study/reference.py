@@ -6,7 +6,17 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from tvjax._core.points import Point, as_point, cast, epsilon, flatten, inner, norm
+from tvjax._core.points import (
+    RESOLUTION,
+    ROUND_OFF,
+    Point,
+    as_point,
+    cast,
+    epsilon,
+    flatten,
+    inner,
+    norm,
+)
 from tvjax._core.tracing.compiled import compiled, compiled_whole
 from tvjax._core.types import PyTree
 from tvjax.objective import Objective
@@ -15,7 +25,6 @@ from tvjax.problems.problem import Problem
 from tvjax.program.check import default_tolerance
 from tvjax.program.flat_constraints import FlatConstraints, charge_of
 from tvjax.solvers.minimize import Minimum, Solver
-from tvjax.solvers.quasi_newton.secant import RESOLUTION, ROUND_OFF
 
 _CAUTION = 1000
 """The check's estimate of the gap is no proof, so it is raised this much."""

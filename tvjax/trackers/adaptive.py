@@ -157,7 +157,7 @@ class Adaptive(Tracker[AdaptiveState]):
             ahead = learned.look_ahead.plan(predictor, self._most_ahead)
             found = search_at_fixed_cost(problem, search, learned.growth, self.steps - ahead)
             search, best, tolerance = found.search, found.search.best, default_tolerance(x)
-            steps = search.proposal.step * search.scale * search.scale
+            steps = search.step_sizes
             seen = glance(problem, best.x, best.value, best.gradient, steps, found.probe, tolerance)
             growth, ray = found.growth.after_search(found.first, search)
             status = jnp.select(
@@ -205,11 +205,9 @@ class Adaptive(Tracker[AdaptiveState]):
             return end, last, outlook
 
         (verdict, y, steps), last, outlook = without_derivative(run)
-        memory = last.augmentation
-        norms = y if memory is None else memory.norms
-        x, dual, info = as_solution(problem, verdict, y, norms, steps)
+        x, dual, info = as_solution(problem, verdict, y, last.norms, steps)
         after = _answered(state, outlook, flatten(x), self.g)
-        after = after.replace(dual=dual, augmentation=memory)
+        after = after.replace(dual=dual, augmentation=last.augmentation)
         if state.augmentation is not None:
             # In an impossible round the multipliers and penalties only grow, so none is kept. If
             # the round before ended infeasible too, they may have begun to grow there.

@@ -12,6 +12,7 @@ from tvjax._core.callables import equal
 from tvjax._core.inputs import own_data
 from tvjax._core.module import static
 from tvjax._core.points import (
+    RESOLUTION,
     Point,
     add_scaled,
     all_finite,
@@ -177,12 +178,8 @@ def _is_hidden(node: object) -> bool:
 def _follow(tracker: Tracker[Any], state: State, params: Point) -> State:
     """Shift the state to `params`, unless they differ from its x by the round-off of an update."""
     offset = subtract(cast(params, state.x), state.x)
-    moved = norm(offset) > _ROUND_OFF * epsilon(offset) * (norm(state.x) + norm(params))
+    moved = norm(offset) > RESOLUTION * epsilon(offset) * (norm(state.x) + norm(params))
     return select(moved, tracker.shift(state, lambda x: add_scaled(x, 1, offset)), state)
-
-
-_ROUND_OFF = 16
-"""In epsilons, a safe bound on the error of `old + (new - old)` with `_move`'s shortening."""
 
 
 @jax.jit

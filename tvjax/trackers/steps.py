@@ -22,6 +22,7 @@ from tvjax._core.types import PyTree
 from tvjax.convex.base import Convex
 from tvjax.objective import Objective
 from tvjax.program.flat_constraints import FlatConstraints
+from tvjax.solvers.augmented.jacobian import Jacobian
 
 
 def reference_point(g: Convex, center: Point | None, like: Point) -> Point:
@@ -165,8 +166,7 @@ def constraint_gradient(f: Objective, x: Point, dual: PyTree) -> Point:
         3.0
     """
     rows, (flat, unflatten) = FlatConstraints(f, x := as_point(x)), ravel_pytree(x)
-    y = rows.flatten(as_arrays(dual))
-    return unflatten(jax.vjp(lambda flat: rows.at(flat).value, flat)[1](y)[0])
+    return unflatten(Jacobian.at(rows, flat).transposed_times(rows.flatten(as_arrays(dual))))
 
 
 def dual_step(f: Objective, x: Point, dual: PyTree, step: Scalar) -> PyTree:

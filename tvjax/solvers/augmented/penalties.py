@@ -15,6 +15,7 @@ import jax.numpy as jnp
 from tvjax._core.memory import WorkingMemory
 from tvjax._core.module import static
 from tvjax._core.points import Scalar, epsilon
+from tvjax._core.reductions import is_size
 from tvjax.solvers.augmented.jacobian import Jacobian
 from tvjax.solvers.augmented.units import units_at
 from tvjax.solvers.quasi_newton.secant import Evaluation
@@ -82,7 +83,7 @@ class Augmentation(WorkingMemory):
         """With the units and norms at a point."""
         units = units_at(at, self.curvature, jacobian)
         norms = jacobian.row_norms(units)
-        return self.replace(units=units, norms=jnp.where((norms > 0) & (norms < jnp.inf), norms, 1))
+        return self.replace(units=units, norms=jnp.where(is_size(norms), norms, 1))
 
     def raised(self, errors: jax.Array, allowed: Scalar) -> Self:
         """After an update with these errors over their norms, of which so much is `allowed`."""

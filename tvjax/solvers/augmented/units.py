@@ -7,10 +7,10 @@ search's own scale cannot tell how much that is, since it includes the penalties
 import jax
 import jax.numpy as jnp
 
-from tvjax._core.points import divide, epsilon
-from tvjax._core.reductions import typical
+from tvjax._core.points import ROUND_OFF, divide, epsilon
+from tvjax._core.reductions import is_size, typical
 from tvjax.solvers.augmented.jacobian import Jacobian
-from tvjax.solvers.quasi_newton.secant import ROUND_OFF, Evaluation
+from tvjax.solvers.quasi_newton.secant import Evaluation
 
 
 def probed_curvature(
@@ -38,7 +38,7 @@ def units_at(at: Evaluation, curvature: jax.Array, jacobian: Jacobian) -> jax.Ar
     def shared(units: jax.Array) -> jax.Array:
         through = divide(1, jacobian.column_norms(divide(1, jacobian.row_norms(units))))
         units = jnp.where(units > 0, units, through)
-        return jnp.where((units > 0) & (units < jnp.inf), units, typical(units, 1))
+        return jnp.where(is_size(units), units, typical(units, 1))
 
     units = jax.lax.cond(curvature.any(), lambda: divide(1, jnp.sqrt(curvature)), linear)
-    return jax.lax.cond(jnp.all((units > 0) & (units < jnp.inf)), lambda same: same, shared, units)
+    return jax.lax.cond(jnp.all(is_size(units)), lambda same: same, shared, units)

@@ -7,14 +7,14 @@
 import jax
 import jax.numpy as jnp
 
-from tvjax._core.points import Scalar, epsilon, flatten, select
+from tvjax._core.points import RESOLUTION, Scalar, epsilon, flatten, select
 from tvjax._core.types import Integer
 from tvjax.program.composite import Composite
 from tvjax.program.proximal import Proximal
 from tvjax.solvers.quasi_newton.direction import find_direction, propose
 from tvjax.solvers.quasi_newton.scaling import Probe, Scaling
 from tvjax.solvers.quasi_newton.search import Model, Search
-from tvjax.solvers.quasi_newton.secant import RESOLUTION, Evaluation, Secant
+from tvjax.solvers.quasi_newton.secant import Evaluation, Secant
 from tvjax.solvers.quasi_newton.step_control import StepControl
 
 
@@ -70,8 +70,7 @@ def _compare(
         probe = Probe(first, move, change, proposal.size, secant.finite)
         barrier = model.control.near_barrier
         scaling, reading = model.scaling.after_probe(probe, problem.admissible, barrier)
-        at_rest = ~model.scaling.due
-        return scaling, *model.control.after_probe(reading, proposal.step, secant.finite, at_rest)
+        return scaling, *model.control.after_probe(reading, proposal.step, secant.finite)
 
     def after_step() -> tuple[Scaling, StepControl, jax.Array]:
         control, outdated = model.control.after_step(

@@ -9,11 +9,11 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from tvjax._core.points import divide, epsilon
+from tvjax._core.points import RESOLUTION, divide, epsilon
 from tvjax._core.reductions import norms, sums
 from tvjax.program.proximal import Face, Proximal
 from tvjax.solvers.quasi_newton.search import Proposal, Search
-from tvjax.solvers.quasi_newton.secant import RESOLUTION, Secant
+from tvjax.solvers.quasi_newton.secant import Secant
 
 
 class Direction(NamedTuple):

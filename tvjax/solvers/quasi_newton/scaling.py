@@ -16,10 +16,10 @@ import jax
 import jax.numpy as jnp
 
 from tvjax._core.module import Module, static
-from tvjax._core.points import divide, epsilon
-from tvjax._core.reductions import typical
+from tvjax._core.points import ROUND_OFF, divide, epsilon
+from tvjax._core.reductions import is_size, typical
 from tvjax.linalg.probes import noise
-from tvjax.solvers.quasi_newton.secant import ROUND_OFF, Evaluation
+from tvjax.solvers.quasi_newton.secant import Evaluation
 
 WIDEST = 0.3
 """The share of the dtype's exponents that a scale may take up, since steps go with its square."""
@@ -174,7 +174,7 @@ class Scaling(Module):
         )
         ratio = jnp.where(shows, jnp.abs(divide(change, move)), linear)
         sizes = jnp.where(moved, ratio, divide(change, jnp.sum(change * move)) * change)
-        sizes = jnp.where((sizes > 0) & (sizes < jnp.inf), sizes, 0)
+        sizes = jnp.where(is_size(sizes), sizes, 0)
         return sizes, moved & (sizes > 0), jnp.any(moved & (change * move < 0))
 
 

@@ -103,6 +103,11 @@ class Search(Module):
     def scale(self) -> jax.Array:
         return self.model.scaling.scale
 
+    @property
+    def step_sizes(self) -> jax.Array:
+        """The step of each entry, in the units of x."""
+        return self.proposal.step * self.scale * self.scale
+
     def ended_at(self, x: jax.Array, is_solved: jax.Array) -> Self:
         """The search with x as its best point, and no move left to make if that `is_solved`."""
         old, zero = self.proposal, jnp.zeros_like(self.residual)

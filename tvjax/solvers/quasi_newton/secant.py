@@ -9,13 +9,9 @@ import jax
 import jax.numpy as jnp
 
 from tvjax._core.module import Module
-from tvjax._core.points import divide, epsilon
+from tvjax._core.points import RESOLUTION, ROUND_OFF, divide, epsilon
 from tvjax._core.reductions import norms, sums
 
-RESOLUTION = 16
-"""A difference of fewer units in the last place than this is taken for round-off."""
-ROUND_OFF = 4
-"""The units in the last place by which a few operations may round a number."""
 _LOPSIDED = 0.2
 """Tangents that meet within this share of either end of a move show that f is no parabola."""
 _SHORTEST_PAIR = 1e-12

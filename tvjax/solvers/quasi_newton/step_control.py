@@ -11,6 +11,7 @@ import jax.numpy as jnp
 
 from tvjax._core.module import Module, static
 from tvjax._core.points import Scalar, divide, epsilon, select
+from tvjax._core.reductions import is_size
 from tvjax.solvers.quasi_newton.scaling import Reading
 from tvjax.solvers.quasi_newton.secant import Secant
 
@@ -72,7 +73,7 @@ class StepControl(Module):
     ) -> jax.Array:
         """The step. Before one is measured, it moves x by its size, or F by its `value`."""
         move = jnp.where(size > 0, size, jnp.minimum(divide(value, steepness), diameter))
-        guess = divide(jnp.where((move > 0) & (move < jnp.inf), move, 1), steepness, 1)
+        guess = divide(jnp.where(is_size(move), move, 1), steepness, 1)
         # A linear f asks for ever longer steps, which g cuts short. They must not overflow.
         longest = jnp.where(steepness > 0, guess / epsilon(size) ** 2, jnp.inf)
         return jnp.where(self.step > 0, jnp.minimum(self.step, longest), guess)
@@ -111,16 +112,15 @@ class StepControl(Module):
         return after, surprised | (is_short & failed & misled)
 
     def after_probe(
-        self, reading: Reading, used: jax.Array, finite: jax.Array, at_rest: jax.Array
+        self, reading: Reading, used: jax.Array, finite: jax.Array
     ) -> tuple[Self, jax.Array]:
         """The same for a probe. Only that can mend a step or a radius too small to move x."""
         # Near a barrier, a new scale is a new curvature, and not a better view of the old one.
         moving = reading.changed & self.near_barrier
         outdated = moving | (used * self.surprise < reading.step)
-        fits = (reading.step > 0) & (reading.step < jnp.inf)
-        stale = outdated | (reading.changed & at_rest)  # No secant will fit it to the new scale.
+        refits = (outdated | reading.changed) & is_size(reading.step)
         return self.replace(
-            step=jnp.where(stale & fits, reading.step, self.step),
+            step=jnp.where(refits, reading.step, self.step),
             radius=jnp.where(finite & (self.failures == 0), 2, 1) * self.radius,
             edge=jnp.where(moving | ~finite, self.avoidance, self.edge),
         ), outdated
