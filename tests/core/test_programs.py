@@ -10,12 +10,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from support import distance, output_of, python
+from support import distance
 
 import tvjax as tv
 from tvjax._core.tracing.compiled import MOST_PROGRAMS, compiled
 from tvjax._core.tracing.copies import _sources
-from tvjax._core.tracing.programs import fingerprint, trace
+from tvjax._core.tracing.programs import trace
 from tvjax.trackers.base import _update
 
 # One step of length 1 takes this tracker to the minimizer of `distance`.
@@ -274,7 +274,6 @@ def test_library_functions_trace_to_equal_code():
     key = jax.random.key(0)
     first = trace(busy, X0).code
     assert trace(busy, X0).code == first
-    assert fingerprint(busy, X0) == fingerprint(busy, X0)
 
 
 def test_a_tracker_that_calls_the_loss_with_other_shapes():
@@ -329,33 +328,3 @@ def test_a_changed_tracker_does_not_keep_the_old_parameters():
     state, f = EXACT.init(X0), tv.Objective(distance, 1.0)
     np.testing.assert_allclose(EXACT.update(state, f).x, 1)
     np.testing.assert_allclose(EXACT.replace(smoothness=2.0).update(state, f).x, 0.5)
-
-
-FINGERPRINT = """
-import jax, tvjax as tv
-from tvjax._core.tracing.programs import fingerprint
-jax.config.update("jax_enable_x64", True)
-problem = tv.problems.quartic(0, dim=4, rank=2, duration=0.02)
-found = fingerprint(lambda p: p.track(tv.TVPG(p.g, 9.0, steps=1)).loss, problem.traced())
-"""
-
-
-@pytest.mark.thorough
-def test_a_fingerprint_is_the_same_in_another_process(tmp_path):
-    process, here = python("-c", FINGERPRINT + "print(found)", cwd=tmp_path), {}
-    exec(FINGERPRINT, here)
-    assert output_of(process).strip() == here["found"]
-
-
-def test_a_fingerprint_covers_code_constants_and_arguments():
-    variants = [
-        (distance, ONES),
-        (distance, 2 * ONES),
-        (scaled_by(2.0), ONES),
-        (scaled_by(2.0 + 1e-15), ONES),
-        (scaled_by(np.array([1.0, 2.0])), ONES),
-        (scaled_by(np.array([1.0, 3.0])), ONES),
-        (jax.jit(scaled_by(np.array([1.0, 2.0]))), ONES),
-        (jax.jit(scaled_by(np.array([1.0, 3.0]))), ONES),
-    ]
-    assert len({fingerprint(loss, X0, data) for loss, data in variants}) == len(variants)

@@ -60,22 +60,6 @@ def trace_if_given(function: Callable[..., Any] | None, *args: Any) -> "Program 
     return None if function is None else trace(function, *args)
 
 
-def fingerprint(function: Callable[..., Any], *args: Any) -> str:
-    """A digest of the program that `function(*args)` runs now, with its constants and arguments.
-
-    It is the same in every process with the same JAX and settings. Nothing is compiled or run.
-    What is in `Code.unknown`, such as the Python behind a host callback, is not covered.
-
-    Args:
-        function: Any callable that JAX can trace.
-        args: Pytrees of arrays, or of `jax.ShapeDtypeStruct` for those that count by shape alone.
-    """
-    code, digest = Code(function, args), Digest()
-    values = [leaf for leaf in jax.tree.leaves(args) if not isinstance(leaf, jax.ShapeDtypeStruct)]
-    digest.add([code.digest, code.constants, values])
-    return digest.hex()
-
-
 @contextlib.contextmanager
 def indices_as_given() -> Iterator[list["Code"]]:
     """Programs that are called inside show their integer constants. It lists those programs."""
@@ -102,7 +86,7 @@ class Code:
     jaxpr: Jaxpr
 
     def __init__(
-        self, function: Callable[..., Any], args: tuple[Any, ...], differentiable: bool = True
+        self, function: Callable[..., Any], args: tuple[Any, ...], differentiable: bool
     ) -> None:
         self.function, self.signature = function, _signature(args)
         watched = self._read(args, differentiable)
