@@ -69,7 +69,7 @@ class Graph:
 
 @dataclasses.dataclass
 class Source:
-    """The parts of a C file. Every name at file level in them starts with `prefix`.
+    """The parts of a C file.
 
     Attributes:
         members: Those of the struct `work`, which holds all memory but the caller's arrays.
@@ -77,13 +77,13 @@ class Source:
         stages: The functions `setup` and `run`. Each takes a `work`, and the arrays' addresses.
     """
 
-    prefix: str
     members: list[str]
     routines: list[tuple[str, str]]
     stages: str
 
     @classmethod
     def of(cls, graph: Graph, prefix: str) -> Self:
+        """Every name at file level starts with `prefix`."""
         setup, run = graph.setup, graph.run
         is_wide = any(v.dtype == np.float64 for one in run.everything() for v in one.outputs)
         emitter = Emitter(Writer(truth=np.dtype(np.int64 if is_wide else np.int32)))
@@ -111,7 +111,7 @@ class Source:
         stages = text.function("setup", writer.statements) + text.function("run", repeated)
         by_width = sorted(plan.sizes.items(), key=lambda pair: (-pair[0].itemsize, pair[0].name))
         arenas = [f"{TYPES[dtype]} {arena(dtype)}[{size}];" for dtype, size in by_width]
-        return cls(prefix, arenas + variables or ["char unused;"], text.routines(), stages)
+        return cls(arenas + variables or ["char unused;"], text.routines(), stages)
 
     def definitions(self) -> list[str]:
         return [f"{head} {{\n{textwrap.indent(body, '  ')}\n}}\n" for head, body in self.routines]

@@ -74,11 +74,11 @@ def _strides(stamps: np.ndarray) -> np.ndarray:
         months = np.rint(gaps / _DAY / (365.25 / 12))
         return np.maximum(np.rint(months / np.rint(period / _DAY / (365.25 / 12))), 1).astype(int)
     if period <= _DAY and stamps[-1] - stamps[0] >= 4 * _WEEK and not _WEEK % period:
-        return _open_hours(stamps, period, strides)
+        return _open_hours(period, strides)
     return strides
 
 
-def _open_hours(stamps: np.ndarray, period: Any, strides: np.ndarray) -> np.ndarray:
+def _open_hours(period: Any, strides: np.ndarray) -> np.ndarray:
     """Leave out times of the week that never occur, such as a market's nights and weekends."""
     slots = _WEEK // period
     ticks = np.concatenate([[0], np.cumsum(strides)])

@@ -78,7 +78,7 @@ class Structure:
         )
 
     @classmethod
-    def of(cls, program: Formulation, most: int | None = None) -> Self:
+    def of(cls, program: Formulation, most: int | None) -> Self:
         """From the program's trace.
 
         Raises:

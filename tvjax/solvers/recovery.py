@@ -110,7 +110,7 @@ def has_gone_far(x: jax.Array, value: jax.Array, start: jax.Array) -> jax.Array:
     return (growth(x, start) > RUNAWAY**2) & (value < 0)
 
 
-def has_run_away(verdict: Verdict, start: jax.Array, has_failed: Boolean = np.False_) -> jax.Array:
+def has_run_away(verdict: Verdict, start: jax.Array, has_failed: Boolean) -> jax.Array:
     """Whether a round seems to have ended far along a flat direction, though no ray was shown.
 
     The next must not go on from there, or rounding x would spoil every later answer. A far

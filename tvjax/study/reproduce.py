@@ -35,7 +35,7 @@ ROWS = 17544
 _MAIN_LABELS = ("TV-PG", "TV-APG", "TV-APGe", "ORPG")
 
 
-def quartic_figures(out: Path, seeds: int, periods: tuple[float, ...] = PERIODS) -> dict[str, Any]:
+def quartic_figures(out: Path, seeds: int, periods: tuple[float, ...]) -> dict[str, Any]:
     """Compare the paper's trackers on its quartic, and write Figures 1 and 3.
 
     Args:

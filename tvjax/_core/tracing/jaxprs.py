@@ -208,7 +208,7 @@ def opened(program: Any) -> tuple[Jaxpr, list[Any]]:
     return _with_inputs(program, [], inputs), constants_of(program) or []
 
 
-def rebuilt(like: Any, jaxpr: Jaxpr, constants: Sequence[Any] = ()) -> Any:
+def rebuilt(like: Any, jaxpr: Jaxpr, constants: Sequence[Any]) -> Any:
     """The inverse of `opened`: what can take the place of `like` in an equation's parameters."""
     if not isinstance(like, _Closed):
         if constants:

@@ -76,7 +76,7 @@ class Scales(NamedTuple):
 
     @classmethod
     def of(cls, at: Derivatives) -> Self:
-        lengths, is_curved = _lengths(at, at.curvature)
+        lengths, is_curved = _lengths(at)
         energy = jnp.max((jnp.abs(at.gradient) + at.curvature * lengths) * lengths)
         return cls(lengths, jnp.where(energy > 0, energy, 1), is_curved)
 
@@ -139,14 +139,14 @@ class Model(Module):
         raise NotImplementedError
 
 
-def _lengths(at: Derivatives, curvature: jax.Array) -> tuple[jax.Array, jax.Array]:
-    units = jax.lax.rsqrt(curvature)
+def _lengths(at: Derivatives) -> tuple[jax.Array, jax.Array]:
+    units = jax.lax.rsqrt(at.curvature)
     newton_step = jnp.max(jnp.abs(at.gradient) * units)
     size = _size(at, units, jnp.where(newton_step > 0, newton_step, 1))
-    curved = jnp.all(curvature > 0) & (_LINEAR * newton_step <= size)
+    curved = jnp.all(at.curvature > 0) & (_LINEAR * newton_step <= size)
 
     def from_rows() -> jax.Array:
-        units = _equilibrated(at, curvature)
+        units = _equilibrated(at)
         return units * _size(at, units, jnp.ones(()))
 
     return jax.lax.cond(curved, lambda: units * size, from_rows), curved
@@ -164,10 +164,10 @@ def _size(at: Derivatives, units: jax.Array, default: jax.Array) -> jax.Array:
     return jax.lax.cond(size > 0, lambda: size, from_limits)
 
 
-def _equilibrated(at: Derivatives, curvature: jax.Array) -> jax.Array:
+def _equilibrated(at: Derivatives) -> jax.Array:
     """Column scales for the rows and the loss together, by Sinkhorn and Knopp's iteration."""
     # The gradient of a curved unknown passes through 0, and then says nothing of its units.
-    slopes, sizes = jnp.abs(at.gradient), jnp.abs(at.z)
+    slopes, sizes, curvature = jnp.abs(at.gradient), jnp.abs(at.z), at.curvature
     energy = jnp.max((slopes + curvature * sizes) * sizes)
     energy = jnp.where(energy > 0, energy, jnp.max(divide(slopes**2, curvature)))
     terms = slopes + jnp.sqrt(curvature * energy)

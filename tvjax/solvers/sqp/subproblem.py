@@ -28,7 +28,7 @@ class Limits(NamedTuple):
     lower: jax.Array
     upper: jax.Array
     cap: jax.Array
-    cones: Cones = Cones()
+    cones: Cones
 
     def admissible(self, y: jax.Array) -> jax.Array:
         """The nearest multipliers that are within the caps, and 0 towards an infinite limit."""
@@ -66,12 +66,11 @@ class Limits(NamedTuple):
         """The rows that these multipliers hold at a limit."""
         return (y != 0) & (jnp.abs(y) < self.cap)
 
-    def span(self, y: jax.Array, side: jax.Array) -> tuple[jax.Array, jax.Array]:
+    def span(self, side: jax.Array) -> tuple[jax.Array, jax.Array]:
         """The ends of the range over which each multiplier presses on the limit at its `side`."""
         equal = self.lower == self.upper
-        return jnp.where(equal | (side < 0), -self.cap, 0), jnp.where(
-            equal | (side > 0), self.cap, 0
-        )
+        low = jnp.where(equal | (side < 0), -self.cap, 0)
+        return low, jnp.where(equal | (side > 0), self.cap, 0)
 
 
 class Origin(NamedTuple):

@@ -79,7 +79,7 @@ def _settle(
     most: jax.Array,
 ) -> _Settling:
     """Minimize on the working set, dropping each row whose multiplier leaves its span."""
-    shortfall, (low, high) = limits.target(value, y) - value, limits.span(y, y)
+    shortfall, (low, high) = limits.target(value, y) - value, limits.span(y)
     none = jnp.int32(-1)
 
     def worst(y: jax.Array) -> jax.Array:
@@ -163,7 +163,7 @@ def _pivot(
     if eps > _DEPENDENT:  # Then rounding the matrix is enough to tilt a row out of the span.
         terms = jnp.abs(change) @ (model.matrix_sizes @ jnp.abs(direction))
         independent &= square > rounding(eps) * terms
-    span = limits.span(y, jnp.where(chosen & (y == 0), sign, y))
+    span = limits.span(jnp.where(chosen & (y == 0), sign, y))
     room = _room(y, change, *span)
     to_block, to_meet = jnp.min(room), jnp.where(independent, jnp.abs(excess) / square, jnp.inf)
 

@@ -123,7 +123,7 @@ def settled(qp: Scaled, guess: Guess, most: jax.Array) -> tuple[Guess, jax.Array
             off_face = largest((now.aim.y - y) / guess.balance.rows)
             error = jnp.maximum(error, divide(off_face, of_rows))
         noise = jnp.clip(error, LEAK / 8, _ACCURATE)
-        stays = jnp.abs(y - jnp.clip(y, *limits.span(y, held))) <= noise * of_forces
+        stays = jnp.abs(y - jnp.clip(y, *limits.span(held))) <= noise * of_forces
         excess = limits.excess(now.value, y)
         entering = jnp.sign(jnp.where(y == 0, excess, y)) * (jnp.abs(excess) > noise * of_rows)
         side = jnp.where(held != 0, held * stays, is_plain * entering)
@@ -154,7 +154,7 @@ def settled(qp: Scaled, guess: Guess, most: jax.Array) -> tuple[Guess, jax.Array
             return model.factored(system.factor, weights, balance.unknowns)
 
         system = when(is_new | last.is_stale, refactored, before)
-        freed = jnp.where(old != side, jnp.clip(y, *limits.span(y, old + side)), y)
+        freed = jnp.where(old != side, jnp.clip(y, *limits.span(old + side)), y)
         offset = jnp.where(side != 0, _missed(limits, last.value, side) * firmness, freed - y)
         if aim:
             offset = cones.merged(offset, *aim.offset(y, system.weights, cones))
@@ -199,7 +199,7 @@ def settled(qp: Scaled, guess: Guess, most: jax.Array) -> tuple[Guess, jax.Array
     blank = _Turn(guess, guess.d, guess.y, guess.side, *figures, None, ~yes, ~yes)
     end = jax.lax.while_loop(lambda last: last.goes_on, turn, evaluated(blank, guess)[0])
     y, side = end.guess.y, end.guess.side
-    y = jnp.where(side != 0, jnp.clip(y, *limits.span(y, side)), end.aim.y if end.aim else y)
+    y = jnp.where(side != 0, jnp.clip(y, *limits.span(side)), end.aim.y if end.aim else y)
     return end.guess._replace(y=y), end.is_met
 
 
@@ -228,7 +228,7 @@ def _ratio_test(
     to_limit = (jnp.where(towards > 0, upper, lower) - value) / slope
     meets = is_loose & ~is_held & (cap > 0) & (at.y * slope <= 0) & ~cones.has(len(cap))
     meets &= jnp.abs(slope) > _ACCURATE * largest(move)
-    low, high = qp.limits.span(at.y, at.side)
+    low, high = qp.limits.span(at.side)
     to_end = (jnp.where(change > 0, high, low) - at.y) / change
     ends = is_tight & is_held & (jnp.abs(change) > _ACCURATE * largest(change))
     shares = jnp.maximum(jnp.where(meets, to_limit, jnp.where(ends, to_end, jnp.inf)), 0)
