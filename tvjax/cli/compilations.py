@@ -5,6 +5,7 @@ good. An entry is the file `NAME-KEY-cache`, and after it the file `NAME-KEY-ati
 """
 
 import contextlib
+import os
 import re
 import warnings
 from collections.abc import Iterable, Iterator
@@ -14,8 +15,9 @@ from typing import Any
 import jax
 from filelock import FileLock
 
-from tvjax.data.cache import keep_compilations
+from tvjax._core.machine import cache_folder
 
+_MOST_BYTES = 2**29
 _UNREADABLE = "Error reading persistent compilation cache entry for '(.*?)'"
 """JAX's warning, which is its only sign of a damaged entry."""
 _PATIENCE = 10
@@ -25,9 +27,8 @@ _PATIENCE = 10
 @contextlib.contextmanager
 def kept_compilations() -> Iterator[None]:
     """Turn the cache on, and drop its damaged entries. One that the user set up is left alone."""
-    users = _folder()
-    keep_compilations()
-    if users is not None or (folder := _folder()) is None:
+    is_users = jax.config.values["jax_compilation_cache_dir"] is not None
+    if is_users or (folder := _turn_on()) is None:
         yield
         return
     # JAX 0.10 writes nothing more while any entry lacks its second file.
@@ -47,9 +48,17 @@ def kept_compilations() -> Iterator[None]:
         yield
 
 
-def _folder() -> Path | None:
-    name = jax.config.values["jax_compilation_cache_dir"]
-    return None if name is None else Path(name)
+def _turn_on() -> Path | None:
+    """Give JAX the cache's folder and return it, unless it cannot be written."""
+    folder = cache_folder() / "compiled"
+    with contextlib.suppress(OSError):
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    if not os.access(folder, os.W_OK):  # A read-only home only costs time.
+        return None
+    jax.config.update("jax_compilation_cache_dir", str(folder))
+    jax.config.update("jax_compilation_cache_max_size", _MOST_BYTES)
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+    return folder
 
 
 def _drop(folder: Path, entries: Iterable[Path]) -> None:
