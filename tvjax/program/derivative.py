@@ -171,10 +171,8 @@ def _steps(hessian: Map, prox: Prox, x: jax.Array, gradient: jax.Array) -> jax.A
     def shorten(_: jax.Array, steps: jax.Array) -> jax.Array:
         """A prox that nearly flattens an entry shows that g is far more curved there than f."""
         taken = prox(x, steps)[1]
-        unit, (_, jacobian) = (
-            jnp.sqrt(taken),
-            jax.linearize(lambda v: prox(v, steps)[0], x - taken * gradient),
-        )
+        unit = jnp.sqrt(taken)
+        _, jacobian = jax.linearize(lambda v: prox(v, steps)[0], x - taken * gradient)
         kept = _ALIKE * row_sizes(lambda w: jacobian(unit * w) / unit, x, _PROBES)
         return jnp.where((kept > 0) & (kept < 1), jnp.maximum(steps * kept, shortest), steps)
 

@@ -7,7 +7,6 @@ import jax.numpy as jnp
 
 from tvjax._core.module import Module, static
 from tvjax._core.points import divide
-from tvjax._core.reductions import sums
 from tvjax.solvers.quasi_newton.search import Search
 from tvjax.solvers.quasi_newton.secant import Evaluation
 from tvjax.solvers.vanishing import without_strays
@@ -42,7 +41,7 @@ class Growth(Module):
     def is_lost(self, search: Search) -> jax.Array:
         """Whether the origin has always been lower than the best point, and may be so now."""
         best = search.best
-        (slope,) = sums(search.proposal.mapping * (self.origin - best.x))
+        slope = jnp.sum(search.proposal.mapping * (self.origin - best.x))
         return (best.value > self.value) & ~(best.value + slope >= self.value)
 
     def after_search(self, first: Evaluation, search: Search) -> tuple[Self, jax.Array]:

@@ -21,7 +21,7 @@ from tvjax.linalg.krylov import Map, minres
 from tvjax.linalg.probes import equilibrated
 from tvjax.program.check import Candidate, Verdict, balanced, check
 from tvjax.program.derivative import fixed_point_system
-from tvjax.program.evaluation import Evaluation, Evaluator
+from tvjax.program.evaluation import Evaluation, Evaluator, finite_or_zero
 from tvjax.program.round_off import rounding
 from tvjax.program.rows import Rows
 from tvjax.solvers.augmented.lagrangian import Terms
@@ -148,14 +148,10 @@ def polished(
         return jax.lax.cond(at.is_finite, lambda: step(old, at), lambda: back)
 
     x, y, units, start, _ = guess
-    nothing, is_rough = (
-        Verdict.undefined(problem.rounded(x)),
-        jnp.asarray(not is_small and len(y) > 0),
-    )
-    points, modes = (
-        (x, jnp.abs(start), x, 0 * x),
-        (is_rough, is_rough, jnp.asarray(False), jnp.full((), jnp.inf)),
-    )
+    nothing = Verdict.undefined(problem.rounded(x))
+    is_rough = jnp.asarray(not is_small and len(y) > 0)
+    points = x, jnp.abs(start), x, 0 * x
+    modes = is_rough, is_rough, jnp.asarray(False), jnp.full((), jnp.inf)
     counts = jnp.int32(products), jnp.int32(0), jnp.asarray(False)
     first = _Carry(*points, y, units, *modes, nothing, y, *counts)
     last = jax.lax.while_loop(lambda carry: ~carry.is_over, attempt, first)
@@ -211,7 +207,7 @@ def _newton_step(
         return penalties * cones.merged(0 * y, of_cones.across(cones.split(change)[0]), 0)
 
     limit = jnp.where(y > 0, rows.upper, rows.lower)
-    beyond = binding(rows.value - jnp.where(jnp.isfinite(limit), limit, 0))
+    beyond = binding(rows.value - finite_or_zero(limit))
     y = jnp.where(old.holds_y, old.y, y + bent(rows.value))
     slope = at.gradient + problem.forces(at, y)
     error = jnp.concatenate([balanced(problem, at.z, slope, steps)[1], beyond])

@@ -72,10 +72,8 @@ class PrimalDual(Tracker[ConstrainedState]):
 
         def step(_: jax.Array, last: _Step) -> _Step:
             x, y = last.end, last.dual
-            jacobian, (value, gradient) = (
-                Jacobian.at(constraints, x),
-                f.value_and_grad(unflatten(x)),
-            )
+            jacobian = Jacobian.at(constraints, x)
+            value, gradient = f.value_and_grad(unflatten(x))
             slope = flatten(gradient) + jacobian.transposed_times(y) + r * x
             end = flatten(prox_step(self.g, unflatten(x), unflatten(slope), a))
             return _Step(

@@ -23,19 +23,17 @@ def gather(x: jax.Array, indices: jax.Array, **params: Any) -> jax.Array:
     sizes = params["slice_sizes"]
     starts = _starts(x, indices, indexed, batched, their_batched)
 
-    def one(start: list[Any]) -> jax.Array:
-        part = _slice(x, _with_zeros(start, indices), sizes)
+    def filled(part: jax.Array, start: list[Any]) -> jax.Array:
         if params["mode"] != _MODES.FILL_OR_DROP:
             return part
         return jnp.where(_fits(start, x, sizes), part, np.array(params["fill_value"], x.dtype))
 
+    def one(start: list[Any]) -> jax.Array:
+        return filled(_slice(x, _with_zeros(start, indices), sizes), start)
+
     count = math.prod(indices.shape[:-1])
     if math.prod(sizes) == 1:
-        parts = _entries(x, starts, count)
-        if params["mode"] == _MODES.FILL_OR_DROP:
-            parts = jnp.where(
-                _fits(starts, x, sizes), parts, np.array(params["fill_value"], x.dtype)
-            )
+        parts = filled(_entries(x, starts, count), starts)
     else:
         parts = lax.scan(lambda _, start: (None, one(start)), None, starts, count)[1]
     window = [n for axis, n in enumerate(sizes) if axis not in (*collapsed, *batched)]

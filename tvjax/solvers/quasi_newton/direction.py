@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 
 from tvjax._core.points import RESOLUTION, divide, epsilon
-from tvjax._core.reductions import norms, sums
+from tvjax._core.reductions import norms
 from tvjax.program.proximal import Face, Proximal
 from tvjax.solvers.quasi_newton.search import Proposal, Search
 from tvjax.solvers.quasi_newton.secant import Secant
@@ -83,14 +83,14 @@ def propose(search: Search, direction: Direction, is_probe: jax.Array, g: Proxim
     def around() -> tuple[jax.Array, jax.Array]:
         """Where g stops some entries, those that f couples to them should not go as far."""
         response = search.model.curvature.solve(blocked / cut, scale, step)
-        moved = v - scale * cut * along_face(divide(response, sums(blocked / cut * response)[0]))
+        moved = v - scale * cut * along_face(divide(response, jnp.sum(blocked / cut * response)))
         return moved, g.prox(moved, used)
 
     turns = (cut > control.blocked * whole + RESOLUTION * eps * size) & (trust > 0)
     turns &= ~is_probe & (stride + bend < control.radius)
     v, trial = jax.lax.cond(turns, around, lambda: (v, trial))
 
-    usable = search.defined & jnp.isfinite(sums(0 * trial + 0 * plain)[0])
+    usable = search.defined & jnp.isfinite(jnp.sum(0 * trial + 0 * plain))
     return Proposal(
         trial=jnp.where(usable, trial, x),
         is_probe=is_probe,

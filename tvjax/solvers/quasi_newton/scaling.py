@@ -162,10 +162,8 @@ class Scaling(Module):
         """
         longest, gradient = jnp.max(jnp.abs(probe.move)), jnp.abs(probe.at.gradient)
         shows = probe.finite & (jnp.abs(probe.change) > ROUND_OFF * epsilon(longest) * gradient)
-        move, change = (
-            divide(probe.move, longest),
-            jnp.where(shows, divide(probe.change, longest), 0),
-        )
+        move = divide(probe.move, longest)
+        change = jnp.where(shows, divide(probe.change, longest), 0)
         usual = jnp.minimum(longest, epsilon(longest) ** 0.5 * probe.size)
         moved = probe.finite & (self.slack * jnp.abs(probe.move) > ~self.overshot * usual)
         # Where f is linear, a step is to move the entry by a few times its size.

@@ -62,11 +62,8 @@ class Dense:
     """An `Algebra` whose pivots each update a basis."""
 
     def __init__(self, program: Formulation) -> None:
-        self._size, self._rows, self._identities = (
-            program.size,
-            program.row_count,
-            program.identities,
-        )
+        self._size, self._rows = program.size, program.row_count
+        self._identities = program.identities
 
     def blank(self) -> tuple[Model, WorkingSet]:
         size, square = self._size, jnp.zeros((self._size, self._size))

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from tvjax._core.loops import when
 from tvjax._core.points import select
 from tvjax.program.check import Candidate, Verdict, check
-from tvjax.program.evaluation import Evaluation
+from tvjax.program.evaluation import Evaluation, finite_or_zero
 from tvjax.program.round_off import LEAK, rounding
 from tvjax.solvers.recovery import RUNAWAY
 from tvjax.solvers.sqp.caps import Caps
@@ -83,7 +83,7 @@ class Search(NamedTuple):
             at=Evaluation(z, zero + jnp.nan, z, task.rows.value, z),
             verdict=Verdict.undefined(task.evaluator.rounded(z)),
             line=Line.along(zeros),
-            y=task.rows.admissible(jnp.where(jnp.isfinite(y), y, 0)),
+            y=task.rows.admissible(finite_or_zero(y)),
             trial=z,
             caps=Caps(jnp.ones_like(y), zeros, zero, no),
             lengths=zeros,
