@@ -9,7 +9,8 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from tvjax._core.module import Module, static
-from tvjax._core.points import as_arrays, is_traced, norm, require_real
+from tvjax._core.points import as_arrays, norm, require_real
+from tvjax._core.tracing.values import is_traced
 from tvjax._core.types import Array, PyTree
 
 Constraints: TypeAlias = Callable[[PyTree, PyTree], PyTree]

@@ -11,8 +11,9 @@ import jax.numpy as jnp
 
 from tvjax._core.inputs import own_data, require_range
 from tvjax._core.parameters import MOST_ROWS, require_count
-from tvjax._core.points import Point, as_point, cast, divide, norm
+from tvjax._core.points import as_point, cast, divide, norm
 from tvjax._core.tracing.compiled import compiled
+from tvjax._core.types import Point
 from tvjax.convex.base import Convex, require_convex
 from tvjax.objective import Objective, require_objective
 from tvjax.trackers.steps import reference_point

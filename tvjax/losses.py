@@ -6,7 +6,8 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from tvjax._core.inputs import own, require_range
-from tvjax._core.points import is_traced, namespace
+from tvjax._core.points import namespace
+from tvjax._core.tracing.values import is_traced
 
 
 def squared(predictions: ArrayLike, targets: ArrayLike | None = None) -> jax.Array:

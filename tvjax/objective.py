@@ -8,9 +8,9 @@ import jax.numpy as jnp
 
 from tvjax._core.inputs import own_data
 from tvjax._core.module import Module, function
-from tvjax._core.points import Point, cast
+from tvjax._core.points import cast
 from tvjax._core.tracing.programs import trace, trace_if_given
-from tvjax._core.types import PyTree
+from tvjax._core.types import Point, PyTree
 from tvjax.constraints import Constraints
 
 Loss: TypeAlias = Callable[[PyTree, PyTree], jax.Array]

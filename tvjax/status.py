@@ -7,7 +7,8 @@ import jax
 import jax.numpy as jnp
 
 from tvjax._core.module import Module
-from tvjax._core.points import Point, dtype_of
+from tvjax._core.points import dtype_of
+from tvjax._core.types import Point
 
 
 class Status(enum.IntEnum):

@@ -13,17 +13,9 @@ import numpy as np
 
 from tvjax._core.inputs import own, own_data
 from tvjax._core.module import Module, static
-from tvjax._core.points import (
-    Point,
-    as_arrays,
-    dtype_of,
-    is_floating,
-    is_key,
-    is_traced,
-    require_real,
-    spread,
-)
-from tvjax._core.types import Array, Boolean, Integer, PyTree
+from tvjax._core.points import as_arrays, dtype_of, is_floating, is_key, require_real, spread
+from tvjax._core.tracing.values import is_traced
+from tvjax._core.types import Array, Boolean, Integer, Point, PyTree
 from tvjax.status import Status
 
 Conditions: TypeAlias = Iterable[tuple[Boolean, str]]

@@ -12,13 +12,9 @@ import numpy as np
 from jax.flatten_util import ravel_pytree
 
 from tvjax._core.inputs import is_missing, own, require_fit
-from tvjax._core.reductions import matmul as matmul
-from tvjax._core.reductions import norms
+from tvjax._core.reductions import matmul, norms
 from tvjax._core.tracing.values import ShapedArray
-from tvjax._core.tracing.values import is_traced as is_traced
-from tvjax._core.types import Array, Boolean, Numeric, PyTree
-from tvjax._core.types import Point as Point
-from tvjax._core.types import Scalar as Scalar
+from tvjax._core.types import Array, Boolean, Numeric, Point, PyTree, Scalar
 
 Tree = TypeVar("Tree")
 RESOLUTION = 16

@@ -12,7 +12,8 @@ import jax
 import jax.numpy as jnp
 from jax.lax import stop_gradient
 
-from tvjax._core.points import divide, epsilon, matmul, namespace
+from tvjax._core.points import divide, epsilon, namespace
+from tvjax._core.reductions import matmul
 from tvjax._core.types import Array, SameArray
 from tvjax.convex.base import round_off
 

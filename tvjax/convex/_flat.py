@@ -9,20 +9,9 @@ import numpy as np
 from jax.flatten_util import ravel_pytree
 
 from tvjax._core.module import static
-from tvjax._core.points import (
-    Point,
-    Scalar,
-    Tree,
-    as_arrays,
-    as_point,
-    cast,
-    flatten,
-    is_traced,
-    nan_unless,
-    size_of,
-    spread,
-)
-from tvjax._core.types import Array, Numeric
+from tvjax._core.points import Tree, as_arrays, as_point, cast, flatten, nan_unless, size_of, spread
+from tvjax._core.tracing.values import is_traced
+from tvjax._core.types import Array, Numeric, Point, Scalar
 from tvjax.convex.base import Convex, ConvexSet, overrides
 from tvjax.convex.product import Product
 

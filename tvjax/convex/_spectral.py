@@ -16,7 +16,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from tvjax._core.points import Tree, cast, divide, epsilon, matmul, nan_unless
+from tvjax._core.points import Tree, cast, divide, epsilon, nan_unless
+from tvjax._core.reductions import matmul
 from tvjax._core.tracing.precision import in_float64
 
 _EPS64 = float(np.finfo(np.float64).eps)

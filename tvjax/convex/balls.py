@@ -4,7 +4,8 @@ import jax
 import jax.numpy as jnp
 
 from tvjax._core.parameters import parameter
-from tvjax._core.points import Point, Scalar, divide, epsilon, inner, nan_unless, norm, select
+from tvjax._core.points import divide, epsilon, inner, nan_unless, norm, select
+from tvjax._core.types import Point, Scalar
 from tvjax.convex._flat import Description, Entries, FlatSet, relative
 from tvjax.convex._knapsack import project_on_sum
 from tvjax.convex._secular import secular_root

@@ -9,20 +9,19 @@ from jax.flatten_util import ravel_pytree
 
 from tvjax._core.parameters import Parametrized
 from tvjax._core.points import (
-    Point,
-    Scalar,
     add_scaled,
     as_point,
     cast,
     dtype_of,
     epsilon,
     flatten,
-    is_traced,
     nan_unless,
     norm,
     size_of,
 )
 from tvjax._core.reductions import SHORT
+from tvjax._core.tracing.values import is_traced
+from tvjax._core.types import Point, Scalar
 from tvjax.objective import Objective
 from tvjax.status import Status
 

@@ -5,8 +5,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from tvjax._core.parameters import Conditions, parameter
-from tvjax._core.points import Point, Scalar, norm, select
-from tvjax._core.types import Array, Numeric
+from tvjax._core.points import norm, select
+from tvjax._core.types import Array, Numeric, Point, Scalar
 from tvjax.convex._flat import Description, Entries, FlatSet
 from tvjax.convex._upward import add_up, dot_up
 

@@ -7,8 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from tvjax._core.parameters import Conditions, parameter
-from tvjax._core.points import Point, Scalar, as_arrays, divide, epsilon, size_of, spread, sqrt
-from tvjax._core.types import PyTree
+from tvjax._core.points import as_arrays, divide, epsilon, size_of, spread, sqrt
+from tvjax._core.types import Point, PyTree, Scalar
 from tvjax.convex._flat import Entries, Flat
 from tvjax.convex._secular import secular_root
 from tvjax.convex._upward import dot_up

@@ -5,9 +5,9 @@ import jax.numpy as jnp
 from jax.lax import stop_gradient
 
 from tvjax._core.parameters import Conditions, parameter
-from tvjax._core.points import Point, Scalar, cast, divide, epsilon, norm
+from tvjax._core.points import cast, divide, epsilon, norm
 from tvjax._core.reductions import sums
-from tvjax._core.types import Numeric
+from tvjax._core.types import Numeric, Point, Scalar
 from tvjax.convex._flat import EQUAL, Description, Entries, Flat, FlatSet, relative
 from tvjax.convex._knapsack import gap_on_sum, project_on_sum, shortfall
 from tvjax.convex._upward import add_up, divide_up, dot_up, exact_sum, multiply_up

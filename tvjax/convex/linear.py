@@ -10,21 +10,19 @@ from jax.lax import stop_gradient
 
 from tvjax._core.parameters import Conditions, parameter
 from tvjax._core.points import (
-    Point,
-    Scalar,
     cast,
     divide,
     dtype_of,
     epsilon,
     inner,
-    is_traced,
-    matmul,
     namespace,
     nan_unless,
     norm,
     size_of,
 )
-from tvjax._core.types import Array, Boolean
+from tvjax._core.reductions import matmul
+from tvjax._core.tracing.values import is_traced
+from tvjax._core.types import Array, Boolean, Point, Scalar
 from tvjax.convex._equalities import (
     correct,
     project_on_equalities,

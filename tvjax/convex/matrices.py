@@ -9,7 +9,8 @@ from jax.flatten_util import ravel_pytree
 
 from tvjax._core.module import static
 from tvjax._core.parameters import Conditions, parameter
-from tvjax._core.points import Point, Scalar, as_point
+from tvjax._core.points import as_point
+from tvjax._core.types import Point, Scalar
 from tvjax.convex._flat import Flat, FlatSet
 from tvjax.convex._spectral import (
     is_semidefinite,

@@ -7,8 +7,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from tvjax._core.points import Point, Scalar, as_point, dtype_of, namespace, norm
-from tvjax._core.types import PyTree
+from tvjax._core.points import as_point, dtype_of, namespace, norm
+from tvjax._core.types import Point, PyTree, Scalar
 from tvjax.convex._upward import add_up
 from tvjax.convex.base import Convex, overrides, require_convex
 

@@ -6,8 +6,8 @@ import jax
 import jax.numpy as jnp
 
 from tvjax._core.parameters import Conditions, parameter
-from tvjax._core.points import Point, Scalar, epsilon, namespace, size_of
-from tvjax._core.types import Array
+from tvjax._core.points import epsilon, namespace, size_of
+from tvjax._core.types import Array, Point, Scalar
 from tvjax.convex._flat import Description, Entries, FlatSet, relative
 from tvjax.convex._knapsack import gap_on_sum, project_on_sum
 from tvjax.convex.base import round_off

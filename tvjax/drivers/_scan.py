@@ -11,12 +11,12 @@ import jax.numpy as jnp
 from tvjax._core.inputs import require_range
 from tvjax._core.module import Module, function, static
 from tvjax._core.parameters import NO_LIMIT, require_count
-from tvjax._core.points import Point, as_arrays, cast
+from tvjax._core.points import as_arrays, cast
 from tvjax._core.tracing.compiled import compiled_whole
 from tvjax._core.tracing.gates import has_no_number, with_derivative_unless
 from tvjax._core.tracing.programs import Program, trace, trace_if_given
 from tvjax._core.tracing.sealing import keeping_rules
-from tvjax._core.types import Boolean, Integer, PyTree
+from tvjax._core.types import Boolean, Integer, Point, PyTree
 from tvjax.constraints import Constraints
 from tvjax.convex.base import Convex, require_convex
 from tvjax.drivers.run import Failures, Run

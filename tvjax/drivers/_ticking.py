@@ -9,9 +9,8 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from tvjax._core.points import Point
 from tvjax._core.tracing.walking import Body
-from tvjax._core.types import PyTree
+from tvjax._core.types import Point, PyTree
 from tvjax.codegen.backend import Built
 from tvjax.codegen.source import Graph
 from tvjax.drivers._intake import Intake, filler

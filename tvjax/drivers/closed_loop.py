@@ -8,10 +8,10 @@ import jax
 
 from tvjax._core.inputs import require_range
 from tvjax._core.module import function
-from tvjax._core.points import Point, as_arrays
+from tvjax._core.points import as_arrays
 from tvjax._core.tracing.gates import has_no_number, with_derivative_unless
 from tvjax._core.tracing.programs import trace
-from tvjax._core.types import PyTree
+from tvjax._core.types import Point, PyTree
 from tvjax.constraints import Constraints
 from tvjax.drivers._scan import MovingG, Record, Shift, World, drive
 from tvjax.drivers.run import Run, warn_of

@@ -10,12 +10,12 @@ import numpy as np
 
 from tvjax._core.files import PathLike, replacing
 from tvjax._core.inputs import own_data
-from tvjax._core.points import Point, as_arrays
+from tvjax._core.points import as_arrays
 from tvjax._core.serialization import plain
 from tvjax._core.tracing.forks import require_own_runtime
 from tvjax._core.tracing.kernels import chosen_backend
 from tvjax._core.tracing.walking import Body
-from tvjax._core.types import PyTree
+from tvjax._core.types import Point, PyTree
 from tvjax.codegen.backend import built_if_better
 from tvjax.constraints import Constraints
 from tvjax.drivers._export_c import c_files

@@ -11,8 +11,8 @@ import numpy as np
 
 from tvjax._core.callables import users_stacklevel
 from tvjax._core.module import Module
-from tvjax._core.points import Point, is_traced
-from tvjax._core.types import PyTree
+from tvjax._core.tracing.values import is_traced
+from tvjax._core.types import Point, PyTree
 from tvjax.status import Info, Status
 
 

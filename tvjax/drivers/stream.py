@@ -11,8 +11,8 @@ import numpy as np
 
 from tvjax._core.inputs import own_data, require_range
 from tvjax._core.parameters import NO_LIMIT, require_count
-from tvjax._core.points import Point, as_arrays
-from tvjax._core.types import PyTree
+from tvjax._core.points import as_arrays
+from tvjax._core.types import Point, PyTree
 from tvjax.constraints import Constraints
 from tvjax.drivers._scan import MovingG, Record, Shift, World, drive, first_state
 from tvjax.drivers.run import Run, warn_of

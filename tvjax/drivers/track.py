@@ -2,8 +2,7 @@
 
 from typing import Any
 
-from tvjax._core.points import Point
-from tvjax._core.types import PyTree
+from tvjax._core.types import Point, PyTree
 from tvjax.constraints import Constraints
 from tvjax.drivers._scan import MovingG, Record, Shift, World, drive
 from tvjax.drivers.run import Run, warn_of

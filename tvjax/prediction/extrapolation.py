@@ -13,8 +13,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from tvjax._core.module import Module, static
-from tvjax._core.points import divide, epsilon, matmul
-from tvjax._core.reductions import norms
+from tvjax._core.points import divide, epsilon
+from tvjax._core.reductions import matmul, norms
 from tvjax._core.types import Integer
 
 TERMS = 4

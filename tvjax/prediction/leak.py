@@ -14,8 +14,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from tvjax._core.module import Module, static
-from tvjax._core.points import divide, matmul
-from tvjax._core.reductions import norms
+from tvjax._core.points import divide
+from tvjax._core.reductions import matmul, norms
 from tvjax.prediction.extrapolation import TERMS, Extrapolator
 
 _LAGS = np.arange(TERMS + 1)

@@ -8,9 +8,10 @@ import jax.numpy as jnp
 
 from tvjax._core.memory import WorkingMemory
 from tvjax._core.module import Module
-from tvjax._core.points import Point, all_finite, divide, epsilon, matmul
-from tvjax._core.reductions import norms, sums
+from tvjax._core.points import all_finite, divide, epsilon
+from tvjax._core.reductions import matmul, norms, sums
 from tvjax._core.tracing.derivatives import with_derivative_of, without_derivative
+from tvjax._core.types import Point
 from tvjax.convex.base import Convex
 from tvjax.prediction.extrapolation import TERMS, Extrapolator, differenced
 from tvjax.prediction.leak import Leak

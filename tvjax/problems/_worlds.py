@@ -5,10 +5,9 @@ from typing import Any, Self, TypeAlias
 
 from tvjax._core.inputs import require_range
 from tvjax._core.module import Module, function
-from tvjax._core.points import Point
 from tvjax._core.tracing.compiled import compiled
 from tvjax._core.tracing.programs import trace
-from tvjax._core.types import Integer, PyTree
+from tvjax._core.types import Integer, Point, PyTree
 from tvjax.drivers._scan import World, row_of
 from tvjax.drivers.closed_loop import Plant
 from tvjax.trackers.state import State

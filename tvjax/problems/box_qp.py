@@ -5,7 +5,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from tvjax._core.parameters import MOST_ROWS, MOST_SIDE, require_count
-from tvjax._core.points import inner, matmul
+from tvjax._core.points import inner
+from tvjax._core.reductions import matmul
 from tvjax._core.types import PyTree
 from tvjax.convex.boxes import Box
 from tvjax.problems.problem import Problem

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from tvjax._core.parameters import MOST_ROWS, MOST_SIDE, require_count
-from tvjax._core.points import matmul
+from tvjax._core.reductions import matmul
 from tvjax._core.types import PyTree
 from tvjax.constraints import Limit, between
 from tvjax.convex.boxes import Box

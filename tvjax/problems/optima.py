@@ -8,8 +8,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from tvjax._core.inputs import own_data
-from tvjax._core.points import Point, as_point, cast, nan_unless, select
+from tvjax._core.points import as_point, cast, nan_unless, select
 from tvjax._core.tracing.compiled import compiled_whole
+from tvjax._core.types import Point
 from tvjax.objective import Objective
 from tvjax.problems._dependence import is_reactive
 from tvjax.problems.problem import Problem

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from tvjax._core.parameters import MOST_SIDE, require_count
-from tvjax._core.points import matmul
+from tvjax._core.reductions import matmul
 from tvjax.convex.sums import Simplex
 from tvjax.problems._sliding import Sliding, largest_eigenvalue, schedule
 from tvjax.problems.problem import Problem

@@ -7,7 +7,8 @@ import jax
 import numpy as np
 
 from tvjax._core.parameters import MOST_ROWS, require_count
-from tvjax._core.points import inner, matmul
+from tvjax._core.points import inner
+from tvjax._core.reductions import matmul
 from tvjax._core.types import PyTree
 from tvjax.constraints import Limit, between, equal
 from tvjax.convex.boxes import Box

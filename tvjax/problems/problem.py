@@ -11,18 +11,10 @@ import numpy as np
 from tvjax._core.inputs import own, own_data, require_range
 from tvjax._core.module import Module, function
 from tvjax._core.parameters import MOST_ROWS
-from tvjax._core.points import (
-    Point,
-    Scalar,
-    Tree,
-    as_arrays,
-    as_point,
-    dtype_of,
-    is_traced,
-    namespace,
-)
+from tvjax._core.points import Tree, as_arrays, as_point, dtype_of, namespace
 from tvjax._core.tracing.programs import Program, trace, trace_if_given
-from tvjax._core.types import Integer, PyTree
+from tvjax._core.tracing.values import is_traced
+from tvjax._core.types import Integer, Point, PyTree, Scalar
 from tvjax.constraints import Constraints, limits_in
 from tvjax.convex.base import Convex, require_convex
 from tvjax.convex.boxes import Reals

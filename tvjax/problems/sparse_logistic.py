@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from tvjax._core.parameters import MOST_SIDE, require_count
-from tvjax._core.points import matmul
+from tvjax._core.reductions import matmul
 from tvjax._core.types import PyTree
 from tvjax.convex.boxes import Box
 from tvjax.convex.l1 import L1

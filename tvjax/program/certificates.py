@@ -5,7 +5,8 @@ from typing import Protocol
 import jax
 import jax.numpy as jnp
 
-from tvjax._core.points import Scalar, divide, epsilon
+from tvjax._core.points import divide, epsilon
+from tvjax._core.types import Scalar
 from tvjax.linalg.probes import probes
 from tvjax.program.cones import Cones
 from tvjax.program.evaluation import Evaluation, Evaluator

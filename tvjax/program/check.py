@@ -13,8 +13,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import DTypeLike
 
-from tvjax._core.points import Scalar, all_finite, divide
-from tvjax._core.types import Boolean
+from tvjax._core.points import all_finite, divide
+from tvjax._core.types import Boolean, Scalar
 from tvjax.program.certificates import falls_along, is_conflict
 from tvjax.program.composite import Composite
 from tvjax.program.evaluation import Evaluation, Evaluator

@@ -4,7 +4,8 @@ import jax
 import jax.numpy as jnp
 from jax.flatten_util import ravel_pytree
 
-from tvjax._core.points import Point, cast, dtype_of, flatten, size_of
+from tvjax._core.points import cast, dtype_of, flatten, size_of
+from tvjax._core.types import Point
 from tvjax.convex.base import Convex
 from tvjax.objective import Objective
 from tvjax.program.flat_constraints import FlatConstraints

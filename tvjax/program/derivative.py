@@ -16,9 +16,11 @@ import jax.numpy as jnp
 from jax.flatten_util import ravel_pytree
 from jax.lax import stop_gradient
 
-from tvjax._core.points import Point, divide, flatten, matmul, size_of
+from tvjax._core.points import divide, flatten, size_of
+from tvjax._core.reductions import matmul
 from tvjax._core.tracing.derivatives import hoist
 from tvjax._core.tracing.sealing import keeping_rules
+from tvjax._core.types import Point
 from tvjax.convex._flat import built_in, trusted
 from tvjax.convex.base import Convex
 from tvjax.linalg.krylov import Map, conjugate_residuals, least_norm, minimum_residuals, noise

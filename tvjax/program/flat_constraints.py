@@ -12,10 +12,10 @@ import numpy as np
 from jax.custom_derivatives import SymbolicZero
 from jax.flatten_util import ravel_pytree
 
-from tvjax._core.points import Point, dtype_of, size_of
+from tvjax._core.points import dtype_of, size_of
 from tvjax._core.tracing.affine import is_affine
 from tvjax._core.tracing.widening import has_forward_derivative
-from tvjax._core.types import Numeric, PyTree
+from tvjax._core.types import Numeric, Point, PyTree
 from tvjax.constraints import Cone, Limit, limits_in
 from tvjax.objective import Objective
 from tvjax.program.cones import Cones

@@ -11,8 +11,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from tvjax._core.points import Point, cast, flatten, inner, size_of
-from tvjax._core.types import Numeric
+from tvjax._core.points import cast, flatten, inner, size_of
+from tvjax._core.types import Numeric, Point
 from tvjax.convex._flat import Description
 from tvjax.convex.base import Convex
 from tvjax.convex.product import Product

@@ -9,8 +9,9 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from tvjax._core.points import Scalar, all_finite, divide, epsilon
+from tvjax._core.points import all_finite, divide, epsilon
 from tvjax._core.reductions import sums
+from tvjax._core.types import Scalar
 from tvjax.program.certificates import falls_along
 from tvjax.program.check import balanced
 from tvjax.program.composite import Composite

@@ -7,8 +7,9 @@ import jax
 import jax.numpy as jnp
 from jax.flatten_util import ravel_pytree
 
-from tvjax._core.points import Point, divide, epsilon, flatten
+from tvjax._core.points import divide, epsilon, flatten
 from tvjax._core.reductions import norms
+from tvjax._core.types import Point
 from tvjax.convex._flat import built_in
 from tvjax.convex.base import Convex
 

@@ -4,9 +4,9 @@ import jax
 import jax.numpy as jnp
 from jax.lax import stop_gradient
 
-from tvjax._core.points import Point, divide
+from tvjax._core.points import divide
 from tvjax._core.tracing.derivatives import with_derivative_of
-from tvjax._core.types import PyTree
+from tvjax._core.types import Point, PyTree
 from tvjax.program.check import Verdict
 from tvjax.program.composite import Composite
 from tvjax.program.derivative import as_stationary

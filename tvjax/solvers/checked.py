@@ -10,10 +10,11 @@ import jax
 import jax.numpy as jnp
 
 from tvjax._core.loops import when
-from tvjax._core.points import RESOLUTION, Scalar, divide, epsilon, map_floats, select
+from tvjax._core.points import RESOLUTION, divide, epsilon, map_floats, select
 from tvjax._core.reductions import is_size
 from tvjax._core.tracing.kernels import kernel
 from tvjax._core.tracing.precision import in_float64
+from tvjax._core.types import Scalar
 from tvjax.program.check import Verdict
 from tvjax.program.composite import Composite
 from tvjax.program.evaluation import Evaluator

@@ -11,21 +11,19 @@ from tvjax._core.module import Module, static
 from tvjax._core.parameters import Parametrized, parameter, require_count
 from tvjax._core.points import (
     ROUND_OFF,
-    Point,
-    Scalar,
     as_point,
     cast,
     epsilon,
     flatten,
     inner,
-    is_traced,
     nan_unless,
     norm,
     select,
 )
 from tvjax._core.tracing.compiled import compiled_whole
 from tvjax._core.tracing.derivatives import without_derivative
-from tvjax._core.types import PyTree
+from tvjax._core.tracing.values import is_traced
+from tvjax._core.types import Point, PyTree, Scalar
 from tvjax.constraints import Constraints
 from tvjax.convex._flat import trusted
 from tvjax.convex.base import Convex, require_convex

@@ -15,8 +15,8 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from tvjax._core.points import Scalar, divide, norm, select
-from tvjax._core.types import Integer
+from tvjax._core.points import divide, norm, select
+from tvjax._core.types import Integer, Scalar
 from tvjax.linalg.krylov import Map, minres
 from tvjax.linalg.probes import equilibrated
 from tvjax.program.check import Candidate, Verdict, balanced, check

@@ -5,7 +5,7 @@ from typing import NamedTuple, Self
 import jax
 import jax.numpy as jnp
 
-from tvjax._core.points import Scalar
+from tvjax._core.types import Scalar
 from tvjax.solvers.augmented.penalties import Augmentation
 from tvjax.solvers.quasi_newton.search import Search
 

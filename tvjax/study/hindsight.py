@@ -4,9 +4,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from tvjax._core.points import Point
 from tvjax._core.tracing.compiled import compiled
-from tvjax._core.types import PyTree
+from tvjax._core.types import Point, PyTree
 from tvjax.constraints import Cone, Limit
 from tvjax.problems.problem import Problem
 from tvjax.program.flat_constraints import charge_of

@@ -11,11 +11,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from tvjax._core.points import Point, all_finite, flatten, inner, is_key, norm, subtract
+from tvjax._core.points import all_finite, flatten, inner, is_key, norm, subtract
 from tvjax._core.tracing.compiled import compiled_whole
 from tvjax._core.tracing.counting import count_gradients
 from tvjax._core.tracing.programs import Program, trace
-from tvjax._core.types import Array, PyTree
+from tvjax._core.types import Array, Point, PyTree
 from tvjax.drivers._scan import Turn, play_rounds
 from tvjax.objective import Loss
 from tvjax.problems.problem import Problem

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple, Self, TypeAlias
 
 import jax
 
-from tvjax._core.points import Point, Scalar, dtype_of
+from tvjax._core.points import dtype_of
 from tvjax._core.tracing.programs import Program, trace
-from tvjax._core.types import PyTree
+from tvjax._core.types import Point, PyTree, Scalar
 from tvjax.drivers._scan import row_type
 from tvjax.problems.problem import Problem
 

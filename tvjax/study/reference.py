@@ -6,19 +6,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from tvjax._core.points import (
-    RESOLUTION,
-    ROUND_OFF,
-    Point,
-    as_point,
-    cast,
-    epsilon,
-    flatten,
-    inner,
-    norm,
-)
+from tvjax._core.points import RESOLUTION, ROUND_OFF, as_point, cast, epsilon, flatten, inner, norm
 from tvjax._core.tracing.compiled import compiled, compiled_whole
-from tvjax._core.types import PyTree
+from tvjax._core.types import Point, PyTree
 from tvjax.objective import Objective
 from tvjax.problems.optima import solve_round
 from tvjax.problems.problem import Problem

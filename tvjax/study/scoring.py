@@ -6,9 +6,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from tvjax._core.points import Point
 from tvjax._core.tracing.compiled import compiled
 from tvjax._core.tracing.programs import Program
+from tvjax._core.types import Point
 from tvjax.problems._dependence import g_follows_solution, is_reactive
 from tvjax.problems.problem import Problem
 from tvjax.study.hindsight import in_hindsight

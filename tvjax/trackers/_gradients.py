@@ -9,8 +9,9 @@ from typing import NamedTuple
 
 import jax
 
-from tvjax._core.points import Point, Tree, flatten
+from tvjax._core.points import Tree, flatten
 from tvjax._core.tracing.labels import labeller, mark, with_marked
+from tvjax._core.types import Point
 from tvjax.objective import Objective
 
 

@@ -11,8 +11,9 @@ from jax.flatten_util import ravel_pytree
 from tvjax._core.loops import when
 from tvjax._core.module import static
 from tvjax._core.parameters import MOST_STEPS, parameter, require_count
-from tvjax._core.points import Point, Scalar, flatten, select
+from tvjax._core.points import flatten, select
 from tvjax._core.tracing.derivatives import with_derivative_of, without_derivative
+from tvjax._core.types import Point, Scalar
 from tvjax.convex.base import Convex
 from tvjax.convex.boxes import Reals
 from tvjax.objective import Objective

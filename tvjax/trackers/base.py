@@ -11,23 +11,12 @@ import numpy as np
 from tvjax._core.inputs import own_data
 from tvjax._core.module import static
 from tvjax._core.parameters import MOST_STEPS, Parametrized, require_count
-from tvjax._core.points import (
-    Point,
-    Scalar,
-    Tree,
-    all_finite,
-    as_point,
-    cast,
-    flatten,
-    is_key,
-    is_traced,
-    nan_unless,
-    select,
-)
+from tvjax._core.points import Tree, all_finite, as_point, cast, flatten, is_key, nan_unless, select
 from tvjax._core.tracing.compiled import compiled, compiled_whole
 from tvjax._core.tracing.derivatives import without_derivative
 from tvjax._core.tracing.gates import with_derivative_if
-from tvjax._core.types import Integer, PyTree
+from tvjax._core.tracing.values import is_traced
+from tvjax._core.types import Integer, Point, PyTree, Scalar
 from tvjax.convex._flat import trusted
 from tvjax.convex.base import Convex, require_convex
 from tvjax.objective import Objective, require_objective

@@ -6,8 +6,9 @@ import jax.numpy as jnp
 
 from tvjax._core.module import static
 from tvjax._core.parameters import MOST_STEPS, parameter, require_count
-from tvjax._core.points import Point, Scalar, flatten
+from tvjax._core.points import flatten
 from tvjax._core.tracing.derivatives import without_derivative
+from tvjax._core.types import Point, Scalar
 from tvjax.convex.base import Convex
 from tvjax.convex.boxes import Reals
 from tvjax.objective import Objective

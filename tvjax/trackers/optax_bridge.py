@@ -13,7 +13,6 @@ from tvjax._core.inputs import own_data
 from tvjax._core.module import static
 from tvjax._core.points import (
     RESOLUTION,
-    Point,
     add_scaled,
     all_finite,
     cast,
@@ -24,6 +23,7 @@ from tvjax._core.points import (
     subtract,
 )
 from tvjax._core.serialization import register_namedtuples
+from tvjax._core.types import Point
 from tvjax.convex.base import Convex
 from tvjax.objective import Objective, require_objective
 from tvjax.trackers.base import Tracker

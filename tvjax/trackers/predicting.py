@@ -6,7 +6,8 @@ from typing import Self
 import jax
 from jax.flatten_util import ravel_pytree
 
-from tvjax._core.points import Point, flatten
+from tvjax._core.points import flatten
+from tvjax._core.types import Point
 from tvjax.convex.base import Convex
 from tvjax.prediction.predictor import Predictor
 from tvjax.trackers.constrained import ConstrainedState

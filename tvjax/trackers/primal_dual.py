@@ -7,8 +7,9 @@ import jax.numpy as jnp
 from jax.flatten_util import ravel_pytree
 
 from tvjax._core.parameters import parameter
-from tvjax._core.points import Point, Scalar, divide, epsilon, flatten, inner
+from tvjax._core.points import divide, epsilon, flatten, inner
 from tvjax._core.tracing.derivatives import without_derivative
+from tvjax._core.types import Point, Scalar
 from tvjax.objective import Objective
 from tvjax.program.check import row_errors, tolerance_or_default
 from tvjax.program.composite import Composite

@@ -6,7 +6,8 @@ from typing import Any, Self
 import jax
 import jax.numpy as jnp
 
-from tvjax._core.points import Point, Scalar, cast, select
+from tvjax._core.points import cast, select
+from tvjax._core.types import Point, Scalar
 from tvjax.convex.base import Convex
 from tvjax.objective import Objective
 from tvjax.status import Status, is_played

@@ -7,8 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from tvjax._core.parameters import Conditions, parameter
-from tvjax._core.points import Point, Scalar, Tree, epsilon
+from tvjax._core.points import Tree, epsilon
 from tvjax._core.reductions import sums
+from tvjax._core.types import Point, Scalar
 from tvjax.status import Status
 from tvjax.trackers._gradients import Sample
 from tvjax.trackers.base import S, Tracker

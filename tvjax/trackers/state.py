@@ -7,7 +7,7 @@ from typing import Any, Self, dataclass_transform
 import jax
 
 from tvjax._core.module import Module
-from tvjax._core.points import Point
+from tvjax._core.types import Point
 from tvjax.convex.base import Convex
 from tvjax.status import Info
 

@@ -5,8 +5,6 @@ import jax.numpy as jnp
 from jax.flatten_util import ravel_pytree
 
 from tvjax._core.points import (
-    Point,
-    Scalar,
     add_scaled,
     as_arrays,
     as_point,
@@ -18,7 +16,7 @@ from tvjax._core.points import (
     sqrt,
     subtract,
 )
-from tvjax._core.types import PyTree
+from tvjax._core.types import Point, PyTree, Scalar
 from tvjax.convex.base import Convex
 from tvjax.objective import Objective
 from tvjax.program.flat_constraints import FlatConstraints

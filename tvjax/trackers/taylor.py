@@ -4,7 +4,8 @@ from typing import ClassVar
 
 import jax
 
-from tvjax._core.points import Point, add_scaled, select, subtract
+from tvjax._core.points import add_scaled, select, subtract
+from tvjax._core.types import Point
 from tvjax.objective import Objective
 from tvjax.trackers.paper._residual import PaperTracker
 from tvjax.trackers.paper.prediction_correction import History, PredictingState

@@ -8,7 +8,8 @@ import numpy as np
 
 from tvjax._core.module import static
 from tvjax._core.parameters import Conditions
-from tvjax._core.points import Point, Scalar, all_finite
+from tvjax._core.points import all_finite
+from tvjax._core.types import Point, Scalar
 from tvjax.convex.base import Convex
 from tvjax.objective import Objective
 from tvjax.trackers.base import S, Tracker

@@ -14,9 +14,10 @@ import jax
 import jax.numpy as jnp
 from jax.extend.core import Literal
 
-from tvjax._core.points import Point, Tree
+from tvjax._core.points import Tree
 from tvjax._core.tracing.jaxprs import apply, body_of_call, opened, scan_sections
 from tvjax._core.tracing.labels import count_in_equation, labeller
+from tvjax._core.types import Point
 
 _LABEL = "tvjax.study.gradient"
 _label_if_differentiated = labeller(_LABEL)

@@ -6,8 +6,9 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from tvjax._core.points import Tree, is_traced
+from tvjax._core.points import Tree
 from tvjax._core.tracing.jaxprs import evaluate, trace_open
+from tvjax._core.tracing.values import is_traced
 
 
 def without_derivative(compute: Callable[[], Tree]) -> Tree:

@@ -9,8 +9,9 @@ from jax.extend.core import Primitive
 from jax.interpreters import batching, mlir
 
 from tvjax._core.module import Module
-from tvjax._core.points import Tree, is_traced, map_floats
+from tvjax._core.points import Tree, map_floats
 from tvjax._core.tracing.jaxprs import evaluate, evaluate_needed, trace_open
+from tvjax._core.tracing.values import is_traced
 
 _float64 = Primitive("float64")
 _float64.multiple_results = True

@@ -25,11 +25,11 @@ from jax.extend.core import Jaxpr
 
 from tvjax._core.callables import interchangeable, origin
 from tvjax._core.module import Module, PytreeFunction, static
-from tvjax._core.points import is_traced
 from tvjax._core.tracing.copies import refresh, watch
 from tvjax._core.tracing.digest import Digest
 from tvjax._core.tracing.jaxprs import evaluate, opened
 from tvjax._core.tracing.sparsity import is_index
+from tvjax._core.tracing.values import is_traced
 
 _inlined: set[str] = set()
 """The digests of programs that were called with other types than they were traced with."""

@@ -17,7 +17,6 @@ from jax.extend import source_info_util
 from jax.extend.core import Literal
 from jax.interpreters.partial_eval import dce_jaxpr
 
-from tvjax._core.points import is_traced
 from tvjax._core.tracing.digest import Digest
 from tvjax._core.tracing.jaxprs import (
     apply,
@@ -28,6 +27,7 @@ from tvjax._core.tracing.jaxprs import (
     scan_sections,
     trace_open,
 )
+from tvjax._core.tracing.values import is_traced
 
 _ENTRYWISE = {"add", "add_any", "convert_element_type", "copy", "device_put", "div", "label", "mul"}
 _ENTRYWISE |= {"name", "neg", "reduce_precision", "select_n", "sharding_constraint", "sub"}

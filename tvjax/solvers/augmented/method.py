@@ -13,7 +13,8 @@ import jax
 import jax.numpy as jnp
 
 from tvjax._core.module import Module, static
-from tvjax._core.points import Scalar, divide, epsilon, inner, norm, select
+from tvjax._core.points import divide, epsilon, inner, norm, select
+from tvjax._core.types import Scalar
 from tvjax.program.composite import Composite
 from tvjax.solvers.augmented.jacobian import Jacobian
 from tvjax.solvers.augmented.lagrangian import Terms

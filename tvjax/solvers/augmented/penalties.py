@@ -14,8 +14,9 @@ import jax.numpy as jnp
 
 from tvjax._core.memory import WorkingMemory
 from tvjax._core.module import static
-from tvjax._core.points import Scalar, epsilon
+from tvjax._core.points import epsilon
 from tvjax._core.reductions import is_size
+from tvjax._core.types import Scalar
 from tvjax.solvers.augmented.jacobian import Jacobian
 from tvjax.solvers.augmented.units import units_at
 from tvjax.solvers.quasi_newton.secant import Evaluation

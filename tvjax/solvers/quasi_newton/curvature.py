@@ -6,7 +6,8 @@ import jax
 import jax.numpy as jnp
 
 from tvjax._core.module import Module
-from tvjax._core.points import divide, epsilon, inner, matmul, norm
+from tvjax._core.points import divide, epsilon, inner, norm
+from tvjax._core.reductions import matmul
 from tvjax._core.types import Boolean
 
 

@@ -7,8 +7,8 @@
 import jax
 import jax.numpy as jnp
 
-from tvjax._core.points import RESOLUTION, Scalar, epsilon, flatten, select
-from tvjax._core.types import Integer
+from tvjax._core.points import RESOLUTION, epsilon, flatten, select
+from tvjax._core.types import Integer, Scalar
 from tvjax.program.composite import Composite
 from tvjax.program.proximal import Proximal
 from tvjax.solvers.quasi_newton.direction import find_direction, propose

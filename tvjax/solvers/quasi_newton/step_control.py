@@ -10,8 +10,9 @@ import jax
 import jax.numpy as jnp
 
 from tvjax._core.module import Module, static
-from tvjax._core.points import Scalar, divide, epsilon, select
+from tvjax._core.points import divide, epsilon, select
 from tvjax._core.reductions import is_size
+from tvjax._core.types import Scalar
 from tvjax.solvers.quasi_newton.scaling import Reading
 from tvjax.solvers.quasi_newton.secant import Secant
 

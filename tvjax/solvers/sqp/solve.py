@@ -5,10 +5,10 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from tvjax._core.points import Point, Scalar, flatten, map_floats, select
+from tvjax._core.points import flatten, map_floats, select
 from tvjax._core.tracing.kernels import kernel
 from tvjax._core.tracing.precision import in_float64
-from tvjax._core.types import PyTree
+from tvjax._core.types import Point, PyTree, Scalar
 from tvjax.prediction.predictor import Estimate
 from tvjax.program.check import Verdict, tolerance_or_default
 from tvjax.program.formulation import Formulation

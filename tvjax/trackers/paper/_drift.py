@@ -6,8 +6,8 @@ import jax
 import jax.numpy as jnp
 
 from tvjax._core.module import Module
-from tvjax._core.points import Point, Scalar, cast
-from tvjax._core.types import Integer
+from tvjax._core.points import cast
+from tvjax._core.types import Integer, Point, Scalar
 from tvjax.objective import Objective
 
 

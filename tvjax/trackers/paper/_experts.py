@@ -7,8 +7,9 @@ import jax
 import jax.numpy as jnp
 
 from tvjax._core.parameters import Conditions, parameter
-from tvjax._core.points import Point, Scalar, divide, inner, matmul, sqrt, subtract
-from tvjax._core.types import Array
+from tvjax._core.points import divide, inner, sqrt, subtract
+from tvjax._core.reductions import matmul
+from tvjax._core.types import Array, Point, Scalar
 from tvjax.convex.boxes import clip
 from tvjax.trackers.base import S
 from tvjax.trackers.paper._residual import PaperTracker

@@ -4,7 +4,7 @@ from typing import Any
 
 import jax.numpy as jnp
 
-from tvjax._core.points import Point, Scalar
+from tvjax._core.types import Point, Scalar
 from tvjax.objective import Objective
 from tvjax.trackers.paper._residual import PaperTracker
 from tvjax.trackers.smooth import SmoothTracker

@@ -1,7 +1,8 @@
 """The online regularized proximal gradient method (ORPG)."""
 
 from tvjax._core.parameters import parameter
-from tvjax._core.points import Point, Scalar, add_scaled, subtract
+from tvjax._core.points import add_scaled, subtract
+from tvjax._core.types import Point, Scalar
 from tvjax.objective import Objective
 from tvjax.trackers.paper._residual import PaperTracker
 from tvjax.trackers.state import State

@@ -11,7 +11,8 @@ from jax.flatten_util import ravel_pytree
 from tvjax._core.memory import WorkingMemory
 from tvjax._core.module import static
 from tvjax._core.parameters import require_count
-from tvjax._core.points import Point, add_scaled, select, subtract
+from tvjax._core.points import add_scaled, select, subtract
+from tvjax._core.types import Point
 from tvjax.convex.base import Convex
 from tvjax.objective import Objective
 from tvjax.trackers.paper.tvpg import TVPG

@@ -6,7 +6,8 @@ import jax
 import jax.numpy as jnp
 
 from tvjax._core.parameters import MOST_SIDE
-from tvjax._core.points import Point, cast, dtype_of
+from tvjax._core.points import cast, dtype_of
+from tvjax._core.types import Point
 from tvjax.objective import Objective
 from tvjax.trackers.paper._experts import Experts, ExpertsState, along, mix
 

@@ -8,7 +8,9 @@ import jax.numpy as jnp
 
 from tvjax._core.module import static
 from tvjax._core.parameters import MOST_SIDE, require_count
-from tvjax._core.points import Point, cast, dtype_of, inner, is_traced, subtract
+from tvjax._core.points import cast, dtype_of, inner, subtract
+from tvjax._core.tracing.values import is_traced
+from tvjax._core.types import Point
 from tvjax.objective import Objective
 from tvjax.trackers.paper._experts import Experts, ExpertsState, along, mix
 

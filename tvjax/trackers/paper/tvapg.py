@@ -2,7 +2,8 @@
 
 import jax.numpy as jnp
 
-from tvjax._core.points import Point, Scalar, cast
+from tvjax._core.points import cast
+from tvjax._core.types import Point, Scalar
 from tvjax.objective import Objective
 from tvjax.trackers.paper._residual import PaperTracker
 from tvjax.trackers.smooth import BoundedTracker

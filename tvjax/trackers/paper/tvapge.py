@@ -6,7 +6,8 @@ from typing import Self
 import jax.numpy as jnp
 
 from tvjax._core.parameters import parameter
-from tvjax._core.points import Point, Scalar, cast
+from tvjax._core.points import cast
+from tvjax._core.types import Point, Scalar
 from tvjax.objective import Objective
 from tvjax.trackers.paper._drift import Drift
 from tvjax.trackers.paper._residual import PaperTracker

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from tvjax._core.points import Scalar
+from tvjax._core.types import Scalar
 from tvjax.program.cones import Cones
 from tvjax.solvers.sqp.sparse.weights import Weights
 

@@ -13,8 +13,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from tvjax._core.loops import when
-from tvjax._core.points import Scalar, divide, select
+from tvjax._core.points import divide, select
 from tvjax._core.reductions import typical
+from tvjax._core.types import Scalar
 from tvjax.linalg.sparse import put
 from tvjax.program.round_off import LEAK
 from tvjax.solvers.sqp.sparse.active_set import Guess, Scaled, largest
