@@ -1,4 +1,4 @@
-"""The operations that move, join or reduce entries. Each takes lazy arrays, and gives some."""
+"""The operations that move, join or reduce entries. Each takes lazy arrays, and gives one."""
 
 import functools
 import itertools

@@ -85,7 +85,7 @@ def minimum_residuals(system: Map, right: jax.Array) -> tuple[jax.Array, jax.Arr
 def minres(
     system: Map, right: jax.Array, target: Scalar, most: Integer
 ) -> tuple[jax.Array, jax.Array]:
-    """The solution once its residual is within `target`, and the products, which are at `most`.
+    """The solution once its residual is within `target`, and the products taken, up to `most`.
 
     See Paige and Saunders, "Solution of Sparse Indefinite Systems of Linear Equations".
     """

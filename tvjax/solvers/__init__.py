@@ -1,1 +1,1 @@
-"""The parts of the search that `Adaptive` and `minimize` share."""
+"""`minimize`, and the methods that it shares with `Adaptive` and `Newton`."""
