@@ -1,4 +1,4 @@
-"""Benchmarks against other libraries. They need the extra `bench`, and run in float64."""
+"""Benchmarks, which `python -m benchmarks` lists. They need the extra `bench`, and use float64."""
 
 import os
 import sys

@@ -1,4 +1,4 @@
-"""The built-in MPC's exported tick on an emulated Cortex-M7: python -m benchmarks.cortex_m7
+"""The built-in MPC's exported tick on an emulated Cortex-M7.
 
 It needs Debian's gcc-arm-none-eabi, libnewlib-arm-none-eabi and qemu-system-arm. The emulator
 says nothing of time, so this gives only sizes, and how far the answers are from `Live`'s.
@@ -14,6 +14,7 @@ import numpy as np
 
 import tvjax as tv
 from benchmarks.speed.ticks import controller
+from benchmarks.tables import Rows
 
 COMPILER = ["arm-none-eabi-gcc", "-mcpu=cortex-m7", "-mfpu=fpv5-d16", "-mfloat-abi=hard"]
 COMPILER += ["-std=c99", "-Os", "-Wall", "-Werror"]
@@ -69,12 +70,11 @@ def row(precision: str, folder: Path) -> str:
     code = int(run("arm-none-eabi-size", "tick.o").splitlines()[1].split()[0])
     frames = [int(line.split()[-2]) for line in (folder / "tick.su").read_text().splitlines()]
     sizes = " | ".join(f"{size / 1000:.1f}" for size in (code, int(memory), max(frames)))
-    return f"| {precision} | {sizes} | {same} of {len(ticks)} | {error:.0e} |"
+    return f"{precision} | {sizes} | {same} of {len(ticks)} | {error:.0e}"
 
 
-if __name__ == "__main__":
-    columns = "Code and constants, kB | State, kB | Largest stack frame, kB | Same status | Forces"
-    print(f"| Precision | {columns} |\n{'|---' * 6}|")
+def rows() -> Rows:
+    yield "Precision | Code and constants, kB | State | Largest stack frame | Same status | Forces"
     for name in ("float32", "float64"):
         with jax.enable_x64(name == "float64"), tempfile.TemporaryDirectory() as scratch:
-            print(row(name, Path(scratch)))
+            yield row(name, Path(scratch))

@@ -1,23 +1,20 @@
-"""The errors of `forecast` on the EIA load, and how often its intervals hold the value.
+"""The errors of `forecast` on the EIA load, and how often its intervals hold the value."""
 
-Run with `python -m benchmarks.forecasts DATA`, where DATA is the folder of the data files.
-"""
-
-import sys
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from benchmarks.real_data import FILES
+from benchmarks.tables import Rows
 from tvjax.study import forecast, read_series
 
 HORIZON = 24
-_ROWS, _ORIGINS = 4000, 30
 
 
-def errors(load: pd.DataFrame) -> pd.DataFrame:
+def errors(data: Path) -> Rows:
     """The printed errors: for the two largest regions by the hour and the day, and for all."""
+    load = read_series(data / FILES["eia"])
     two = load[["SOCO", "MISO-8910"]]
     hours, every = forecast(two, HORIZON), forecast(load).errors
     tables = {
@@ -26,14 +23,15 @@ def errors(load: pd.DataFrame) -> pd.DataFrame:
         "1 day": forecast(two.resample("D").sum()[:750]).errors,
         "1 hour, all together": every.mean().to_frame(f"mean of {len(every)}").T,
     }
-    ratio = (every["tvjax"] / every.drop(columns="tvjax").min(axis=1)).max()
-    print(f"The worst series has {ratio:.2f} times the error of its better plain forecast.")
-    return pd.concat(tables)
+    worst = (every["tvjax"] / every.drop(columns="tvjax").min(axis=1)).idxmax()
+    table = pd.concat(tables | {"1 hour, the one that gains least": every.loc[[worst]]})
+    yield "Ahead", "Series", *table
+    yield from ((*names, *row.round(2)) for names, row in table.iterrows())
 
 
-def coverage(load: pd.DataFrame, rows: int = _ROWS, origins: int = _ORIGINS) -> pd.DataFrame:
+def coverage(data: Path, rows: int = 4000, origins: int = 30) -> Rows:
     """In percent, by the step. Each run sees only the `rows` before its origin."""
-    held = []
+    load, held = read_series(data / FILES["eia"]), []
     for end in np.linspace(rows, len(load) - HORIZON, origins, dtype=int):
         ahead = forecast(load[end - rows : end], HORIZON).intervals
         actual = load.to_numpy()[load.index.get_indexer(ahead["time"]), ahead["series"].cat.codes]
@@ -44,9 +42,6 @@ def coverage(load: pd.DataFrame, rows: int = _ROWS, origins: int = _ORIGINS) -> 
         }
         held.append(pd.DataFrame(inside).set_axis(ahead["step"]))
     shares = 100 * pd.concat(held).groupby("step").mean()
-    return pd.concat([shares.loc[[1, HORIZON // 2, HORIZON]], shares.mean().to_frame("all").T])
-
-
-if __name__ == "__main__":
-    table = read_series(Path(sys.argv[1]) / FILES["eia"])
-    print(errors(table).round(3), coverage(table).round(1), sep="\n\n")
+    yield "Hours ahead | 80% interval | 95% interval"
+    yield from ((step, *shares.loc[step].round(1)) for step in (1, HORIZON // 2, HORIZON))
+    yield "All", *shares.mean().round(1)

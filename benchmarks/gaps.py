@@ -1,5 +1,6 @@
 """The gaps of any method's points, against certified optima."""
 
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -42,6 +43,29 @@ class Judge:
     def gaps_a_round_later(self, answers: np.ndarray, weights: Any = (1,)) -> np.ndarray:
         """From a method that plays a sum of its last answers, with `weights` from the newest."""
         return self.gaps(sum(w * np.roll(answers, lag, axis=0) for lag, w in enumerate(weights, 1)))
+
+
+def answer_gaps(problem: Problem) -> Callable[[Any], np.ndarray]:
+    """Scores the answers after the first quarter, within a g that may move.
+
+    Infeasible ones are projected for free.
+    """
+
+    def posed(k: jax.Array) -> tuple[tv.Objective, tv.Convex]:
+        f = problem.objective(k)
+        return f, problem.moving_g(None, f.data) if problem.moving_g else problem.g
+
+    def value(row: tuple[jax.Array, jax.Array]) -> jax.Array:
+        f, g = posed(row[0])
+        return f(x := g.restore(row[1])) + g.penalty(x)
+
+    values, start = jax.jit(lambda rows: jax.lax.map(value, rows)), len(problem.rounds) // 4
+    found = jax.lax.map(
+        lambda k: tv.minimize(*posed(k), problem.x0, tolerance=1e-11), problem.rounds
+    )
+    if not found.gap.mean() < 1e-10:
+        raise RuntimeError(f"the optima are certified to {found.gap.mean():.1e} only")
+    return lambda answers: np.asarray(values((problem.rounds, answers)) - found.value)[start:]
 
 
 @jax.jit

@@ -1,4 +1,4 @@
-"""Trackers on mini-batches, beside tuned SGD: `python -m benchmarks.noisy`.
+"""Trackers on mini-batches, beside tuned SGD.
 
 Each round brings a batch of a linear regression whose true weights drift. The error of a decision
 is its expected loss on that round's data, less that of the true weights. It is averaged over the
@@ -15,6 +15,7 @@ import numpy as np
 import optax
 
 import tvjax as tv
+from benchmarks.tables import Rows
 
 SIZE, BATCH, ROUNDS, NOISE, SEEDS = 20, 32, 2000, 1.0, 3
 RATES = 2.0 ** np.arange(-10, 2, 0.5)
@@ -96,13 +97,10 @@ def best(problems: list[Regression], method: Callable, *grids: Sequence) -> str:
     return f"{np.nanmin(errors):.3g}" + (chosen and f" ({chosen})")
 
 
-def main() -> None:
-    print("| Method |", " | ".join(CASES), "|\n|---|---|---|---|")
+def rows() -> Rows:
+    yield "Method", *CASES
     cases = [[Regression.draw(seed, *case) for seed in range(SEEDS)] for case in CASES.values()]
-    for label, method in METHODS.items():
-        print(f"| {label} |", " | ".join(best(case, *method) for case in cases), "|", flush=True)
-
-
-if __name__ == "__main__":
+    # The longest steps diverge.
     with np.errstate(over="ignore", invalid="ignore"), warnings.catch_warnings(action="ignore"):
-        main()  # The longest steps diverge.
+        for label, method in METHODS.items():
+            yield label, *(best(case, *method) for case in cases)

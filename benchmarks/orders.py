@@ -1,4 +1,4 @@
-"""Predictors' orders in the sampling period, beside tvopt's: `python -m benchmarks.orders`.
+"""Predictors' orders in the sampling period, beside tvopt's.
 
 The problem is the scalar example of "A Class of Prediction-Correction Methods for Time-Varying
 Convex Optimization", as tvopt defines it. The error is the largest distance from the decision,
@@ -15,6 +15,7 @@ from scipy.optimize import brentq
 from tvopt import costs, prediction, solvers
 
 import tvjax as tv
+from benchmarks.tables import Rows
 
 OMEGA, KAPPA, MU = 0.02 * np.pi, 7.5, 1.75
 SMOOTHNESS = 1 + KAPPA * MU**2 / 4
@@ -67,23 +68,19 @@ def of_tvopt(order: int | None, h: float) -> float:
     return min(itertools.starmap(run, itertools.product(STEP_SIZES, PREDICTION_STEPS)))
 
 
-def report(label: str, measure: Callable[[float], float]) -> None:
+def _row(label: str, measure: Callable[[float], float]) -> str:
     coarse, fine = map(measure, PERIODS)
     order = np.log(coarse / fine) / np.log(PERIODS[0] / PERIODS[1])
-    print(f"| {label} | {coarse:.1e} | {fine:.1e} | {order:.1f} |", flush=True)
+    return f"{label} | {coarse:.1e} | {fine:.1e} | {order:.1f}"
 
 
-def main() -> None:
-    print("| Method | Error at h = {} | At h = {} | Order |\n|---|---|---|---|".format(*PERIODS))
+def rows() -> Rows:
+    yield "Method | Error at h = {} | At h = {} | Order".format(*PERIODS)
     for order in range(1, 5):
         tracker = tv.PredictionCorrection(tv.Reals(), SMOOTHNESS, steps=BUDGET, order=order)
-        report(f"`PredictionCorrection(order={order})`", functools.partial(of_tvjax, tracker))
+        yield _row(f"`PredictionCorrection(order={order})`", functools.partial(of_tvjax, tracker))
         if order > 1:
-            report(f"tvopt, extrapolation of order {order}", functools.partial(of_tvopt, order))
+            yield _row(f"tvopt, extrapolation of order {order}", functools.partial(of_tvopt, order))
     tracker = tv.TaylorPrediction(tv.Reals(), SMOOTHNESS, steps=BUDGET)
-    report("`TaylorPrediction`", functools.partial(of_tvjax, tracker))
-    report("tvopt, Taylor", functools.partial(of_tvopt, None))
-
-
-if __name__ == "__main__":
-    main()
+    yield _row("`TaylorPrediction`", functools.partial(of_tvjax, tracker))
+    yield _row("tvopt, Taylor", functools.partial(of_tvopt, None))

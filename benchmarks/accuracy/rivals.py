@@ -10,11 +10,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from benchmarks import peers
-from benchmarks.accuracy import with_tvopt
-from benchmarks.accuracy.problems import Case
+from benchmarks.accuracy.cases import Case
 from benchmarks.gaps import Judge
-from benchmarks.peers import EXTRAPOLATION
+from benchmarks.peers import first_order, with_tvopt
+from benchmarks.peers.first_order import EXTRAPOLATION
 from tvjax.problems import Problem
 
 STEPS = 10
@@ -108,12 +107,17 @@ def families(problem: Problem, case: Case) -> dict[str, Family]:
 
     rates = [float(f"{rate:.1g}") for rate in np.logspace(-7, 1, 17)]
     found = {
-        "jaxopt": family(peers.jaxopt_pg, peers.JAXOPT_SETTINGS.get, [*peers.JAXOPT_SETTINGS], 3),
-        "Adam": family(peers.adam, lambda rate: {"rate": rate}, rates, 2 if is_smooth else 1),
+        "jaxopt": family(
+            first_order.jaxopt_pg,
+            first_order.JAXOPT_SETTINGS.get,
+            [*first_order.JAXOPT_SETTINGS],
+            3,
+        ),
+        "Adam": family(first_order.adam, lambda rate: {"rate": rate}, rates, 2 if is_smooth else 1),
     }
-    if peers.takes_lbfgsb(problem.g):
+    if first_order.takes_lbfgsb(problem.g):
         found["L-BFGS-B"] = family(
-            peers.lbfgsb, lambda u: {"unit": u}, [1e-6, 1e-4, 1e-2, 1.0, 1e2]
+            first_order.lbfgsb, lambda u: {"unit": u}, [1e-6, 1e-4, 1e-2, 1.0, 1e2]
         )
     if is_smooth:
         multiples = [1.9 * 2.0**power for power in range(-1, 20)]

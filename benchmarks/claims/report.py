@@ -1,4 +1,4 @@
-"""Markdown tables of a search's records."""
+"""Tables of a search's records, as a header and then rows."""
 
 from collections import defaultdict
 
@@ -8,11 +8,6 @@ GROUPS = {
     "family": lambda record: [record.family],
     "hardship": lambda record: record.hardships or ["none"],
 }
-
-
-def _table(columns, rows):
-    lines = [f"| {' | '.join(map(str, row))} |" for row in [columns, *rows]]
-    return "\n".join([lines[0], "|---" * len(columns) + "|", *lines[1:]])
 
 
 def _share(flags):
@@ -42,7 +37,7 @@ def summary(records, by=None):
             groups[record.tracker, record.precision, *label].append(record)
     figures = {key: _figures(groups[key]) for key in sorted(groups)}
     columns = ["Tracker", "Precision", *([by.title()] if by else []), *_figures(records[:1])]
-    return _table(columns, [[*key, *row.values()] for key, row in figures.items()])
+    return [columns, *([*key, *row.values()] for key, row in figures.items())]
 
 
 def listing(records):
@@ -62,4 +57,4 @@ def listing(records):
         ]
         for r in records
     ]
-    return _table([*columns.split(), "Violation"], rows)
+    return [[*columns.split(), "Violation"], *rows]

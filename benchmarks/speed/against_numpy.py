@@ -3,7 +3,7 @@
 import functools
 import multiprocessing
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -13,7 +13,8 @@ from threadpoolctl import ThreadpoolController
 
 import tvjax as tv
 from benchmarks.speed import in_numpy
-from benchmarks.speed.timing import Row, Timing, race
+from benchmarks.tables import Rows
+from benchmarks.timing import VERSUS, Timing, race, versus
 from tvjax.problems import Problem
 from tvjax.study.workers import default_workers, in_parallel
 
@@ -22,12 +23,13 @@ _CHECKED = 19
 """The round in which both sides must agree. TV-APG's momentum amplifies round-off after that."""
 
 
-def rows() -> Iterator[Row]:
+def rows() -> Rows:
+    yield VERSUS
     yield from _rows("Autoregression, 128 series", in_numpy.autoregression, "by FFT", seeds=8)
     yield from _rows("Quartic", in_numpy.quartic, "factored", seeds=30)
 
 
-def _rows(work: str, build: Callable[[int], Any], method: str, seeds: int) -> Iterator[Row]:
+def _rows(work: str, build: Callable[[int], Any], method: str, seeds: int) -> Rows:
     problems, cores = jax.device_put([build(seed)[0] for seed in range(seeds)]), default_workers()
     peers = {"same": f"NumPy, {method}", "direct": "NumPy, written directly"}
     ways = [(form, threads) for form in peers for threads in {1, cores}]
@@ -39,7 +41,9 @@ def _rows(work: str, build: Callable[[int], Any], method: str, seeds: int) -> It
         np.testing.assert_allclose(timing.result[_CHECKED], one.result[_CHECKED], atol=1e-9)
     for form, peer in peers.items():
         theirs = min(times[way].seconds for way in ways if way[0] == form)
-        yield Row(f"{work}, one seed", one.seconds / rounds, peer, theirs / rounds, one.compiling)
+        yield versus(
+            f"{work}, one seed", one.seconds / rounds, peer, theirs / rounds, one.compiling
+        )
 
     best = min(peers, key=lambda form: times[form, 1].seconds)
     with multiprocessing.get_context("spawn").Pool(cores, _prepare, (build, seeds)) as pool:
@@ -49,7 +53,7 @@ def _rows(work: str, build: Callable[[int], Any], method: str, seeds: int) -> It
             "theirs": functools.partial(pool.starmap, _numpy, jobs, chunksize=1),
         }
         ours, theirs = (side.seconds / rounds / seeds for side in _race(sides).values())
-    yield Row(f"{work}, {seeds} seeds on all cores", ours, peers[best], theirs, one.compiling)
+    yield versus(f"{work}, {seeds} seeds on all cores", ours, peers[best], theirs, one.compiling)
 
 
 def _race(calls: dict[Any, Callable[[], Any]]) -> dict[Any, Timing]:

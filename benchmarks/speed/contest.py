@@ -2,15 +2,16 @@
 
 import collections
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 from matplotlib.figure import Figure
 
-from benchmarks.speed.qp_peers import Ladder
-from benchmarks.speed.timing import once, race, show
+from benchmarks.speed.ladders import Ladder
+from benchmarks.tables import Rows
+from benchmarks.timing import once, race, show
 
 COLUMNS = "Work | tvjax | A round | Fastest peer but DAQP | A round | Times faster | DAQP"
 Score = Callable[[Any], float]
@@ -54,7 +55,7 @@ class Contest(NamedTuple):
         others = _climbed(*theirs, targets[-1], patience, entries)
         return cls(rounds, targets, patience, entries, others)
 
-    def rows(self, work: str) -> Iterator[str]:
+    def rows(self, work: str) -> Rows:
         """The fastest of each side are timed again, in turns."""
         exact = [entry for entry in self.theirs if entry.method == "DAQP"]
         sides = self.ours, [entry for entry in self.theirs if entry.method != "DAQP"], exact
@@ -67,7 +68,7 @@ class Contest(NamedTuple):
                 cells += [best[1].name, show(each[1]), f"{each[1] / each[0]:.2g}"]
             else:
                 cells += ["None", "", f"Over {self.patience}"]
-            yield f"| {' | '.join(cells)} | {show(each[2]) if 2 in each else ''} |"
+            yield *cells, show(each[2]) if 2 in each else ""
 
 
 def _fastest(entries: Iterable[Entry], target: float) -> Entry | None:

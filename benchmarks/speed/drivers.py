@@ -1,13 +1,13 @@
 """Newton through each driver, on random quadratic programs that nothing was tuned to."""
 
 import functools
-from collections.abc import Iterator
 
 import daqp
 import numpy as np
 
 import tvjax as tv
-from benchmarks.speed.timing import race
+from benchmarks.tables import Rows
+from benchmarks.timing import race
 
 COLUMNS = (
     "Variables x rows | Runs as | DAQP | `Live` | `track` | `closed_loop` | `stream` | `update` "
@@ -16,8 +16,9 @@ COLUMNS = (
 SIZES, ROUNDS = (3, 10, 30, 100, 300), 400
 
 
-def rows() -> Iterator[str]:
+def rows() -> Rows:
     """Microseconds a round. Only `minimize` starts each round cold."""
+    yield COLUMNS
     for size in SIZES:
         yield _row(size)
 
@@ -83,4 +84,4 @@ def _row(size: int) -> str:
     for timing in timings:
         np.testing.assert_allclose(timing.result, by_daqp(), atol=1e-5)
     each = np.array([timing.seconds for timing in timings]) / ([ROUNDS] * 6 + [ROUNDS // 20])
-    return f"| {size} x {size} | {live.backend} | {' | '.join(f'{1e6 * s:,.1f}' for s in each)} |"
+    return f"{size} x {size} | {live.backend} | {' | '.join(f'{1e6 * s:,.1f}' for s in each)}"

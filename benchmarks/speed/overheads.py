@@ -1,7 +1,6 @@
 """What the library costs beyond the arithmetic, in a scan."""
 
 import functools
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -11,18 +10,20 @@ import numpy as np
 
 import tvjax as tv
 from benchmarks import real_data
-from benchmarks.speed.timing import Row, race
+from benchmarks.tables import Rows
+from benchmarks.timing import VERSUS, race, versus
 from tvjax.problems import Problem
 
 BOX = tv.Box(-1, 1)
 _BY_HAND = "a hand-written scan"
 
 
-def rows(folder: Path) -> Iterator[Row]:
+def rows(data: Path) -> Rows:
+    yield VERSUS
     yield _scan(size=100, rounds=5000)
     yield _scan(size=100_000, rounds=50)
     yield from map(_adaptive_scan, (60, 10))
-    yield _adaptive_round(folder)
+    yield _adaptive_round(data)
     yield _adaptive_batch()
 
 
@@ -39,7 +40,7 @@ def _ten_steps(loss: Any, L: Any, x: jax.Array, data: Any) -> Any:
     return jax.lax.fori_loop(0, 10, step, x), (x, loss(x, data))
 
 
-def _scan(size: int, rounds: int) -> Row:
+def _scan(size: int, rounds: int) -> list[str]:
     """Both sides return each round's x and loss."""
     x0, data = jnp.zeros(size), jnp.sin(0.01 * jnp.add.outer(jnp.arange(rounds), jnp.arange(size)))
 
@@ -58,10 +59,10 @@ def _scan(size: int, rounds: int) -> Row:
     ).values()
     np.testing.assert_allclose(ours.result[0], theirs.result[0], atol=1e-12)
     work = f"`track` with TVPG, d = {size:,}"
-    return Row(work, ours.seconds / rounds, _BY_HAND, theirs.seconds / rounds, ours.compiling)
+    return versus(work, ours.seconds / rounds, _BY_HAND, theirs.seconds / rounds, ours.compiling)
 
 
-def _adaptive_scan(memory: int) -> Row:
+def _adaptive_scan(memory: int) -> list[str]:
     """Both sides take ten gradients a round, and return each round's x and loss."""
     problem = jax.device_put(tv.problems.box_qp(0, dim=50))
 
@@ -80,19 +81,19 @@ def _adaptive_scan(memory: int) -> Row:
     calls = [functools.partial(side, problem) for side in (tracked, by_hand)]
     ours, theirs = race(dict(enumerate(calls)), repeats=25).values()
     work, rounds = f"`track` with Adaptive, memory {memory}, d = 50", len(problem.rounds)
-    return Row(work, ours.seconds / rounds, _BY_HAND, theirs.seconds / rounds, ours.compiling)
+    return versus(work, ours.seconds / rounds, _BY_HAND, theirs.seconds / rounds, ours.compiling)
 
 
-def _adaptive_round(folder: Path) -> Row:
+def _adaptive_round(folder: Path) -> list[str]:
     problem = jax.device_put(real_data.short_autoregression(folder, "traffic"))
     trackers = tv.Adaptive(problem.g), tv.TVAPG(problem.g, problem.smoothness)
     calls = [functools.partial(problem.track, tracker, every=168) for tracker in trackers]
     ours, theirs = race(dict(enumerate(calls))).values()
     rounds, work = len(problem.rounds), "Adaptive on the traffic autoregression"
-    return Row(work, ours.seconds / rounds, "TVAPG", theirs.seconds / rounds, ours.compiling)
+    return versus(work, ours.seconds / rounds, "TVAPG", theirs.seconds / rounds, ours.compiling)
 
 
-def _adaptive_batch(count: int = 30) -> Row:
+def _adaptive_batch(count: int = 30) -> list[str]:
     problems = jax.device_put([tv.problems.box_qp(seed, dim=50) for seed in range(count)])
     stacked = jax.tree.map(lambda *leaves: jnp.stack(leaves), *problems)
 
@@ -105,4 +106,4 @@ def _adaptive_batch(count: int = 30) -> Row:
     ).values()
     rounds, peer = count * len(problems[0].rounds), "a loop over them"
     work = f"{count} instances of Adaptive under `vmap`, d = 50"
-    return Row(work, ours.seconds / rounds, peer, theirs.seconds / rounds, ours.compiling)
+    return versus(work, ours.seconds / rounds, peer, theirs.seconds / rounds, ours.compiling)

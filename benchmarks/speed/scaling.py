@@ -2,7 +2,7 @@
 
 import functools
 import multiprocessing
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from typing import Any
 
@@ -12,13 +12,15 @@ import numpy as np
 
 import tvjax as tv
 from benchmarks.speed.in_numpy import seasonal_series
-from benchmarks.speed.timing import mebibytes, race, show
+from benchmarks.tables import Rows
+from benchmarks.timing import mebibytes, race, show
 from tvjax.study import compare
 
 COLUMNS = "Size | From | To | Time | Ratio | Peak memory, MiB | Compile time, s"
 
 
-def rows() -> Iterator[str]:
+def rows() -> Rows:
+    yield COLUMNS
     for name, build, sizes in [
         ("Rounds", _rounds, (100_000, 1_000_000)),
         ("Steps", _steps, (10, 100)),
@@ -42,7 +44,7 @@ def rows() -> Iterator[str]:
             " to ".join(f"{peak:.0f}" for peak in peaks),
             " to ".join(f"{each:.1f}" for each in compiling),
         ]
-        yield f"| {' | '.join(cells)} |"
+        yield cells
 
 
 def _measure(build: Callable[[int], Callable[[], Any]], size: int) -> tuple[float, float, float]:

@@ -2,21 +2,22 @@
 
 import collections
 import time
-from collections.abc import Iterator
 
 import jax
 import numpy as np
 
 import tvjax as tv
 from benchmarks.speed.ticks import controller
-from benchmarks.speed.timing import mebibytes
+from benchmarks.tables import Rows
+from benchmarks.timing import mebibytes
 from tvjax.problems.mpc import A, B
 
 COLUMNS = "Ticks | Median, µs | 99th percentile | Worst | Not `OK` | Compilations | Memory, MiB"
 _SPELLS, _TICKS, _LOST_EVERY = 5, 20_000, 997
 
 
-def rows() -> Iterator[str]:
+def rows() -> Rows:
+    yield COLUMNS
     problem, events = tv.problems.mpc(0, rounds=_SPELLS * _TICKS), collections.Counter()
     (state, force), gusts = problem.plant, iter(problem.data)
     with jax.enable_x64(False):
@@ -38,4 +39,4 @@ def rows() -> Iterator[str]:
             )
             times = " | ".join(f"{1e6 * s:,.0f}" for s in np.percentile(seconds, [50, 99, 100]))
             last = f"{events['compilations']:d} | {mebibytes('RSS'):.1f}"
-            yield f"| {(spell + 1) * _TICKS:,} | {times} | {failed} | {last} |"
+            yield f"{(spell + 1) * _TICKS:,} | {times} | {failed} | {last}"

@@ -4,11 +4,11 @@ import os
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
 
 import numpy as np
 
-from benchmarks.speed.timing import once
+from benchmarks.tables import Rows
+from benchmarks.timing import once
 
 COLUMNS = "Program, start to exit | First time, s | Second time, s"
 _IMPORT = "import jax, tvjax as tv; jax.numpy.zeros(1)"
@@ -26,8 +26,9 @@ print(run.x[-1], run.loss[-1])
 _NEWTON = f"{_IMPORT}; p = tv.problems.mpc(0); print(p.track(tv.Newton(p.g)).solution[-1])"
 
 
-def rows() -> Iterator[str]:
+def rows() -> Rows:
     """Each is the median of three turns."""
+    yield COLUMNS
     programs = {
         "Starting JAX": ["-c", "import jax; jax.numpy.zeros(1)"],
         "Importing tvjax too": ["-c", _IMPORT],
@@ -37,7 +38,7 @@ def rows() -> Iterator[str]:
     }
     turns = [list(map(_twice, programs.values())) for _ in range(3)]
     for name, (first, second) in zip(programs, np.median(turns, axis=0), strict=True):
-        yield f"| {name} | {first:.2f} | {second:.2f} |"
+        yield f"{name} | {first:.2f} | {second:.2f}"
 
 
 def _twice(arguments: list[str]) -> list[float]:

@@ -1,12 +1,10 @@
 """Newton at its defaults on real quadratic programs, from control, robotics and power systems."""
 
-import dataclasses
-
 import numpy as np
 import pytest
 
-from benchmarks.constrained.accuracy import measure
-from benchmarks.constrained.programs import Program, load
+from benchmarks.newton.accuracy import measure
+from benchmarks.problems import stored
 
 pytestmark = pytest.mark.slow
 
@@ -22,34 +20,39 @@ def assert_solved(program):
     assert outcome.gap.min() > -2e-6, program.name
 
 
-def padded(program, rows, variables):
+def padded(arrays, rows, variables):
     """The same problem with free rows and fixed variables added, which shares a compilation."""
-    terms = program[0]
-    more_rows, more = np.subtract((rows, variables), terms["A"].shape)
-    fixed = {name: np.pad(terms[name], (0, more)) for name in ["P", "x_lower", "x_upper"]}
-    fixed["A"] = np.pad(terms["A"], ((0, more_rows), (0, more)))
-    fixed["lower"] = np.append(terms["lower"], np.full(more_rows, -np.inf))
-    fixed["upper"] = np.append(terms["upper"], np.full(more_rows, np.inf))
-    q, x = (np.pad(array, ((0, 0), (0, more))) for array in (program.moving["q"], program.x))
-    return dataclasses.replace(program, fixed=fixed, moving={"q": q}, x=x)
+    more_rows, more = np.subtract((rows, variables), arrays["A"].shape)
+    wider = {name: np.pad(arrays[name], (0, more)) for name in ["P", "q", "x_lower", "x_upper"]}
+    return wider | {
+        "A": np.pad(arrays["A"], ((0, more_rows), (0, more))),
+        "lower": np.append(arrays["lower"], np.full(more_rows, -np.inf)),
+        "upper": np.append(arrays["upper"], np.full(more_rows, np.inf)),
+        "x": np.pad(arrays["x"], ((0, 0), (0, more))),
+    }
+
+
+def sequence(data_dir, name):
+    return next(stored.files(data_dir / "constrained/sequences", [name]))
 
 
 @pytest.mark.parametrize("name", SEQUENCES)
 def test_every_round_is_solved_in_float64(data_dir, name):
-    assert_solved(Program.load(data_dir / f"constrained/sequences/{name}.npz"))
+    assert_solved(stored.dense(*sequence(data_dir, name)))
 
 
 @pytest.mark.parametrize("name", SEQUENCES)
 def test_most_rounds_are_solved_in_float32_and_the_rest_are_flagged(data_dir, name):
-    outcome = measure(Program.load(data_dir / f"constrained/sequences/{name}.npz"), 32)
+    outcome = measure(stored.rounded(*sequence(data_dir, name)), 32)
     assert np.mean(outcome.within & ~outcome.flagged) >= 0.9
     assert np.all(outcome.within | outcome.flagged)
     assert outcome.gap.min() > -1e-3
 
 
 def test_every_single_problem_is_solved_from_a_cold_start(data_dir):
-    programs = load(data_dir / "constrained/single")
-    assert len(programs) == 26
-    for program in programs:
-        shape = program[0]["A"].shape
-        assert_solved(padded(program, *np.maximum(shape, (280, 290))))
+    files = dict(stored.files(data_dir / "constrained/single"))
+    assert len(files) == 26
+    for name, arrays in files.items():
+        assert_solved(
+            stored.dense(name, padded(arrays, *np.maximum(arrays["A"].shape, (280, 290))))
+        )

@@ -9,7 +9,7 @@ import contextlib
 import functools
 import multiprocessing
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 
 import daqp
@@ -18,6 +18,7 @@ import jax.numpy as jnp
 import numpy as np
 
 import tvjax as tv
+from benchmarks.tables import Rows
 from tvjax.problems.mpc import MAX_FORCE
 from tvjax.study.workers import default_workers
 
@@ -53,7 +54,6 @@ def condensed() -> tuple[np.ndarray, ...]:
 
 
 def by_newton() -> Callable:
-    jax.config.update("jax_enable_x64", True)
     P, F, A, S, limits, T = condensed()
 
     def loop(first, gusts):
@@ -114,7 +114,8 @@ def _play(name: str, share: int, shares: int) -> tuple[float, int]:
     return float(np.sum(costs)), int(np.sum(unsolved))
 
 
-def rows() -> Iterator[list[object]]:
+def rows() -> Rows:
+    yield COLUMNS
     cores, spawn = default_workers(), multiprocessing.get_context("spawn")
     seconds, totals = {name: [] for name in SOLVERS}, {}
     with contextlib.ExitStack() as stack:

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import tvjax as tv
 from benchmarks import real_data
-from benchmarks.accuracy import held_out, simulated
 from benchmarks.gaps import Judge
+from benchmarks.problems import held_out, simulated
 from tvjax.problems import Problem
 
 

@@ -1,21 +1,21 @@
-"""Print the table of docs/accuracy.md: python -m benchmarks.accuracy DATA_FOLDER [NAME...]"""
+"""Adaptive's mean gaps, beside those of tuned peers and of the paper's trackers."""
 
-import argparse
 from pathlib import Path
 
 import numpy as np
 
 import tvjax as tv
-from benchmarks import real_data
-from benchmarks.accuracy.problems import cases, held_out_cases
+from benchmarks.accuracy.cases import cases, held_out_cases
 from benchmarks.accuracy.rivals import STEPS, families
 from benchmarks.gaps import Judge
-from benchmarks.peers import EXTRAPOLATION
+from benchmarks.peers.first_order import EXTRAPOLATION
+from benchmarks.tables import Rows
 from tvjax.study import standard_trackers
 
 COLUMNS = (
-    "Problem | Adaptive | Best peer | Ratio | Its prediction | Worst rounds, Adaptive / peer"
-    " | Exact answers, best order | Safeguarded | Best paper tracker | Ratio"
+    "Problem | Adaptive | Its range over the seeds | Best peer | Ratio | Its prediction"
+    " | Median, Adaptive / peer | Worst round | Exact answers, best order | Safeguarded"
+    " | Best paper tracker"
 )
 
 
@@ -45,7 +45,7 @@ def row(
     judges: list[Judge],
     ours: dict[str, np.ndarray],
     theirs: dict[str, tuple[str, np.ndarray]],
-) -> str:
+) -> list[str]:
     """`ours` and `theirs` have each method's gaps by seed and round, a peer's with its setting."""
     papers = dict(ours)
     adaptive, guarded = papers.pop("Adaptive"), papers.pop("Safeguarded")
@@ -62,32 +62,31 @@ def row(
     cells = [
         name,
         shown(adaptive.mean()),
+        " to ".join(shown(end(adaptive.mean(axis=1))) for end in (min, max)) * (len(judges) > 1),
         f"{gaps.mean():.1e} {peer}",
         "over " * is_hidden + f"{gaps.mean() / mean:.3g}",
         how.partition(" at ")[0],
+        f"{shown(np.median(adaptive))} / {np.median(gaps):.1e}",
         f"{shown(adaptive.max())} / {gaps.max():.1e}",
         of_exact_answers(judges),
         shown(guarded.mean()),
         f"{papers[paper].mean():.1e} {paper}",
-        "over " * is_hidden + f"{papers[paper].mean() / mean:.3g}",
     ]
-    return f"| {' | '.join(cells)} |"
+    return cells
 
 
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path, help=f"holds {', '.join(real_data.FILES.values())}")
-    parser.add_argument("names", nargs="*", help="only the problems whose names start so")
-    parser.add_argument("--detail", action="store_true", help="also print every peer's best")
-    args = parser.parse_args()
-    print(f"| {COLUMNS} |\n{'|---' * len(COLUMNS.split('|'))}|")
-    for name, case in (cases(args.data) | held_out_cases(args.data)).items():
-        if not name.startswith(tuple(args.names or [""])):
-            continue
-        judges = case.judges()
-        seeds, peers = list(map(our_gaps, judges)), families(judges[0].problem, case)
-        ours = {label: np.array([gaps[label] for gaps in seeds]) for label in seeds[0]}
-        theirs = {label: peer.tuned(judges, case.is_smooth) for label, peer in peers.items()}
-        print(row(name, judges, ours, theirs), flush=True)
-        for label, (how, gaps) in theirs.items() if args.detail else ():
-            print(f"    {label}: {gaps.mean():.1e}, {how}")
+def rows(data: Path, only: tuple[str, ...] = ()) -> Rows:
+    """Every method has ten gradients a round.
+
+    Args:
+        data: The folder of real data.
+        only: The problems whose names start so.
+    """
+    yield COLUMNS
+    for name, case in (cases(data) | held_out_cases(data)).items():
+        if name.startswith(only or ""):
+            judges = case.judges()
+            seeds, peers = list(map(our_gaps, judges)), families(judges[0].problem, case)
+            ours = {label: np.array([gaps[label] for gaps in seeds]) for label in seeds[0]}
+            theirs = {label: peer.tuned(judges, case.is_smooth) for label, peer in peers.items()}
+            yield row(name, judges, ours, theirs)

@@ -38,14 +38,14 @@ def _soft_maximum(x: jax.Array, data: Any) -> jax.Array:
     return jax.nn.logsumexp(5 * (data[0] @ x - data[1])) / 5
 
 
-def deblurring(seed: int, noise: float = 0.002) -> Problem:
+def deblurring(seed: int) -> Problem:
     """A blurred, noisy, moving step signal of 200 samples in [0, 1], with smoothed variation."""
     rng = np.random.default_rng(seed)
     grid = np.arange(200)
     blur = np.exp(-((np.subtract.outer(grid, grid) / 4) ** 2)) / (4 * np.sqrt(np.pi))
     edges = np.linspace(20, 180, 6) + 12 * waves(rng, 6, 0.02)
     signal = jax.nn.sigmoid(2 * (grid[:, None] - edges[:, None])) @ (-1.0) ** np.arange(6)
-    seen = signal @ blur + noise * rng.normal(size=signal.shape)
+    seen = signal @ blur + 0.002 * rng.normal(size=signal.shape)
     return problem_of(_deblurring, 200, blur, np.asarray(seen), tv.Box(0, 1), 1.4)
 
 
@@ -54,15 +54,14 @@ def _deblurring(x: jax.Array, data: Any) -> jax.Array:
     return misfit.sum() + 0.1 * tv.losses.pseudo_huber(jnp.diff(x), kappa=0.02).sum()
 
 
-def counts(seed: int, is_late: bool = False) -> Problem:
+def counts(seed: int) -> Problem:
     """A Poisson regression on 30 features of unequal scale, with an L1 penalty on a box.
 
-    Each true weight rests at 0 for half of the time. If it `is_late`, it leaves a round late.
+    Each true weight rests at 0 for half of the time.
     """
     rng = np.random.default_rng(seed)
     rows = rng.normal(size=(300, 30)) * np.logspace(-0.5, -2, 30)
     weights = np.maximum(waves(rng, 30, 0.03), 0)
-    weights = weights * (np.roll(weights, 1, axis=0) > 0) if is_late else weights
     rates = np.exp(weights @ rows.T)
     L = np.linalg.eigvalsh((rows.T * np.exp(np.abs(rows).sum(axis=1))) @ rows)[-1]
     return problem_of(_counts, 30, rows, rates, tv.L1(0.01, domain=tv.Box(-1, 1)), L)

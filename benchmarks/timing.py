@@ -9,21 +9,12 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+VERSUS = "Work | tvjax, a round | Peer | Peer, a round | Times faster | Compile time"
 
-class Row(NamedTuple):
-    """Seconds for tvjax and for a peer, and the seconds that tvjax spent compiling."""
 
-    work: str
-    ours: float
-    peer: str
-    theirs: float
-    compiling: float
-
-    def __str__(self) -> str:
-        versus = f"{show(self.theirs)} | {self.theirs / self.ours:.2g}"
-        return (
-            f"| {self.work} | {show(self.ours)} | {self.peer} | {versus} | {self.compiling:.1f} s |"
-        )
+def versus(work: str, ours: float, peer: str, theirs: float, compiling: float) -> list[str]:
+    """A row of `VERSUS`, from seconds."""
+    return [work, show(ours), peer, show(theirs), f"{theirs / ours:.2g}", f"{compiling:.1f} s"]
 
 
 class Timing(NamedTuple):
@@ -55,6 +46,21 @@ def race(
         name: Timing(seconds, max(first[name][0] - seconds, 0), first[name][1])
         for name, seconds in zip(calls, times, strict=True)
     }
+
+
+def played(
+    solve: Callable[[int], Any], rounds: range, limit: float = np.inf
+) -> tuple[np.ndarray, list[Any]]:
+    """Each round's seconds and answer, until those after the first have taken `limit` seconds."""
+    seconds, answers, spent = [], [], 0.0
+    for k in rounds:
+        began = time.perf_counter()
+        answer = solve(k)
+        seconds.append(time.perf_counter() - began)
+        answers.append(answer if isinstance(answer, dict) else np.array(answer))
+        if (spent := spent + seconds[-1] * (len(seconds) > 1)) > limit:
+            break
+    return np.array(seconds), answers
 
 
 def show(seconds: float) -> str:

@@ -9,7 +9,7 @@ import numpy as np
 
 import tvjax as tv
 from benchmarks import real_data
-from benchmarks.accuracy.simulated import problem_of, waves
+from benchmarks.problems.simulated import problem_of, waves
 from tvjax.problems import Problem
 
 _HOURS = 336

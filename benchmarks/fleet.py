@@ -1,15 +1,12 @@
-"""Constraints without a matrix: python -m benchmarks.constrained.large [DATA_FOLDER]
+"""Constraints without a matrix.
 
 A fleet of batteries levels a feeder's demand, which drifts from round to round. Adaptive and a
-tuned PrimalDual follow it in float32, and are judged in float64 against Clarabel. With a folder,
-Adaptive also plays the sequences in its `constrained/sequences`.
+tuned PrimalDual follow it in float32, and are judged in float64 against Clarabel.
 """
 
-import argparse
 import functools
 import time
 import warnings
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import cvxpy as cp
@@ -18,6 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 
 import tvjax as tv
+from benchmarks.tables import Rows
 
 PERIODS, BATTERIES, ROUNDS = 50, 99, 40
 BUDGETS = 10, 30, 100, 300
@@ -132,11 +130,14 @@ def tune(fleet: Fleet, steps: int, minima: np.ndarray, starts: list[Cell]) -> li
     return sorted(set(map(descend, starts)), key=error)
 
 
-def by_budget() -> None:
+def rows() -> Rows:
+    yield (
+        "Steps | Adaptive's gap | Its violation | ms | PrimalDual's gap | Its violation | ms"
+        " | Its a, b and d | Clarabel, ms"
+    )
+    warnings.simplefilter("ignore", tv.TrackingWarning)
     fleet = Fleet.draw(BATTERIES)
     minima, seconds = fleet.minima()
-    print(f"Clarabel takes {1e3 * seconds:.0f} ms a round.\n")
-    print("| Steps | Adaptive: gap | Violation | ms | PrimalDual: the same | a, b, d |")
     best: list[Cell] = []
     for steps in BUDGETS:
         best = tune(fleet, steps, minima, best)
@@ -149,62 +150,4 @@ def by_budget() -> None:
             ]
         setting = rival.step_size, rival.dual_step_size, rival.dual_regularization
         cells.append(", ".join(f"{each:.2g}" for each in setting))
-        print(f"| {steps} | {' | '.join(cells)} |", flush=True)
-
-
-def by_size() -> None:
-    print("\n| Variables, and rows | State, MB | One update, MB | Bytes for each of both |")
-    for batteries in (9, 99, 999, 9999):
-        fleet = Fleet.draw(batteries)
-        tracker = tv.Adaptive(fleet.g, steps=100)
-        f = tv.Objective(fleet.loss, fleet.demand[0], constraints=fleet.limits)
-        state = jax.eval_shape(lambda: tracker.init(fleet.start, f))  # noqa: B023
-        with tv.use_backend("xla"):  # Its analysis would not see the workspace of C.
-            used = jax.jit(tracker.update).lower(state, f).compile().memory_analysis()
-        total = used.argument_size_in_bytes + used.temp_size_in_bytes + used.output_size_in_bytes
-        size = (batteries + 1) * PERIODS
-        figures = used.output_size_in_bytes / 1e6, total / 1e6, total / (2 * size)
-        print(f"| {size:,} | {' | '.join(f'{each:.4g}' for each in figures)} |", flush=True)
-
-
-def sequence(file: Path, steps: int, tolerance: float | None, dtype: type) -> str:
-    """The share of rounds that are OK, their worst error, and the mean steps."""
-    with np.load(file) as archive:
-        data, rounds = dict(archive), len(archive["value"])
-    ranks = {"P": 2, "A": 2} | dict.fromkeys(["q", "lower", "upper", "x_lower", "x_upper"], 1)
-    rows = {k: np.broadcast_to(data[k], (rounds, *data[k].shape[-r:])) for k, r in ranks.items()}
-    run = tv.track(
-        tv.Adaptive(steps=steps, tolerance=tolerance),
-        lambda x, d: x @ d["P"] @ x / 2 + d["q"] @ x,
-        np.zeros(data["x"].shape[1], dtype),
-        jax.tree.map(dtype, rows),
-        g=lambda _, d: tv.Box(d["x_lower"], d["x_upper"]),
-        constraints=lambda x, d: tv.between(d["lower"], d["A"] @ x, d["upper"]),
-    )
-    x, ok = np.asarray(run.solution, float), np.asarray(run.status) == tv.Status.OK
-    values = np.einsum("ki,kij,kj->k", x, rows["P"], x) / 2 + np.sum(rows["q"] * x, axis=1)
-    gaps = np.abs(values - data["value"]) / np.abs(data["value"]).max()
-    products = np.einsum("kij,kj->ki", rows["A"], x)
-    outside = np.maximum(rows["lower"] - products, products - rows["upper"]).clip(min=0)
-    sizes = np.abs(rows["A"]).sum(axis=2) * np.abs(data["x"]).max(axis=1, keepdims=True)
-    errors = np.maximum(gaps, (outside / np.where(sizes > 0, sizes, 1)).max(axis=1))
-    worst = errors.max(where=ok, initial=0)
-    return f"{ok.mean():.0%} | {worst:.0e} | {errors.max():.0e} | {run.info.steps.mean():.0f}"
-
-
-def on_sequences(folder: Path) -> None:
-    print("\n| Sequence | float32: OK | Error if so | Worst | Steps | float64: the same |")
-    for file in sorted((folder / "constrained/sequences").glob("*.npz")):
-        cells = sequence(file, 2000, 1e-4, np.float32), sequence(file, 2000, 1e-8, np.float64)
-        print(f"| `{file.stem}` | {' | '.join(cells)} |", flush=True)
-
-
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path, nargs="?", help="the folder of real data")
-    folder = parser.parse_args().data
-    warnings.simplefilter("ignore", tv.TrackingWarning)
-    by_budget()
-    by_size()
-    if folder:
-        on_sequences(folder)
+        yield steps, *cells, f"{1e3 * seconds:.0f}"

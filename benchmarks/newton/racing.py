@@ -1,26 +1,23 @@
-"""A lap of nonlinear MPC, beside CasADi: python -m benchmarks.sparse.racing DATA_FOLDER
+"""A lap of nonlinear MPC, beside CasADi.
 
 The problem is that of `examples/racing.py`. Each solver drives its own lap, and all start each
 round from their last plan and multipliers, moved on by a stage. CasADi's functions are compiled.
 """
 
-import argparse
 import contextlib
-import itertools
 import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
 
 import casadi as ca
-import jax
 import jax.numpy as jnp
 import numpy as np
 from threadpoolctl import threadpool_limits
 
 import tvjax as tv
-from benchmarks.constrained.__main__ import show
-from benchmarks.sparse.problems import RECEDING
+from benchmarks.problems.staged import RECEDING
+from benchmarks.tables import Rows
 
 COLUMNS = "Stages | Solver | Lap cost | Failed rounds | Mean, ms | Slowest round | Newton / it"
 START, PRICE, TURNS = np.array([0, 0, 15.0, 0]), 10.0, 2
@@ -157,7 +154,7 @@ def lap(solve: Solve, road: np.ndarray, stages: int) -> tuple[float, int, np.nda
     return cost, failed, np.array(seconds[1:])
 
 
-def rows(road: np.ndarray, stages: int) -> list[list[object]]:
+def _compared(road: np.ndarray, stages: int) -> list[list[object]]:
     def timed(begin):
         laps = [lap(begin(), road, stages) for _ in range(TURNS)]
         return *laps[0][:2], np.min([seconds for *_, seconds in laps], axis=0)
@@ -213,17 +210,16 @@ PEERS = {
 """Each has its fastest setting whose lap has no failure, and Newton's cost to 1e-4."""
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path, help="holds the folder sparse")
-    parser.add_argument("--stages", nargs="+", type=int, default=[40, 100])
-    args = parser.parse_args()
-    jax.config.update("jax_enable_x64", True)
-    threadpool_limits(1)
-    road = road_of(args.data / "sparse/models/race_track.npz")
-    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):  # For CasADi's C.
-        show("Racing", COLUMNS, itertools.chain.from_iterable(rows(road, n) for n in args.stages))
+def rows(data: Path, stages: tuple[int, ...] = (40,)) -> Rows:
+    """A lap of a real track.
 
-
-if __name__ == "__main__":
-    main()
+    Args:
+        data: The folder with sparse.
+        stages: The lengths of the plans.
+    """
+    yield COLUMNS
+    road = road_of(data / "sparse/models/race_track.npz")
+    # CasADi writes its C into the current folder.
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder), threadpool_limits(1):
+        for count in stages:
+            yield from _compared(road, count)

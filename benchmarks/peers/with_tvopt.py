@@ -6,7 +6,7 @@ import jax
 import numpy as np
 from tvopt import costs, prediction, sets, solvers
 
-from benchmarks import peers
+from benchmarks.peers import first_order
 from tvjax.problems import Problem
 
 
@@ -36,10 +36,13 @@ def decisions(problem: Problem, steps: int, *, step: float, order: int, ahead: i
 class _Loss(costs.Cost):
     def __init__(self, problem: Problem) -> None:
         super().__init__(sets.R(problem.x0.size, 1), sets.T(1, t_max=len(problem.rounds)))
-        self.objectives, self.smooth = list(map(peers.objectives_of(problem), problem.rounds)), 2
+        self.objectives, self.smooth = (
+            list(map(first_order.objectives_of(problem), problem.rounds)),
+            2,
+        )
 
     def gradient(self, x: np.ndarray, t: int) -> np.ndarray:
-        return np.asarray(peers.value_and_grad(self.objectives[t], x[:, 0])[1])[:, None]
+        return np.asarray(first_order.value_and_grad(self.objectives[t], x[:, 0])[1])[:, None]
 
     def hessian(self, x: np.ndarray, t: int) -> np.ndarray:
         return np.asarray(_hessian(self.objectives[t], x[:, 0]))

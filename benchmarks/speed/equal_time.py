@@ -10,12 +10,15 @@ import numpy as np
 from tvopt import costs, sets, solvers
 
 import tvjax as tv
-from benchmarks import peers, real_data
-from benchmarks.constrained.peers import PEERS
-from benchmarks.gaps import Judge
-from benchmarks.speed import programs, qp_peers, video
-from benchmarks.speed.contest import Contest, draw
-from benchmarks.speed.qp_peers import Ladder
+from benchmarks import real_data
+from benchmarks.gaps import Judge, answer_gaps
+from benchmarks.peers import first_order
+from benchmarks.peers.program import Program
+from benchmarks.problems import everyday, video
+from benchmarks.speed import ladders
+from benchmarks.speed.contest import COLUMNS, Contest, draw
+from benchmarks.speed.ladders import Ladder
+from benchmarks.tables import Rows
 from tvjax.problems import Problem
 
 BUDGETS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128, 192, 256, 384, 512, 1024, 2048)
@@ -26,9 +29,9 @@ _DENSE = 1000
 
 def works(folder: Path) -> dict[str, Callable[[], Contest]]:
     return {
-        "Dispatch": lambda: _acting(programs.dispatch(), (1e-3, 1e-7)),
-        "Portfolio": lambda: _acting(programs.portfolio(folder), (1e-4, 1e-8)),
-        "MPC": lambda: _acting(programs.mpc(), (1e-2, 1e-6)),
+        "Dispatch": lambda: _acting(tv.problems.dispatch(0), (1e-3, 1e-7)),
+        "Portfolio": lambda: _acting(everyday.portfolio(folder), (1e-4, 1e-8)),
+        "MPC": lambda: _acting(everyday.mpc_on_a_box(), (1e-2, 1e-6)),
         "Quartic": lambda: _forecasting(tv.problems.quartic(0), (1e-6, 1e-9)),
         "Traffic": lambda: _forecasting(
             real_data.short_autoregression(folder, "traffic"), (3e-4, 1e-4)
@@ -37,13 +40,20 @@ def works(folder: Path) -> dict[str, Callable[[], Contest]]:
     }
 
 
-def rows(folder: Path) -> Iterator[str]:
-    """It also writes the `FIGURE`."""
+def rows(data: Path, only: tuple[str, ...] = ()) -> Rows:
+    """It also draws equal-time.png in the current folder.
+
+    Args:
+        data: The folder of real data.
+        only: The problems to run, such as Dispatch.
+    """
+    yield COLUMNS
     contests = {}
-    for work, hold in works(folder).items():
-        contests[work] = contest = hold()
-        yield from contest.rows(work)
-        draw(contests, FIGURE)
+    for work, hold in works(data).items():
+        if not only or work in only:
+            contests[work] = contest = hold()
+            yield from contest.rows(work)
+            draw(contests, FIGURE)
 
 
 def _forecasting(problem: Problem, targets: tuple[float, ...]) -> Contest:
@@ -54,7 +64,7 @@ def _forecasting(problem: Problem, targets: tuple[float, ...]) -> Contest:
 
     def extrapolated(answers: Any) -> float:
         return min(
-            judge.gaps_a_round_later(answers, w).mean() for w in peers.EXTRAPOLATION.values()
+            judge.gaps_a_round_later(answers, w).mean() for w in first_order.EXTRAPOLATION.values()
         )
 
     theirs = [*_jaxopt(problem), *_box_peers(problem)]
@@ -66,31 +76,33 @@ def _restoring(problem: Problem, targets: tuple[float, ...]) -> Contest:
     """The gap is that of the answer to the round just seen, and only gradients can be had."""
     judge = Judge(problem, every=8, tolerance=1e-6)
     problem = problem.replace(data=jax.device_put(problem.data))
-    solutions = jax.jit(lambda problem, tracker: problem.track(tracker).solution)
-    sides = _trackers(problem, solutions, look_ahead=0), [*_jaxopt(problem), *_box_peers(problem)]
+    sides = _trackers(problem, _solutions, look_ahead=0), [*_jaxopt(problem), *_box_peers(problem)]
     scored = ((side, lambda answers: judge.gaps(answers).mean()) for side in sides)
     return Contest.held(len(problem.rounds), targets, *scored, patience=3)
 
 
-def _acting(program: programs.Program, targets: tuple[float, ...]) -> Contest:
+def _acting(posed: Problem, targets: tuple[float, ...]) -> Contest:
     """The same for a quadratic program."""
-    problem, gaps = program.problem(), program.gaps()
-    # A plan on a box has a fixed g, which every method may know.
-    problem = problem.replace(g=program.g(None, program.fixed)) if program.shift else problem
-
-    @jax.jit
-    def solutions(problem: Problem, tracker: tv.Tracker[Any]) -> jax.Array:
-        g = None if program.shift else program.g
-        return problem.replace(shift=program.shift).track(tracker, g=g).solution
-
-    theirs = list(qp_peers.ladders(program, list(PEERS)))
-    shift = {"shift": program.shift} if program.shift else {}
-    theirs += [x for prox in qp_peers.proxes(program) for x in _jaxopt(problem, prox=prox, **shift)]
-    theirs += _box_peers(problem, **shift) if program.shift else []
-    bounded = problem.replace(g=program.g(None, problem.objective(0).data))  # As TVAPG needs.
-    sides = _trackers(bounded, solutions), theirs
+    program = Program.of("", posed)
+    problem = jax.device_put(program.open_loop())
+    gaps, theirs = answer_gaps(problem), list(ladders.of_solvers(program))
+    options = {"shift": problem.shift} if problem.shift else {}
+    # A moving g reaches jaxopt as a prox. Its first g has the diameter that TVAPG needs.
+    free = bounded = problem
+    if problem.moving_g:
+        free = problem.replace(g=tv.Reals())
+        bounded = problem.replace(g=problem.moving_g(None, program.data[0]))
+    else:
+        theirs += _box_peers(problem, **options)
+    theirs += [x for prox in ladders.proxes(problem) for x in _jaxopt(free, prox=prox, **options)]
+    sides = _trackers(bounded, _solutions), theirs
     scored = ((side, lambda answers: gaps(answers).mean()) for side in sides)
     return Contest.held(len(problem.rounds), targets, *scored)
+
+
+@jax.jit
+def _solutions(problem: Problem, tracker: tv.Tracker[Any]) -> jax.Array:
+    return problem.track(tracker).solution
 
 
 def _trackers(problem: Problem, run: Callable[..., Any], **adaptive: Any) -> Iterator[Ladder]:
@@ -113,34 +125,36 @@ def _ladder(name: str, peer: Callable[..., Any], problem: Problem, **settings: A
 
 
 def _starts(name: str, peer: Any, problem: Problem, **settings: Any) -> Iterator[Ladder]:
-    for order, weights in peers.EXTRAPOLATION.items():
+    for order, weights in first_order.EXTRAPOLATION.items():
         warm = None if order == 1 else np.array(weights)
         yield _ladder(f"{name}, start {order},", peer, problem, warm=warm, **settings)
 
 
 def _jaxopt(problem: Problem, **options: Any) -> Iterator[Ladder]:
-    for name, settings in peers.JAXOPT_SETTINGS.items():
-        yield from _starts(f"jaxopt ({name})", peers.jaxopt_pg, problem, **settings, **options)
+    for name, settings in first_order.JAXOPT_SETTINGS.items():
+        yield from _starts(
+            f"jaxopt ({name})", first_order.jaxopt_pg, problem, **settings, **options
+        )
 
 
 def _box_peers(problem: Problem, **options: Any) -> Iterator[Ladder]:
     for unit in (0.01, 1.0):
-        yield from _starts("L-BFGS-B", peers.lbfgsb, problem, unit=unit, **options)
+        yield from _starts("L-BFGS-B", first_order.lbfgsb, problem, unit=unit, **options)
     yield from _starts("tvopt", _tvopt, problem, **options)
 
 
 def _tvopt(problem: Problem, steps: int, warm: Any, shift: Any = np.asarray) -> np.ndarray:
     """Its forward-backward method, with the gradient that JAX compiles."""
-    g, size, gradient = problem.g, problem.x0.size, peers.value_and_grad
+    g, size, gradient = problem.g, problem.x0.size, first_order.value_and_grad
     if isinstance(g, tv.Ball):
         domain = sets.Ball(np.zeros((size, 1)), float(g.radius))
     else:
         domain = sets.Box(float(np.min(g.lower)), float(np.max(g.upper)), size)
     cost, past, answers = costs.Cost(sets.R(size, 1)), [problem.x0] * 3, []
-    for f in map(peers.objectives_of(problem), problem.rounds):
+    for f in map(first_order.objectives_of(problem), problem.rounds):
         cost.gradient = lambda x, f=f: np.asarray(gradient(f, x[:, 0])[1])[:, None]
         parts = {"f": cost, "g": costs.Indicator(domain)}
-        x = peers.start_from(g, past, warm)[:, None]
+        x = first_order.start_from(g, past, warm)[:, None]
         x = solvers.fbs(parts, 1.9 / float(problem.smoothness), x_0=x, num_iter=steps)
         answers.append(x[:, 0])
         past = list(map(shift, [answers[-1], *past[:2]]))

@@ -1,1 +1,0 @@
-"""Trackers with constraints, on real and large problems."""

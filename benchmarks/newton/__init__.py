@@ -1,0 +1,1 @@
+"""`Newton` beside the solvers of quadratic, conic and nonlinear programs."""

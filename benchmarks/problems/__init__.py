@@ -1,0 +1,1 @@
+"""The problems of the benchmarks that tvjax does not have built in."""

@@ -1,1 +1,0 @@
-"""Newton on large sparse problems, beside sparse solvers."""
