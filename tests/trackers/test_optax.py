@@ -82,6 +82,13 @@ def test_a_group_of_multi_transform():
             update(**given)
 
 
+def test_constraints_hold_when_all_parameters_are_passed():
+    optimizer, x = tv.as_optax(tv.PrimalDual(tv.Reals(), 0.2, steps=200)), jnp.zeros(())
+    f = tv.Objective(lambda x, _: (x - 3) ** 2, 1.0, constraints=tv.at_most)
+    updates, _ = optimizer.update(None, optimizer.init(x), x, objective=f, all_params=x)
+    np.testing.assert_allclose(updates, 1, atol=1e-6)
+
+
 SGD = optax.sgd(0.1)
 
 

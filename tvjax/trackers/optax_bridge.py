@@ -89,7 +89,8 @@ def as_optax(tracker: Tracker[Any]) -> "optax.GradientTransformationExtraArgs":
         def step(f: Any) -> State:
             require_objective(f)
             if all_params is not None:
-                f = Objective(_OfGroup(f.loss), (all_params, f.data))
+                limits = f.constraints and _OfGroup(f.constraints)
+                f = Objective(_OfGroup(f.loss), (all_params, f.data), constraints=limits)
             return tracker.update(state, f, g)
 
         try:
@@ -157,11 +158,11 @@ class _WithKeywords:
 
 @dataclasses.dataclass(frozen=True)
 class _OfGroup:
-    """A loss of all parameters, as one of those that optax has not hidden."""
+    """A function of all parameters, as one of those that optax has not hidden."""
 
     __wrapped__: Any
 
-    def __call__(self, x: Point, data: tuple[Any, Any]) -> jax.Array:
+    def __call__(self, x: Point, data: tuple[Any, Any]) -> Any:
         def fill(own: Any, given: Any) -> Any:
             return given if _is_hidden(own) else own
 
