@@ -8,7 +8,7 @@ import numpy as np
 
 import tvjax as tv
 from tvjax.problems import Problem
-from tvjax.study.trial import recorded_rounds
+from tvjax.study.trial import recorded_positions
 
 
 class Judge:
@@ -23,7 +23,7 @@ class Judge:
     def __init__(
         self, problem: Problem, every: int = 1, warmup: float = 0.25, tolerance: float = 1e-9
     ) -> None:
-        rounds = recorded_rounds(problem, every)
+        rounds = np.asarray(problem.rounds)[recorded_positions(problem, every)]
         self.problem, self.rounds = problem, rounds[round(warmup * len(rounds)) :]
         self.minimum, self.exact, self.error = 0.0, None, 0.0
         if problem.minimum is None:

@@ -321,3 +321,22 @@ def test_static_regret_is_refused_where_no_point_is_fixed():
     for problem in (tank_loop(0), fixed(0, moving_g=lambda *_: BOX)):
         with pytest.raises(ValueError, match="static_regret needs"):
             study(problem, metrics="static_regret")
+
+
+def test_a_reference_on_a_cone_resolves_the_gap():
+    problem = Problem(
+        distance, np.zeros(2), np.ones((4, 2)), constraints=lambda x, _: tv.norm_at_most(x, 1)
+    )
+    result = compare({"slow": tv.PrimalDual(tv.Reals(), 0.1, steps=1)}, problem, every=1)
+    assert result.error.max() < 1e-5
+    least = distance(np.full(2, 0.5**0.5), np.ones(2))
+    np.testing.assert_allclose(result.gaps["slow"][0, 0], distance(np.zeros(2), np.ones(2)) - least)
+
+
+def test_a_round_with_nan_data_is_left_out_though_its_minimum_is_known():
+    data = np.insert(targets(0), 12, np.nan, axis=0)
+    problem = Problem(distance, np.zeros(3), data, minimum=lambda _: 0.0)
+    result = compare(TRACKERS, problem, metrics=["regret"])
+    assert result.left_out["slow"].tolist() == [1]
+    regret = np.nansum(problem.track(TRACKERS["slow"]).loss)
+    np.testing.assert_allclose(result.estimate("slow", "regret").mean, regret)

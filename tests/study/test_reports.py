@@ -9,6 +9,7 @@ from scipy import stats
 from tvjax.study import Comparison, Sweep
 from tvjax.study.means import Sample
 from tvjax.study.statistics import Estimate
+from tvjax.study.tables import Table
 from tvjax.study.trial import Series, Trial
 
 AWKWARD = "=_a|b $x^{2$ & 5% #1 [β] <i>*--\\\n~`"
@@ -144,6 +145,20 @@ def test_labels_hold_mathematics_only_when_asked():
         (text,) = ax.get_legend().get_texts()
         assert (text.get_text(), text.get_parse_math()) == (label, math)
         plt.close(ax.figure)
+
+
+def test_an_escaped_or_lone_dollar_starts_no_formula():
+    rows = {r"\$5 to \$6": {}, "7$": {}, r"$\beta$": {}}
+    table = Table(rows, [r"Left out of 7$ and of $\beta$."])
+    assert r"\$5 to \$6 \\" in table.latex(math=True)
+    assert r"Left out of 7\$ and of $\beta$." in table.markdown(math=True)
+
+
+def test_many_trackers_all_look_different():
+    (ax,) = comparison({f"M{i}": [1, 2] for i in range(24)}).plot().axes
+    looks = {(a.get_color(), a.get_linestyle()) for a in ax.get_legend().get_lines()}
+    assert len(looks) == 24
+    plt.close(ax.figure)
 
 
 @pytest.mark.filterwarnings("error")

@@ -116,10 +116,10 @@ def _play(
     columns: frozenset[str],
     loss: Loss,
 ) -> tuple[Columns, jax.Array]:
+    salted = functools.partial(jax.tree.map, functools.partial(_salted, salt))
     # `init` is jitted, and may remember a tracker's older code.
-    ready = Round.open(tracker, state)[0].tracker
-    first = ready.first_state(ready.g.restore(problem.x0))
-    tracker, first = jax.tree.map(functools.partial(_salted, salt), (tracker, first))
+    ready = Round.open(tracker := salted(tracker), state)[0].tracker
+    first = salted(ready.first_state(ready.g.restore(problem.x0)))
     world, watch = problem._world().replace(loss=loss), functools.partial(_watch, problem, columns)
     run, _, seen = play_rounds(tracker, world, first, problem.rounds, problem.moving_g, watch=watch)
     return seen, run.failures.count

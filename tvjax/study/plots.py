@@ -195,10 +195,10 @@ def _wrapped(label: str, math: bool) -> str:
 
 def _styles(labels: Collection[str]) -> dict[str, dict[str, Any]]:
     """The built-in methods keep their look. Others take the colours left over, dashed."""
-    unused = [style for label, style in _STYLES.items() if label not in labels]
-    spare = itertools.cycle(unused + list(_STYLES.values()))
+    looks = [_STYLES[label] for label in sorted(_STYLES, key=labels.__contains__)]
+    spare = itertools.cycle(itertools.product(["--", "-.", (0, (6, 1, 1, 1, 1, 1))], looks))
     styles = {}
     for label in labels:
-        color, marker = _STYLES.get(label) or next(spare)
-        styles[label] = {"color": color, "marker": marker, "ls": "-" if label in _STYLES else "--"}
+        dashes, (color, marker) = ("-", _STYLES[label]) if label in _STYLES else next(spare)
+        styles[label] = {"color": color, "marker": marker, "ls": dashes}
     return styles

@@ -6,7 +6,18 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from tvjax._core.points import RESOLUTION, ROUND_OFF, as_point, cast, epsilon, flatten, inner, norm
+from tvjax._core.loops import when
+from tvjax._core.points import (
+    RESOLUTION,
+    ROUND_OFF,
+    as_point,
+    cast,
+    epsilon,
+    flatten,
+    inner,
+    is_floating,
+    norm,
+)
 from tvjax._core.tracing.compiled import compiled, compiled_whole
 from tvjax._core.types import Point, PyTree
 from tvjax.objective import Objective
@@ -107,11 +118,19 @@ def _look_up(problem: Problem, rounds: Rounds) -> tuple[jax.Array, PyTree]:
         f = problem.objective(at.k, at.plant)
         x: PyTree = problem.minimizer and cast(problem.minimizer(f.data), problem.x0)
         if problem.minimum is not None:
-            return jnp.asarray(problem.minimum(f.data), float), x
+            minimum = jnp.asarray(problem.minimum(f.data), float)
+            return jnp.where(_is_undefined(f, problem), jnp.nan, minimum), x
         g = problem.g if problem.moving_g is None else problem.moving_g(_last(problem, at), f.data)
         return f(x) + g.penalty(x) + charge_of(f, x), x
 
     return jax.lax.map(one, rounds)
+
+
+def _is_undefined(f: Objective, problem: Problem) -> jax.Array:
+    """Whether NaN in the data reaches the loss, which a known minimum need not show."""
+    gaps = [jnp.isnan(leaf).any() for leaf in jax.tree.leaves(f.data) if is_floating(leaf)]
+    start = as_point(problem.x0)
+    return when(jnp.array(gaps).any(), lambda _: jnp.isnan(f(start)), jnp.asarray(False))
 
 
 @compiled_whole
@@ -140,8 +159,7 @@ def _constrained(f: Objective, found: Minimum) -> tuple[jax.Array, jax.Array]:
     rows, y = constraints.at(flatten(found.x)), constraints.flatten(found.dual)
     violation = jnp.where(rows.is_hard, rows.violation, 0)
     feasible = found.converged | jnp.all(violation <= default_tolerance(y) * rows.leaf_size)
-    limit = jnp.where(y > 0, rows.upper, jnp.where(y < 0, rows.lower, rows.value))
-    slackness = jnp.abs(rows.charge - inner(y, rows.value - limit))
+    slackness = jnp.abs(rows.charge - inner(y, rows.beyond(y)))
     # To first order, a point just outside the limits is this far below the true minimum.
     below = inner(jnp.abs(y), violation + ROUND_OFF * epsilon(y) * jnp.abs(rows.value))
     error = _bound(found, found.mapping * norm(found.x) + slackness) + below

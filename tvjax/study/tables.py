@@ -13,7 +13,7 @@ import pandas as pd
 from tvjax._core.files import PathLike, replacing
 from tvjax.study.statistics import Estimate
 
-FORMULA = re.compile(r"(\$[^$]+\$)")
+FORMULA = re.compile(r"((?<!\\)\$(?:\\.|[^$\\])+\$)")
 _WIDTH = 120
 """A printed table goes on below once it is this wide."""
 _GREEK = "αβγδεζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΥΦΨΩ"
@@ -70,7 +70,7 @@ class Table:
         head, *rows = self._cells(text, lambda number: html.escape(str(number)))
         rule = [":--", *["--:"] * (len(head) - 1)]
         lines = [f"| {' | '.join(row)} |" for row in (head, rule, *rows)]
-        return "\n".join([*lines, "", text(" ".join(self.notes)), ""])
+        return "\n".join([*lines, "", " ".join(self._notes(text)), ""])
 
     def latex(self, math: bool) -> str:
         text = _outside_math(_latex_text, math, str)
@@ -78,7 +78,12 @@ class Table:
         head, *rows = (" & ".join(row) + r" \\" for row in cells)
         begin = r"\begin{tabular}{l" + "r" * (len(cells[0]) - 1) + "}"
         lines = [begin, r"\hline", head, r"\hline", *rows, r"\hline", r"\end{tabular}"]
-        return "\n".join([*(f"% {text(note)}" for note in self.notes), *lines, ""])
+        return "\n".join([*(f"% {note}" for note in self._notes(text)), *lines, ""])
+
+    def _notes(self, text: Callable[[str], str]) -> list[str]:
+        """Each label is taken alone, so that no formula runs from one into the next."""
+        labels = "|".join(map(re.escape, sorted(self.rows, key=len, reverse=True)))
+        return ["".join(map(text, re.split(f"({labels})", note))) for note in self.notes]
 
     def _cells(self, text: Callable[[str], str], number: Callable[[Any], str]) -> list[list[str]]:
         head = ["tracker", *next(iter(self.rows.values()))]
@@ -92,8 +97,9 @@ def _outside_math(
     """Escapes text on one line. With `math`, each span between two dollars is a `formula`."""
 
     def text(label: str) -> str:
-        label = " ".join(label.split())
+        label = re.sub(r"\s+", " ", label)
         parts = FORMULA.split(label) if math else [label]
+        parts[::2] = (part.replace(r"\$", "$") if math else part for part in parts[::2])
         return "".join((formula if i % 2 else escape)(part) for i, part in enumerate(parts))
 
     return text

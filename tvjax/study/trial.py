@@ -144,8 +144,3 @@ def recorded_positions(problem: Problem, every: int) -> np.ndarray:
     """The rounds 0, `every`, 2 `every`, ... and the last, numbered from 0."""
     count = len(problem.rounds)
     return np.union1d(np.arange(0, count, every), [count - 1])
-
-
-def recorded_rounds(problem: Problem, every: int) -> np.ndarray:
-    """The problem's k in the recorded rounds."""
-    return np.asarray(problem.rounds)[recorded_positions(problem, every)]
