@@ -105,17 +105,54 @@ def test_wrappers_that_cannot_take_constraints_say_why():
             tracker.init(X0, f)
 
 
-def test_a_state_that_a_wrapper_hides_does_not_ignore_constraints():
-    class Hidden(Through):
-        def start(self, x):
-            return Held(x, (self.inner.first_state(x),))
+class Panel(tv.State):
+    experts: tuple
 
-        def advance(self, state, f):
-            inner = self.inner.next_state(state.held[0], f)
-            return state.replace(x=inner.x, solution=inner.x, held=(inner,))
 
+class Ensemble(tv.Wrapper):
+    experts: tuple
+
+    def start(self, x):
+        return Panel(x, tuple(expert.first_state(x) for expert in self.experts))
+
+    def advance(self, state, f):
+        pairs = zip(self.experts, state.experts, strict=True)
+        experts = tuple(expert.next_state(own, f) for expert, own in pairs)
+        return state.replace(x=experts[0].x, solution=experts[0].x, experts=experts)
+
+
+def test_trackers_and_states_in_tuples_get_constraints_sets_and_shifts():
+    inner = Saddle(BOX), tv.PrimalDual(BOX, 0.05, steps=2)
+    options = {"g": lambda _, target: tv.Box(-1, target + 1), "shift": tv.recede}
+    options |= {"constraints": rows, "shift_dual": lambda y: jax.tree.map(lambda v: v / 2, y)}
+    *alone, both = (tv.track(t, distance, X0, DATA, **options) for t in (*inner, Ensemble(inner)))
+    for run, state in zip(alone, both.state.experts, strict=True):
+        assert_same((state.x, state.dual), (run.state.x, run.state.dual), 1e-12)
+    assert_same(both.dual, alone[0].dual, 1e-12)
+    assert np.all(both.info.steps == 3)
     with pytest.raises(TypeError, match="TVPG takes no constraints"):
-        tv.track(Hidden(tv.TVPG(BOX, 1.0)), distance, X0, DATA, constraints=rows)
+        tv.track(Ensemble((tv.TVPG(BOX, 1.0),)), distance, X0, DATA, constraints=rows)
+
+
+@pytest.mark.parametrize("returned", [None, tv.ConstrainedState(X0)])
+def test_an_advance_that_does_not_return_its_state_is_named(returned):
+    class Forgetful(Saddle):
+        def advance(self, state, f):
+            return returned
+
+    with pytest.raises(TypeError, match=r"Forgetful.advance must return state.replace"):
+        tv.track(Forgetful(BOX), distance, X0, DATA)
+
+
+@pytest.mark.parametrize("dual", [None, (np.zeros(4), X0), {"norm": X0, "soft": X0}])
+def test_the_steps_refuse_multipliers_of_another_form(dual):
+    f = tv.Objective(distance, DATA[0], constraints=rows)
+    for step in (
+        lambda: tv.dual_step(f, X0, dual, 0.1),
+        lambda: tv.constraint_gradient(f, X0, dual),
+    ):
+        with pytest.raises(ValueError, match=r"the constraints need \{'norm': \(4,\)"):
+            step()
 
 
 class Keyed(tv.State):
@@ -140,6 +177,14 @@ class GuessingByRound(tv.Tracker):
         return state.replace(x=jax.random.uniform(jax.random.fold_in(self.key, state.round)))
 
 
+class StartingAnywhere(GuessingByRound):
+    def start(self, x):
+        return tv.State(jax.random.uniform(self.key))
+
+    def advance(self, state, f):
+        return state
+
+
 def test_a_draw_that_has_a_round_skipped_is_not_made_again(tmp_path):
     for tracker in (Guessing(BOX), Through(Guessing(BOX))):
         run = tv.track(tracker, distance, 0.0, np.zeros(200))
@@ -152,6 +197,7 @@ def test_a_draw_that_has_a_round_skipped_is_not_made_again(tmp_path):
 def test_each_seed_of_a_study_gives_keys_of_its_own(tmp_path, compilations):
     problem = tv.problems.Problem(distance, 0.0, np.zeros(40), BOX, minimum=lambda _: 0.0)
     trackers = {"state": Guessing(BOX), "field": GuessingByRound(BOX, jax.random.key(0))}
+    trackers["start"] = StartingAnywhere(BOX, jax.random.key(0))
 
     def gaps(seeds, **options):
         return compare(trackers, lambda _: problem, seeds, progress=False, **options).gaps

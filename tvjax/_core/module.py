@@ -2,9 +2,10 @@
 
 import dataclasses
 import operator
-from collections.abc import Callable, Hashable, Iterable, Sequence
+import re
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import MISSING
-from typing import TYPE_CHECKING, Any, ClassVar, Self, dataclass_transform
+from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar, dataclass_transform
 
 import jax
 import jax.numpy as jnp
@@ -93,6 +94,37 @@ class Module:
             with jax.ensure_compile_time_eval():
                 copies[x64] = jax.tree.map(jnp.asarray, own_data(self))
         return copies[x64]
+
+
+M = TypeVar("M", bound=Module)
+
+
+def parts_of(module: Module, kind: type[M]) -> dict[str, M]:
+    """The modules of a kind in the fields, or in containers there, by paths such as `pair[0]`."""
+    return {
+        field.name + jax.tree_util.keystr(path): part
+        for field in dataclasses.fields(module)
+        for path, part in jax.tree.leaves_with_path(getattr(module, field.name, None), _is_module)
+        if isinstance(part, kind)
+    }
+
+
+def fields_with(module: Module, parts: Mapping[str, Any]) -> dict[str, Any]:
+    """The fields that these paths of `parts_of` lead into, with the new parts in place."""
+
+    def field_with(name: str) -> Any:
+        return jax.tree.map_with_path(
+            lambda path, old: parts.get(name + jax.tree_util.keystr(path), old),
+            getattr(module, name),
+            is_leaf=_is_module,
+        )
+
+    names = (re.split(r"[\[.]", path)[0] for path in parts)
+    return {name: field_with(name) for name in names}
+
+
+def _is_module(node: object) -> bool:
+    return isinstance(node, Module)
 
 
 def _register(cls: Any) -> None:

@@ -264,9 +264,18 @@ class Tracker(Parametrized, Generic[S]):
         """
         return before
 
+    def _advanced(self, state: S, f: Objective) -> S:
+        after = self.advance(state, f)
+        if not isinstance(after, State) or after.info is None:
+            what = "a new state" if isinstance(after, State) else type(after).__name__
+            raise TypeError(
+                f"{type(self).__name__}.advance must return state.replace(...), not {what}"
+            )
+        return after
+
     def _attempt(self, state: S, f: Objective) -> tuple[S, jax.Array, Scalar]:
         """`advance`, whether all that it met was finite, and the gradients that it took."""
-        after, gradients = with_gradients(lambda f: self.advance(state, f), f)
+        after, gradients = with_gradients(lambda f: self._advanced(state, f), f)
         after = after if self.predicts else after.replace(solution=after.x)
         after = self.reviewed_state(after, gradients.samples)
         value = gradients.samples[0].value if gradients.samples else cast(f(state.x), state.x)
@@ -276,7 +285,7 @@ class Tracker(Parametrized, Generic[S]):
 def _vetted(tracker: Tracker[S], state: S, f: Objective) -> S:
     """The state after `advance`, with feasible answers, and what can be said of them."""
     if tracker.checks_itself:
-        return tracker.advance(state, f)
+        return tracker._advanced(state, f)
     state, finite, steps = tracker._attempt(state, f)
     x, info = tracker.g.restore(state.x), state.info
     solution = tracker.g.restore(state.solution) if tracker.predicts else x
@@ -372,7 +381,7 @@ def _layout(state: State) -> Any:
     """The tree of a state, less what `Round.fit` checks: what constraints add, and any list."""
     added = [field.name for field in dataclasses.fields(state) if field.default is None]
     inner = {name: _layout(one) for name, one in state._inner().items()}
-    bare = state.replace(**dict.fromkeys([*added, *inner]))
+    bare = state._map_inner(lambda _: None).replace(**dict.fromkeys(added))
     return jax.tree.structure(bare, lambda x: type(x) is list), inner
 
 

@@ -8,8 +8,9 @@ import jax
 import numpy as np
 
 from tvjax._core.inputs import own_data
-from tvjax._core.points import cast
+from tvjax._core.points import as_arrays, cast
 from tvjax._core.types import PyTree
+from tvjax.program.flat_constraints import FlatConstraints
 from tvjax.trackers.state import State
 
 
@@ -46,8 +47,7 @@ def shift_dual_of(state: S, move: Callable[[PyTree], PyTree] | None) -> S:
         return state
     if dual_of(state) is None:
         raise ValueError("shift_dual moves the multipliers of constraints, but there are none")
-    inner = {name: one for name, one in state._inner().items() if dual_of(one) is not None}
-    state = state.replace(**{name: shift_dual_of(one, move) for name, one in inner.items()})
+    state = state._map_inner(lambda one: one if dual_of(one) is None else shift_dual_of(one, move))
     if not isinstance(state, ConstrainedState):
         return state
     moved = cast(own_data(move(state.dual)), state.x)
@@ -73,6 +73,17 @@ def with_dual(state: C, zeros: PyTree) -> C:
             "constraints= in every round, or start from tracker.init(state.x, f)"
         )
     return state
+
+
+def flat_dual(rows: FlatConstraints, dual: PyTree) -> jax.Array:
+    """A user's multipliers, one for each row."""
+    dual, wanted = as_arrays(dual), _shapes(rows.zeros())
+    if _shapes(dual) != wanted:
+        hint = "; pass the objective to init for them" * (dual is None)
+        raise ValueError(
+            f"dual has the shapes {_shapes(dual)}, but the constraints need {wanted}{hint}"
+        )
+    return rows.flatten(dual)
 
 
 def _shapes(tree: PyTree) -> PyTree:

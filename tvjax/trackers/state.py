@@ -6,7 +6,7 @@ from typing import Any, Self, dataclass_transform
 
 import jax
 
-from tvjax._core.module import Module
+from tvjax._core.module import Module, fields_with, parts_of
 from tvjax._core.types import Point
 from tvjax.convex.base import Convex
 from tvjax.status import Info
@@ -65,18 +65,13 @@ class State(Module):
         Returns:
             A copy with those points changed, also in the states that this one holds.
         """
-        changes: dict[str, Point | State] = {
-            "x": function(self.x),
-            "solution": function(self.solution),
-        }
+        changes = {"x": function(self.x), "solution": function(self.solution)}
         for field in dataclasses.fields(self):
             value = getattr(self, field.name)
             if field.metadata.get("point"):
                 mapped = jax.vmap(function) if field.metadata["stacked"] else function
                 changes[field.name] = mapped(value)
-            elif isinstance(value, State):
-                changes[field.name] = value.map_points(function)
-        return self.replace(**changes)
+        return self.replace(**changes)._map_inner(lambda state: state.map_points(function))
 
     def shifted(self, move: Callable[[Point], Point]) -> Self:
         """The state after a change of coordinates. Override it to drop what a shift outdates.
@@ -87,8 +82,8 @@ class State(Module):
         Returns:
             A copy with every stored point moved.
         """
-        inner = {name: state.shifted(move) for name, state in self._inner().items()}
-        return self.replace(**dict.fromkeys(inner)).map_points(move).replace(**inner)
+        inner = fields_with(self, {path: one.shifted(move) for path, one in self._inner().items()})
+        return self._map_inner(lambda _: None).map_points(move).replace(**inner)
 
     def predicted_in(self, g: Convex) -> Self:
         """The state from which a round with its own g starts, before its points are projected.
@@ -102,7 +97,11 @@ class State(Module):
         Returns:
             A copy with `x` predicted anew, also in the states that this one holds.
         """
-        return self.replace(**{name: s.predicted_in(g) for name, s in self._inner().items()})
+        return self._map_inner(lambda state: state.predicted_in(g))
 
     def _inner(self) -> dict[str, "State"]:
-        return {name: value for name, value in vars(self).items() if isinstance(value, State)}
+        return parts_of(self, State)
+
+    def _map_inner(self, function: Callable[["State"], Any]) -> Self:
+        changed = {path: function(state) for path, state in self._inner().items()}
+        return self.replace(**fields_with(self, changed))

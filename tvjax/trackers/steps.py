@@ -6,7 +6,6 @@ from jax.flatten_util import ravel_pytree
 
 from tvjax._core.points import (
     add_scaled,
-    as_arrays,
     as_point,
     divide,
     flatten,
@@ -21,6 +20,7 @@ from tvjax.convex.base import Convex
 from tvjax.objective import Objective
 from tvjax.program.flat_constraints import FlatConstraints
 from tvjax.solvers.augmented.jacobian import Jacobian
+from tvjax.trackers.constrained import flat_dual
 
 
 def reference_point(g: Convex, center: Point | None, like: Point) -> Point:
@@ -164,7 +164,7 @@ def constraint_gradient(f: Objective, x: Point, dual: PyTree) -> Point:
         3.0
     """
     rows, (flat, unflatten) = FlatConstraints(f, x := as_point(x)), ravel_pytree(x)
-    return unflatten(Jacobian.at(rows, flat).transposed_times(rows.flatten(as_arrays(dual))))
+    return unflatten(Jacobian.at(rows, flat).transposed_times(flat_dual(rows, dual)))
 
 
 def dual_step(f: Objective, x: Point, dual: PyTree, step: Scalar) -> PyTree:
@@ -176,7 +176,7 @@ def dual_step(f: Objective, x: Point, dual: PyTree, step: Scalar) -> PyTree:
         f: The round's objective, with or without constraints. Its loss is not evaluated.
         x: The point at which the constraints are read.
         dual: Multipliers, as in `ConstrainedState`.
-        step: The step size, which is positive.
+        step: The step size, one positive number for all rows.
 
     Returns:
         The new multipliers.
@@ -187,4 +187,4 @@ def dual_step(f: Objective, x: Point, dual: PyTree, step: Scalar) -> PyTree:
         2.5
     """
     rows = FlatConstraints(f, x := as_point(x))
-    return rows.unflatten(rows.at(flatten(x)).ascended(rows.flatten(as_arrays(dual)), step))
+    return rows.unflatten(rows.at(flatten(x)).ascended(flat_dual(rows, dual), step))

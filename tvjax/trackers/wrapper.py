@@ -1,12 +1,13 @@
 """The base of a tracker that runs other trackers."""
 
 import dataclasses
+from collections.abc import Callable
 from typing import Any, ClassVar, Self
 
 import jax
 import numpy as np
 
-from tvjax._core.module import static
+from tvjax._core.module import fields_with, parts_of, static
 from tvjax._core.parameters import Conditions
 from tvjax._core.points import all_finite
 from tvjax._core.types import Point, Scalar
@@ -19,9 +20,10 @@ from tvjax.trackers.constrained import ConstrainedState
 class Wrapper(Tracker[S]):
     """The base of a tracker that runs others, to combine, smooth or guard their answers.
 
-    Declare the inner trackers as fields, and their states as fields of a `State`. In `start`, get
-    each state from `first_state(x)`, and in `advance` from `next_state(state, f)`. `advance` sets
-    `x` and `solution`, and passes on the `status` and `info` that apply to them.
+    Declare the inner trackers as fields, and their states as fields of a `State`, singly or in
+    tuples or dicts. In `start`, get each state from `first_state(x)`, and in `advance` from
+    `next_state(state, f)`. `advance` sets `x` and `solution`, and passes on the `status` and `info`
+    that apply to them.
 
     The wrapper takes its g from the inner trackers, and its `steps` are the sum of theirs. A
     round's own g, its constraints, a projection and a shift all reach them and their states. A
@@ -68,14 +70,17 @@ class Wrapper(Tracker[S]):
                 yield np.shape(ours) == np.shape(theirs) and ours == theirs, message
 
     def with_g(self, g: Convex) -> Self:
-        return self.replace(g=g, **{name: t.with_g(g) for name, t in self._inner().items()})
+        return self._map_inner(lambda tracker: tracker.with_g(g)).replace(g=g)
 
     def _inner(self) -> dict[str, Tracker[Any]]:
-        fields = {field.name: getattr(self, field.name, None) for field in dataclasses.fields(self)}
-        return {name: value for name, value in fields.items() if isinstance(value, Tracker)}
+        return parts_of(self, Tracker)
+
+    def _map_inner(self, function: Callable[[Tracker[Any]], Tracker[Any]]) -> Self:
+        changed = {path: function(tracker) for path, tracker in self._inner().items()}
+        return self.replace(**fields_with(self, changed))
 
     def sized_for(self, x0: Point) -> Self:
-        return self.replace(**{name: t.sized_for(x0) for name, t in self._inner().items()})
+        return self._map_inner(lambda tracker: tracker.sized_for(x0))
 
     def fitted_state(self, state: S, f: Objective) -> S:
         trackers, fitted = self._inner(), {}
@@ -88,11 +93,11 @@ class Wrapper(Tracker[S]):
                     f"{type(self).__name__} cannot tell whose state {name} is; to take "
                     f"constraints, name its states as its trackers: {', '.join(trackers)}"
                 )
-        state = state.replace(**fitted)
+        state = state.replace(**fields_with(state, fitted))
         return super().fitted_state(state, f) if isinstance(state, ConstrainedState) else state
 
     def _attempt(self, state: S, f: Objective) -> tuple[S, jax.Array, Scalar]:
         """The inner trackers have tested their own gradients, so only the answers are left."""
-        after = self.advance(state, f)
+        after = self._advanced(state, f)
         steps = sum(inner.info.steps for inner in after._inner().values())
         return after, all_finite((after.x, after.solution)), steps
