@@ -38,7 +38,7 @@ def _judged(p, within):
 
     def run():
         evaluator, wide = Evaluator(problem), map_floats(jnp.float64, p)
-        parts = (wide[name] for name in Candidate._fields[1:])
+        parts = (wide[name] for name in ("step", "y", "lengths", "ray"))
         verdict = check(evaluator, Candidate(evaluator.at(wide["z"]), *parts), 1e-5)
         return map_floats(jnp.float32, verdict)
 

@@ -20,7 +20,8 @@ F, X0 = tv.Objective(squares, (A, B)), np.zeros(20)
 
 @pytest.mark.parametrize("bound", [1.0, np.inf])
 def test_minimize_meets_its_tolerance(bound):
-    found = tv.minimize(F, tv.Box(-bound, bound), X0, tolerance=1e-10)
+    """The tolerance is relative to the gradient's terms, which are about 100 here."""
+    found = tv.minimize(F, tv.Box(-bound, bound), X0, tolerance=1e-12)
     exact = lsq_linear(A, B, (-bound, bound), method="bvls", tol=1e-15)
     np.testing.assert_allclose(found.x, exact.x, atol=1e-7)
     assert found.value == pytest.approx(exact.cost, abs=1e-10)

@@ -72,9 +72,9 @@ def test_the_edge_is_tried_again_some_time_after_f_was_not_finite_there():
     assert after.to_boundary == 1
 
 
-def test_near_a_barrier_a_new_scale_replaces_the_step_and_the_pairs():
+def test_a_new_scale_brings_its_step_and_near_a_barrier_drops_the_pairs():
     after, outdated = after_probe(control(), step=4.0, changed=YES)
-    assert (after.step, outdated) == (1, False)
+    assert (after.step, outdated) == (4, False)
     after, outdated = after_probe(control(edge=1), step=0.25, changed=YES)
     assert (after.step, outdated) == (0.25, True)
 
@@ -144,9 +144,3 @@ def test_an_overflow_on_the_edge_is_blamed_on_the_edge_alone():
 def test_a_probe_mends_a_step_that_is_far_too_short():
     after, outdated = after_probe(control(), step=1e6)
     assert (after.step, outdated) == (1e6, True)
-
-
-def test_a_new_scale_brings_its_step_and_keeps_the_pairs():
-    after, outdated = after_probe(control(), step=16.0, changed=YES)
-    assert after.step == 16
-    assert not outdated

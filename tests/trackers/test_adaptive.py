@@ -260,7 +260,9 @@ def gaps_through_regimes(steps, kind, inputs, bests, bound):
     return (run.loss - minimum).reshape(-1, 50), (previous - minimum).reshape(-1, 50)
 
 
-@pytest.mark.parametrize(("steps", "factor"), [(2, 10), (10, 1)])
+@pytest.mark.parametrize(
+    ("steps", "factor"), [pytest.param(2, 10, marks=pytest.mark.thorough), (10, 1)]
+)
 @pytest.mark.parametrize(
     ("kind", "jump"),
     list(enumerate([1, 1, 10, 100, 10])),
