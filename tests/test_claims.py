@@ -42,7 +42,7 @@ THOROUGH = [
 ]
 # Below the full search's 99.5% and 90%, as the rounds of one hard sequence tend to fail together.
 LEAST_SOLVED = {"newton": 0.97, "sparse": 0.97, "adaptive": 0.8, "ten-steps": 0}
-# With these, staged programs are often left unsolved, as docs/check.md says. No claim may be false.
+# With these, staged programs are often left unsolved. No claim may be false.
 BEYOND = {"staged": {"offset", "conditioning"}, "staged-cones": {"conditioning"}}
 
 

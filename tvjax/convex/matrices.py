@@ -48,7 +48,8 @@ class PositiveSemidefinite(_OfMatrix, FlatSet):
     """The symmetric matrices without negative eigenvalues, such as covariances.
 
     x must be a square matrix. The projection takes its symmetric part, and sets the negative
-    eigenvalues to 0. Its derivative is finite at repeated eigenvalues too.
+    eigenvalues to 0. Its derivative is finite at repeated eigenvalues too, but its second
+    derivative is not. The decomposition is made in float64.
 
     Example:
         >>> tv.PositiveSemidefinite().project([[1.0, 3.0], [3.0, 1.0]]).tolist()
@@ -110,6 +111,7 @@ class NuclearNorm(_OfMatrix):
 
     x must be a matrix, of any shape. The prox lowers each singular value by `step * weight`, but
     not below 0. Its derivative is finite at repeated singular values too, and at those that are 0.
+    Its second derivative needs distinct ones. The decomposition is made in float64.
 
     Args:
         weight: The cost of a unit of each singular value, a scalar.

@@ -129,6 +129,9 @@ class Live:
     def export_c(self, folder: PathLike, name: str = "tick") -> None:
         """Write the tick and the present state as C99, which needs only libm and `string.h`.
 
+        A member's name is its keys, joined by underscores, as in `solution_inputs`, or `value_0`
+        for a tuple. Only ASCII letters and digits are kept, and a name that is taken gains a `_`.
+
         Args:
             folder: It gets `NAME.h`, `NAME.c` and `NAME_example.c`, in place of any earlier ones.
             name: The prefix of the files, and of every name in them.
@@ -148,7 +151,8 @@ class Live:
 
         The file is a NumPy archive. Its first array holds the bytes of a `jax.export` program, and
         the others are that program's memory. The program takes the list of those and a round's
-        data. It returns the next memory, and a dict with the attributes of a `Tick`.
+        data. It returns the next memory, and a dict with the attributes of a `Tick`. Any pytree
+        but a tuple, a list or a dict with text keys becomes a tuple of its arrays.
 
         Args:
             path: The file. If the write is interrupted, an earlier one stays whole.

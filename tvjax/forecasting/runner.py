@@ -43,10 +43,15 @@ def forecast(
     Args:
         table: A DataFrame, Series or array with one column a series, and NaN for gaps.
         horizon: The number of steps past the last value of each series.
-        lags: The past values that a forecast uses.
-        window: The rows to which the coefficients are fitted.
-        calibration: The first rows, which get no forecast.
-        season: The rows in the table's shortest cycle, such as 24 for hours.
+        lags: The past values that a forecast uses. By default they are a week for hours and
+            minutes, and otherwise four seasons. A short table gets fewer: one for every 20 values
+            of up to three series. No default exceeds 336.
+        window: The rows to which the coefficients are fitted. By default they hold 20 values a
+            lag, and are at least 256 if the table is that long.
+        calibration: The first rows, which get no forecast: by default four times the lags, or 8.
+        season: The rows in the table's shortest cycle. By default it is a day for hours and
+            minutes, a week for days, and a year for longer steps. Without stamps it is the lag at
+            which the changes in the calibration rows repeat best.
         folder: Where to keep a checkpoint. A later call on the grown table goes on from it, with
             the first call's settings.
 

@@ -32,6 +32,13 @@ def read_series(
 
     The file decides every option left out. Where it cannot, the error names the one to pass.
 
+    Under a name such as `time`, numbers like 20240301, Unix times and spreadsheet day counts become
+    stamps. An interval stands for its start. A header may be one name short, unless its first name
+    is that of stamps. A long table with several columns of values gets names such as `a low`. Where
+    no stamp repeats in one, its names are only found under a header such as `unique_id` or
+    `symbol`. The series of a .tsf file are aligned by their starts, and of the options only
+    `missing`, `drop` and `encoding` apply to it.
+
     Args:
         path: The file.
         sep: The character between fields, or "tab" or "space".
