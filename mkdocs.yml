@@ -11,45 +11,38 @@ validation:
   anchors: warn
 
 nav:
-  - Start here: index.md
-  - Manual:
-      - guide.md
-      - answers.md
-      - sets.md
-      - constraints.md
-      - live.md
-      - deployment.md
-      - embedded.md
-      - backends.md
-  - Methods:
-      - trackers.md
-      - check.md
-      - adaptive.md
-      - newton.md
-      - sparse.md
-      - prediction.md
-      - large-problems.md
-      - noisy-gradients.md
-      - accuracy.md
-      - guarantees.md
-  - Studies and forecasts:
-      - studies.md
-      - metrics.md
-      - sweeps.md
-      - forecasts.md
-      - files.md
-  - Examples:
-      - examples/mpc.md
-      - examples/racing.md
-      - examples/rocket.md
-      - examples/dispatch.md
-      - examples/portfolio.md
-      - examples/voltage.md
-      - examples/forecaster.md
-      - examples/own-tracker.md
-      - examples/sensors.md
-      - examples/bandit.md
-      - examples/experiments.md
+  - index.md
+  - Getting started:
+      - start/first-run.md
+      - start/controller.md
+      - start/which-tracker.md
+  - How-to:
+      - how-to/sets.md
+      - how-to/constraints.md
+      - how-to/large-problems.md
+      - how-to/examples.md
+      - how-to/loops.md
+      - how-to/answers.md
+      - how-to/deploy.md
+      - how-to/own-tracker.md
+      - how-to/studies.md
+      - how-to/sweeps.md
+      - how-to/forecasts.md
+      - how-to/files.md
+  - How it works:
+      - how-it-works/trackers.md
+      - how-it-works/adaptive.md
+      - how-it-works/newton.md
+      - how-it-works/check.md
+      - how-it-works/compilation.md
+  - Results:
+      - results/index.md
+      - results/equal-time.md
+      - results/accuracy.md
+      - results/solvers.md
+      - results/speed.md
+      - results/claims.md
+      - results/reproduction.md
   - Reference:
       - reference/index.md
       - reference/running.md
@@ -62,10 +55,7 @@ nav:
       - reference/problems.md
       - reference/study.md
       - reference/forecasts.md
-  - Project:
-      - speed.md
-      - reproduction.md
-      - development.md
+  - development.md
 
 plugins:
   - search

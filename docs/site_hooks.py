@@ -12,7 +12,7 @@ EXAMPLES = Path(__file__).parent.parent / "examples"
 
 
 def on_files(files, config):
-    """Put each example's script beside its page."""
+    """Put the examples' scripts into the site."""
     for script in sorted(EXAMPLES.glob("*.py")):
         files.append(File.generated(config, f"examples/{script.name}", abs_src_path=str(script)))
     return files
@@ -20,7 +20,7 @@ def on_files(files, config):
 
 def on_page_markdown(markdown, **_):
     """Point the links to those scripts at their copies."""
-    return markdown.replace("](../../examples/", "](")
+    return markdown.replace("](../../examples/", "](../examples/")
 
 
 class Docstrings(griffe.Extension):

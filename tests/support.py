@@ -14,6 +14,8 @@ import pytest
 import tvjax as tv
 
 ROOT = Path(__file__).parent.parent
+RELEASES = ["0.2.0", "0.3.0"]
+"""Those with a folder of their own in `stored`."""
 SWORD = {"gradient_bound": 12, "horizon": 60}
 MOMENTUM = optax.sgd(0.2, momentum=0.3)
 

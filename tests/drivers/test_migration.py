@@ -5,7 +5,7 @@ import json
 import jax
 import numpy as np
 import pytest
-from support import ROOT, TRACKERS, assert_same, distance, stored_states
+from support import RELEASES, ROOT, TRACKERS, assert_same, distance, stored_states
 
 import tvjax as tv
 from tvjax._core.files import write_archive
@@ -83,8 +83,14 @@ def test_a_state_of_the_second_release_opens_whole(name):
         np.testing.assert_array_equal(leaves[".learned.origin"], leaves[".solution"])
 
 
-def exported(name):
-    file = ROOT / f"tests/stored/0.2.0/exported/{name}"
+@pytest.mark.parametrize("name", ["Adaptive", "Newton", "PredictionCorrection", "Safeguarded"])
+def test_a_state_of_the_third_release_opens_whole(name):
+    path = ROOT / f"tests/stored/0.3.0/{name}.npz"
+    assert_same(by_path(tv.load(path, like=like(name))), leaves_of(path))
+
+
+def exported(name, release="0.2.0"):
+    file = ROOT / f"tests/stored/{release}/exported/{name}"
     return jax.export.deserialize(bytearray(file.read_bytes()))
 
 
@@ -100,10 +106,13 @@ def at_most_one(x, target):
         ("Newton-constrained", tv.Newton(BOX), [1, 0], [0, 1]),
     ],
 )
-def test_a_state_from_a_released_export_goes_on(name, tracker, solution, following, tmp_path):
+@pytest.mark.parametrize("release", RELEASES)
+def test_a_state_from_a_released_export_goes_on(
+    release, name, tracker, solution, following, tmp_path
+):
     limits = at_most_one if "constrained" in name else None
     with jax.enable_x64(False):
-        state = exported(f"{name}.state").call()
+        state = exported(f"{name}.state", release).call()
         np.testing.assert_allclose(state.solution, solution, atol=1e-6)
         f = tv.Objective(distance, np.float32([0.5, 2]), constraints=limits)
         tv.save(tmp_path / "state", state)

@@ -50,6 +50,13 @@ def test_a_stored_forecast_goes_on(tmp_path, rows_read):
     assert_identical(grown[len(issued) :], fresh[len(issued) :])
 
 
+def test_a_forecast_of_the_third_release_goes_on_from_its_last_round(tmp_path, rows_read):
+    shutil.copy(ROOT / "tests/stored/0.3.0/forecasts.npz", tmp_path)
+    grown = forecast(sales(), folder=tmp_path).forecasts
+    assert min(rows_read) >= 349
+    np.testing.assert_allclose(grown, forecast(sales(), **SIZES).forecasts, rtol=1e-2)
+
+
 def test_a_grown_table_goes_on_with_the_first_settings(tmp_path, rows_read):
     table = with_gaps()
     forecast(table[:350], **SIZES, folder=tmp_path)

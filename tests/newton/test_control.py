@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from support import ROOT, assert_same
+from support import RELEASES, ROOT, assert_same
 
 import tvjax as tv
 from tvjax.study import compare
@@ -121,18 +121,26 @@ def test_a_study_counts_its_gradients_and_products():
     assert 4 <= found.steps["Newton"] <= 5  # Two gradients, and two batches of products.
 
 
-def test_a_checkpoint_in_float32_resumes_bit_for_bit(tmp_path):
+@pytest.mark.parametrize(
+    ("algebra", "files"),
+    [
+        ("auto", [f"{release}/Newton-constrained.npz" for release in RELEASES]),
+        pytest.param("sparse", ["0.3.0/Newton-sparse.npz"], marks=pytest.mark.thorough),
+    ],
+)
+def test_a_checkpoint_in_float32_resumes_bit_for_bit(algebra, files, tmp_path):
     def play(state, loads):
         for load in loads:
             state = tracker.update(state, tv.Objective(supply, load, constraints=demand))
         return state
 
     with jax.enable_x64(False):
-        tracker = tv.Newton(tv.Box(0, 2))
+        tracker = tv.Newton(tv.Box(0, 2), algebra=algebra)
         fresh = tracker.init(jnp.zeros(2), tv.Objective(supply, 0.0, constraints=demand))
         halfway = play(fresh, [0.5, 3.5])
         tv.save(tmp_path / "state", halfway)
         assert_same(play(tv.load(tmp_path / "state", like=fresh), [2.0]), play(halfway, [2.0]))
-        stored = tv.load(ROOT / "tests/stored/0.2.0/Newton-constrained.npz", like=fresh)
-        assert stored.solution.tolist() == [2, 1.5]
-        assert play(stored, [2.0]).solution.tolist() == [1.5, 0.5]
+        for file in files:
+            stored = tv.load(ROOT / "tests/stored" / file, like=fresh)
+            assert stored.solution.tolist() == [2, 1.5]
+            assert play(stored, [2.0]).solution.tolist() == [1.5, 0.5]

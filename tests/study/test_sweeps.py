@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from matplotlib import pyplot as plt
-from support import ROOT, distance
+from support import RELEASES, ROOT, distance
 
 import tvjax as tv
 from tvjax.study import Comparison, Sweep, compare, measure, sweep
@@ -35,8 +35,10 @@ def run(setting="speed", values=SPEEDS, **options):
     return sweep(setting=setting, values=values, progress=False, **options)
 
 
-def test_a_stored_sweep_opens_whole():
-    result = Sweep.load(ROOT / "tests/stored/0.2.0/sweep", "speed")
+@pytest.mark.parametrize("release", RELEASES)
+def test_a_stored_sweep_opens_whole(release):
+    result = Sweep.load(ROOT / f"tests/stored/{release}/sweep", "speed")
+    assert ("end of its grid" in str(result.results[1.0])) == (release != "0.2.0")
     np.testing.assert_allclose(
         result.curve("PG").mean, [steady_gap([0, 1], speed, 0.5) for speed in sorted(SPEEDS)]
     )

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from support import ROOT, assert_same, thorough_except
+from support import RELEASES, ROOT, assert_same, thorough_except
 from trackers.limited import (
     INF,
     ROUNDS,
@@ -287,8 +287,9 @@ def test_a_checkpoint_resumes_bit_for_bit(tmp_path):
     states = live(fresh, data, range(6))
     tv.save(tmp_path / "state", states[2])
     assert_same(live(tv.load(tmp_path / "state", like=fresh), data, range(3, 6)), states[3:])
-    stored = tv.load(ROOT / "tests/stored/0.2.0/Adaptive-constrained.npz", like=fresh)
-    assert live(stored, data, [2] * 25)[-1].info.converged
+    for release in RELEASES:
+        stored = tv.load(ROOT / f"tests/stored/{release}/Adaptive-constrained.npz", like=fresh)
+        assert live(stored, data, [2] * 25)[-1].info.converged
 
 
 def test_constraints_cannot_be_dropped():
