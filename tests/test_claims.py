@@ -102,13 +102,6 @@ def test_rare_traps_get_no_false_claim(tracker, family, precision, seeds):
 
 
 @pytest.mark.thorough
-def test_a_start_at_which_the_step_overflows_is_given_up():
-    """Round 6 is unbounded, and leaves a prediction at which F is 4e36."""
-    _, verdicts = play(build("poisson", 70000856, "float32"), "ten-steps")
-    assert verdicts[10].gap < 1e-3
-
-
-@pytest.mark.thorough
 @pytest.mark.parametrize(
     "seed", [50000006, 50000016], ids=["huge limits", "stiff and linear parts"]
 )

@@ -47,3 +47,7 @@ def test_a_minimizer_may_drift_any_distance():
 def test_no_evaluation_goes_to_the_origin_if_the_tangent_shows_it_to_be_no_better():
     assert judged(START, 5.0, 10.0, 3.0, 0.1)[2]
     assert not judged(START, 5.0, 10.0, 0.1, 0.1)[2]
+
+
+def test_the_origin_is_tried_if_the_step_has_overflowed():
+    assert judged(START, 5.0, 10.0, np.nan, 0.1)[2]
