@@ -54,6 +54,7 @@ def rows(data: Path, only: tuple[str, ...] = ()) -> Rows:
             contests[work] = contest = hold()
             yield from contest.rows(work)
             draw(contests, FIGURE)
+            jax.clear_caches()  # Thousands of programs would use up the process's memory maps.
 
 
 def _forecasting(problem: Problem, targets: tuple[float, ...]) -> Contest:
