@@ -110,6 +110,17 @@ def test_a_slope_that_only_rounding_gives_to_a_flat_direction(tracker):
 
 
 @pytest.mark.thorough
+@pytest.mark.parametrize("tracker", [tv.Newton(), CAREFUL], ids=["N", "A"])
+def test_a_real_slope_is_endless_however_slight_beside_a_large_f(tracker):
+    def loss(x, slope):
+        stiff = jnp.array([x[0] - x[1], x[0] - x[1] - 1, x[2] - 3])
+        return 1e6 * stiff @ stiff - slope * (x[0] + x[1])
+
+    run = tv.track(tracker, loss, jnp.array([2.0, 1, 1]), np.float32([0, 0.1, 0, 0.01, 0]))
+    assert run.status.tolist() == [OK, tv.Status.UNBOUNDED] * 2 + [OK]
+
+
+@pytest.mark.thorough
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_a_plant_at_rest_on_a_set_point_that_only_the_data_hold(dtype):
     def move(state, push):

@@ -114,9 +114,10 @@ def polished(
         verdict = check(problem, candidate, tolerance)
         is_ok, settles = verdict.says(Status.OK), ~verdict.says(Status.NOT_CONVERGED)
         # The check allows for round-off, in which an entry that hardly bears on F may be lost. So
-        # a cheap first step that shows is taken, and a second if it shows beyond the tolerance.
-        shows = jnp.abs(d) > jnp.where(first, problem.eps, tolerance) * jnp.abs(at.z)
-        goes_on = is_small & (old.tries < 2) & is_ok & shows.any()
+        # the first step that it confirms is taken, and an early second if beyond the tolerance.
+        was_ok = old.verdict.says(Status.OK)
+        shows = jnp.abs(d) > jnp.where(was_ok, tolerance, problem.eps) * jnp.abs(at.z)
+        goes_on = is_small & (~was_ok | (old.tries < 2)) & is_ok & shows.any()
         flies = ray.any() & ~old.is_damped & jnp.any(jnp.abs(d) > lengths)
         stays = old.holds_y | flies
         gains = stays | (error < old.error) | (old.tries < 2)
