@@ -170,6 +170,13 @@ def test_tuning_by_another_metric_and_to_the_end_of_a_grid(tmp_path):
     assert "wider one may do better: step_size of PG." in str(Comparison.load(tmp_path))
 
 
+@pytest.mark.thorough
+def test_a_tie_in_tuning_goes_to_the_inside_of_the_grid():
+    options = {"tune": {"PG": {"unused": [1, 2, 3]}}, "tuning_seeds": [7]}
+    result = compare(lambda problem, unused: {"PG": descent(0.5)}, ramp, 1, **options)
+    assert result.tuned == {"PG": {"unused": 2}}
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [

@@ -97,9 +97,10 @@ class Module:
 
 
 M = TypeVar("M", bound=Module)
+P = TypeVar("P", bound=Module)
 
 
-def parts_of(module: Module, kind: type[M]) -> dict[str, M]:
+def parts_of(module: Module, kind: type[P]) -> dict[str, P]:
     """The modules of a kind in the fields, or in containers there, by paths such as `pair[0]`."""
     return {
         field.name + jax.tree_util.keystr(path): part
@@ -121,6 +122,12 @@ def fields_with(module: Module, parts: Mapping[str, Any]) -> dict[str, Any]:
 
     names = (re.split(r"[\[.]", path)[0] for path in parts)
     return {name: field_with(name) for name in names}
+
+
+def map_parts(module: M, kind: type[P], function: Callable[[P], Any]) -> M:
+    """The module with `function` applied to each of its parts of a kind."""
+    changed = {path: function(part) for path, part in parts_of(module, kind).items()}
+    return module.replace(**fields_with(module, changed))
 
 
 def _is_module(node: object) -> bool:

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from tvjax._core.points import divide
+from tvjax._core.points import divide, inner
 from tvjax._core.types import Numeric
 from tvjax.program.cones import Cones, Face
 
@@ -122,6 +122,10 @@ class Rows(NamedTuple):
         (y_tail, y_head), tail = cones.split(y), cones.split(value)[0]
         head = cones.split(beyond)[1] + divide(cones.dot(y_tail, tail), y_head)
         return cones.merged(beyond, 0, head)
+
+    def slackness(self, y: jax.Array) -> jax.Array:
+        """How far F is above the Lagrangian with these multipliers."""
+        return self.charge - inner(y, self.beyond(y))
 
     @property
     def _soft_violation(self) -> jax.Array:

@@ -228,7 +228,7 @@ def _certificates(problem: Composite, end: _End) -> tuple[jax.Array, jax.Array]:
     gradient = jax.grad(lambda x: problem.loss(x) + inner(y, problem.rows(x).value))(x)
     rows = problem.rows(x)
     terms = inner(jnp.abs(y), jnp.abs(rows.value) + jnp.abs(rows.value - rows.beyond(y)))
-    slackness = rows.charge - inner(y, rows.beyond(y)) + ROUND_OFF * epsilon(x) * terms
+    slackness = rows.slackness(y) + ROUND_OFF * epsilon(x) * terms
     gap = problem.g.linear_gap(end.x, problem.unflatten(gradient)) + slackness
     _, mapping = balanced(problem, x, gradient, problem.admissible(end.steps))
     return jnp.maximum(gap, 0), norm(mapping)

@@ -159,7 +159,7 @@ def _constrained(f: Objective, found: Minimum) -> tuple[jax.Array, jax.Array]:
     rows, y = constraints.at(flatten(found.x)), constraints.flatten(found.dual)
     violation = jnp.where(rows.is_hard, rows.violation, 0)
     feasible = found.converged | jnp.all(violation <= default_tolerance(y) * rows.leaf_size)
-    slackness = jnp.abs(rows.charge - inner(y, rows.beyond(y)))
+    slackness = jnp.abs(rows.slackness(y))
     # To first order, a point just outside the limits is this far below the true minimum.
     below = inner(jnp.abs(y), violation + ROUND_OFF * epsilon(y) * jnp.abs(rows.value))
     error = _bound(found, found.mapping * norm(found.x) + slackness) + below

@@ -42,7 +42,10 @@ class Tuning:
         }
 
     def best(self, result: Comparison, metric: str) -> dict[str, Settings]:
-        """Each tracker's settings with the least `metric` in a comparison of the candidates."""
+        """Each tracker's settings with the least `metric` in a comparison of the candidates.
+
+        A tie goes to settings inside their grids.
+        """
 
         def rank(name: str) -> tuple[int, float]:
             # In a closed loop, one that makes its own rounds impossible is not scored on them.
@@ -53,8 +56,10 @@ class Tuning:
         chosen = {}
         for label in self.grids:
             points = self._points(label)
-            chosen[label] = points[min(points, key=rank)]
-            for name in self.at_an_end(chosen)[label]:
+            ends = {name: self.at_an_end({label: each})[label] for name, each in points.items()}
+            winner = min(points, key=lambda name: (*rank(name), len(ends[name])))
+            chosen[label] = points[winner]
+            for name in ends[winner]:
                 warnings.warn(
                     f"the best {name} for {label}, {chosen[label][name]}, is at an end of its "
                     "grid; a wider grid may do better",

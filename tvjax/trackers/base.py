@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from tvjax._core.inputs import own_data
-from tvjax._core.module import static
+from tvjax._core.module import map_parts, static
 from tvjax._core.parameters import MOST_STEPS, Parametrized, require_count
 from tvjax._core.points import Tree, all_finite, as_point, cast, flatten, is_key, nan_unless, select
 from tvjax._core.tracing.compiled import compiled, compiled_whole
@@ -381,7 +381,7 @@ def _layout(state: State) -> Any:
     """The tree of a state, less what `Round.fit` checks: what constraints add, and any list."""
     added = [field.name for field in dataclasses.fields(state) if field.default is None]
     inner = {name: _layout(one) for name, one in state._inner().items()}
-    bare = state._map_inner(lambda _: None).replace(**dict.fromkeys(added))
+    bare = map_parts(state, State, lambda _: None).replace(**dict.fromkeys(added))
     return jax.tree.structure(bare, lambda x: type(x) is list), inner
 
 

@@ -8,6 +8,7 @@ import jax
 import numpy as np
 
 from tvjax._core.inputs import own_data
+from tvjax._core.module import map_parts
 from tvjax._core.points import as_arrays, cast
 from tvjax._core.types import PyTree
 from tvjax.program.flat_constraints import FlatConstraints
@@ -47,7 +48,7 @@ def shift_dual_of(state: S, move: Callable[[PyTree], PyTree] | None) -> S:
         return state
     if dual_of(state) is None:
         raise ValueError("shift_dual moves the multipliers of constraints, but there are none")
-    state = state._map_inner(lambda one: one if dual_of(one) is None else shift_dual_of(one, move))
+    state = map_parts(state, State, lambda s: s if dual_of(s) is None else shift_dual_of(s, move))
     if not isinstance(state, ConstrainedState):
         return state
     moved = cast(own_data(move(state.dual)), state.x)

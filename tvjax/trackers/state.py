@@ -6,7 +6,7 @@ from typing import Any, Self, dataclass_transform
 
 import jax
 
-from tvjax._core.module import Module, fields_with, parts_of
+from tvjax._core.module import Module, fields_with, map_parts, parts_of
 from tvjax._core.types import Point
 from tvjax.convex.base import Convex
 from tvjax.status import Info
@@ -71,7 +71,7 @@ class State(Module):
             if field.metadata.get("point"):
                 mapped = jax.vmap(function) if field.metadata["stacked"] else function
                 changes[field.name] = mapped(value)
-        return self.replace(**changes)._map_inner(lambda state: state.map_points(function))
+        return map_parts(self.replace(**changes), State, lambda state: state.map_points(function))
 
     def shifted(self, move: Callable[[Point], Point]) -> Self:
         """The state after a change of coordinates. Override it to drop what a shift outdates.
@@ -83,7 +83,7 @@ class State(Module):
             A copy with every stored point moved.
         """
         inner = fields_with(self, {path: one.shifted(move) for path, one in self._inner().items()})
-        return self._map_inner(lambda _: None).map_points(move).replace(**inner)
+        return map_parts(self, State, lambda _: None).map_points(move).replace(**inner)
 
     def predicted_in(self, g: Convex) -> Self:
         """The state from which a round with its own g starts, before its points are projected.
@@ -97,11 +97,7 @@ class State(Module):
         Returns:
             A copy with `x` predicted anew, also in the states that this one holds.
         """
-        return self._map_inner(lambda state: state.predicted_in(g))
+        return map_parts(self, State, lambda state: state.predicted_in(g))
 
     def _inner(self) -> dict[str, "State"]:
         return parts_of(self, State)
-
-    def _map_inner(self, function: Callable[["State"], Any]) -> Self:
-        changed = {path: function(state) for path, state in self._inner().items()}
-        return self.replace(**fields_with(self, changed))

@@ -1,13 +1,12 @@
 """The base of a tracker that runs other trackers."""
 
 import dataclasses
-from collections.abc import Callable
 from typing import Any, ClassVar, Self
 
 import jax
 import numpy as np
 
-from tvjax._core.module import fields_with, parts_of, static
+from tvjax._core.module import fields_with, map_parts, parts_of, static
 from tvjax._core.parameters import Conditions
 from tvjax._core.points import all_finite
 from tvjax._core.types import Point, Scalar
@@ -70,17 +69,13 @@ class Wrapper(Tracker[S]):
                 yield np.shape(ours) == np.shape(theirs) and ours == theirs, message
 
     def with_g(self, g: Convex) -> Self:
-        return self._map_inner(lambda tracker: tracker.with_g(g)).replace(g=g)
+        return map_parts(self, Tracker, lambda tracker: tracker.with_g(g)).replace(g=g)
 
     def _inner(self) -> dict[str, Tracker[Any]]:
         return parts_of(self, Tracker)
 
-    def _map_inner(self, function: Callable[[Tracker[Any]], Tracker[Any]]) -> Self:
-        changed = {path: function(tracker) for path, tracker in self._inner().items()}
-        return self.replace(**fields_with(self, changed))
-
     def sized_for(self, x0: Point) -> Self:
-        return self._map_inner(lambda tracker: tracker.sized_for(x0))
+        return map_parts(self, Tracker, lambda tracker: tracker.sized_for(x0))
 
     def fitted_state(self, state: S, f: Objective) -> S:
         trackers, fitted = self._inner(), {}
