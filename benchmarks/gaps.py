@@ -1,6 +1,5 @@
 """The gaps of any method's points, against certified optima."""
 
-from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -13,6 +12,8 @@ from tvjax.study.trial import recorded_positions
 
 class Judge:
     """Scores decisions in every `every`-th round, without the first `warmup` share of records.
+
+    Infeasible ones are projected for free.
 
     Attributes:
         exact: The minimizers of those rounds and the three before each, with NaN in the rows of
@@ -45,33 +46,11 @@ class Judge:
         return self.gaps(sum(w * np.roll(answers, lag, axis=0) for lag, w in enumerate(weights, 1)))
 
 
-def answer_gaps(problem: Problem) -> Callable[[Any], np.ndarray]:
-    """Scores the answers after the first quarter, within a g that may move.
-
-    Infeasible ones are projected for free.
-    """
-
-    def posed(k: jax.Array) -> tuple[tv.Objective, tv.Convex]:
-        f = problem.objective(k)
-        return f, problem.moving_g(None, f.data) if problem.moving_g else problem.g
-
-    def value(row: tuple[jax.Array, jax.Array]) -> jax.Array:
-        f, g = posed(row[0])
-        return f(x := g.restore(row[1])) + g.penalty(x)
-
-    values, start = jax.jit(lambda rows: jax.lax.map(value, rows)), len(problem.rounds) // 4
-    found = jax.lax.map(
-        lambda k: tv.minimize(*posed(k), problem.x0, tolerance=1e-11), problem.rounds
-    )
-    if not found.gap.mean() < 1e-10:
-        raise RuntimeError(f"the optima are certified to {found.gap.mean():.1e} only")
-    return lambda answers: np.asarray(values((problem.rounds, answers)) - found.value)[start:]
-
-
 @jax.jit
 def _values(problem: Problem, rounds: jax.Array, points: jax.Array) -> jax.Array:
     def value(row: tuple[jax.Array, jax.Array]) -> jax.Array:
-        k, x = row[0], problem.g.restore(row[1])
-        return problem.objective(k)(x) + problem.g.penalty(x)
+        f = problem.objective(row[0])
+        g = problem.g if problem.moving_g is None else problem.moving_g(problem.x0, f.data)
+        return f(x := g.restore(row[1])) + g.penalty(x)
 
     return jax.lax.map(value, (rounds, points))

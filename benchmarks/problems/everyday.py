@@ -10,6 +10,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 import tvjax as tv
 from benchmarks import real_data
+from benchmarks.problems.staged import RECEDING
 from tvjax.problems import Problem
 from tvjax.problems.mpc import MAX_FORCE, A, B
 
@@ -86,5 +87,5 @@ def battery() -> Problem:
         return level + stored(plan)[0]
 
     idle = {"charge": np.zeros(24), "discharge": np.zeros(24)}
-    loop = {"plant": 2.0, "dynamics": dynamics, "shift": tv.recede, "shift_dual": tv.recede}
+    loop = {"plant": 2.0, "dynamics": dynamics, **RECEDING}
     return Problem(cost, idle, days, tv.Box(0, 1.0), constraints=limits, **loop)

@@ -11,7 +11,7 @@ from tvopt import costs, sets, solvers
 
 import tvjax as tv
 from benchmarks import real_data
-from benchmarks.gaps import Judge, answer_gaps
+from benchmarks.gaps import Judge
 from benchmarks.peers import first_order
 from benchmarks.peers.program import Program
 from benchmarks.problems import everyday, video
@@ -86,7 +86,9 @@ def _acting(posed: Problem, targets: tuple[float, ...]) -> Contest:
     """The same for a quadratic program."""
     program = Program.of("", posed)
     problem = jax.device_put(program.open_loop())
-    gaps, theirs = answer_gaps(problem), list(ladders.of_solvers(program))
+    judge, theirs = Judge(problem, tolerance=1e-11), list(ladders.of_solvers(program))
+    if not judge.error < 1e-10:
+        raise RuntimeError(f"the optima are certified to {judge.error:.1e} only")
     options = {"shift": problem.shift} if problem.shift else {}
     # A moving g reaches jaxopt as a prox. Its first g has the diameter that TVAPG needs.
     free = bounded = problem
@@ -97,7 +99,7 @@ def _acting(posed: Problem, targets: tuple[float, ...]) -> Contest:
         theirs += _box_peers(problem, **options)
     theirs += [x for prox in ladders.proxes(problem) for x in _jaxopt(free, prox=prox, **options)]
     sides = _trackers(bounded, _solutions), theirs
-    scored = ((side, lambda answers: gaps(answers).mean()) for side in sides)
+    scored = ((side, lambda answers: judge.gaps(answers).mean()) for side in sides)
     return Contest.held(len(problem.rounds), targets, *scored)
 
 
