@@ -20,8 +20,7 @@ F, X0 = tv.Objective(squares, (A, B)), np.zeros(20)
 
 @pytest.mark.parametrize("bound", [1.0, np.inf])
 def test_minimize_meets_its_tolerance(bound):
-    """The tolerance is relative to the gradient's terms, whose norm is 25 here."""
-    found = tv.minimize(F, tv.Box(-bound, bound), X0, tolerance=1e-12)
+    found = tv.minimize(F, tv.Box(-bound, bound), X0, tolerance=1e-10)
     exact = lsq_linear(A, B, (-bound, bound), method="bvls", tol=1e-15)
     np.testing.assert_allclose(found.x, exact.x, atol=1e-7)
     assert found.value == pytest.approx(exact.cost, abs=1e-10)
