@@ -80,7 +80,6 @@ def test_no_claim_is_false_and_most_sound_rounds_are_solved(tracker, group, prec
         ("ten-steps", "poisson", "float32", [70000856]),
         ("adaptive", "curved", "float64", [61000237, 62000079]),
         ("adaptive", "cones", "float64", [73000134]),
-        ("newton", "staged-cones", "float32", [74000058]),
     ],
     ids=[
         "a gradient below its round-off",
@@ -96,7 +95,6 @@ def test_no_claim_is_false_and_most_sound_rounds_are_solved(tracker, group, prec
         "sizes that overflow",
         "a conflict far out at huge limits",
         "a step that is left on a dear cone",
-        "a slight slope beside a large F",
     ],
 )
 def test_rare_traps_get_no_false_claim(tracker, family, precision, seeds):

@@ -111,13 +111,15 @@ def test_a_slope_that_only_rounding_gives_to_a_flat_direction(tracker):
 
 @pytest.mark.thorough
 @pytest.mark.parametrize("tracker", [tv.Newton(), CAREFUL], ids=["N", "A"])
-def test_a_real_slope_is_endless_however_slight_beside_a_large_f(tracker):
-    def loss(x, slope):
-        stiff = jnp.array([x[0] - x[1], x[0] - x[1] - 1, x[2] - 3])
-        return 1e6 * stiff @ stiff - slope * (x[0] + x[1])
-
-    run = tv.track(tracker, loss, jnp.array([2.0, 1, 1]), np.float32([0, 0.1, 0, 0.01, 0]))
-    assert run.status.tolist() == [OK, tv.Status.UNBOUNDED] * 2 + [OK]
+@pytest.mark.parametrize("bend", [jax.nn.logsumexp, lambda x: squares(jnp.diff(x), 0)])
+def test_weights_whose_sum_is_off_by_rounding_open_no_ray(tracker, bend):
+    """Both losses are flat along the vector of ones, if the weights have the right sum."""
+    weights = np.float32(np.random.default_rng(0).uniform(0.1, 1, (1000, 6)))
+    weights /= weights.sum(axis=1, keepdims=True)
+    weights -= 0 if bend is jax.nn.logsumexp else weights.mean(axis=1, keepdims=True)
+    run = tv.track(tracker, lambda x, w: bend(x) - w @ x, jnp.zeros(6), weights)
+    assert "UNBOUNDED" not in run.status_counts
+    assert np.mean(run.status == OK) > 0.995
 
 
 @pytest.mark.thorough

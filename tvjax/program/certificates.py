@@ -4,10 +4,9 @@ from typing import Protocol
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
 from tvjax._core.points import divide, epsilon
-from tvjax._core.types import Boolean, Scalar
+from tvjax._core.types import Scalar
 from tvjax.linalg.probes import probes
 from tvjax.program.cones import Cones
 from tvjax.program.evaluation import Evaluation, Evaluator
@@ -49,36 +48,6 @@ def is_conflict(
     return weighed | jnp.any(rows.is_hard & (is_flat | crossed))
 
 
-def is_endless(
-    problem: Evaluator,
-    at: Evaluation,
-    ray: jax.Array,
-    sizes: Sizes,
-    floor: Scalar,
-    cones: Cones,
-    tolerance: Scalar,
-) -> jax.Array:
-    """Whether F `falls_along` the ray, by a slope that rounding its data does not explain.
-
-    A computed `X'y` leaves a flat direction of `X'X` some slope, so the tolerance allows one. But
-    far out, that is lost in the round-off of `X'X x`. A slope that still shows there is real.
-    """
-    move = divide(ray, jnp.max(jnp.abs(ray) / sizes.reach))
-    slope, far, no = -at.gradient @ move, problem.eps**-0.5, jnp.asarray(False)
-
-    def shows() -> jax.Array:
-        points = problem.rounded((at.z + far * move) * (1 + problem.eps * probes(4, move)))
-        slopes = (at.loss - problem.losses_as_given(points)) / far
-        return jnp.all(jnp.abs(slopes - slope) < slope / _FAR)
-
-    is_real = jax.lax.cond(slope > 0, shows, lambda: no)
-    return jax.lax.cond(
-        is_real | (slope > tolerance * sizes.energy),
-        lambda: falls_along(problem, at.z, ray, sizes.reach, floor, cones, is_real),
-        lambda: no,
-    )
-
-
 class Valued(Protocol):
     """The part of an `Evaluator` that a ray is tested with."""
 
@@ -90,20 +59,13 @@ class Valued(Protocol):
 
 
 def falls_along(
-    problem: Valued,
-    z: jax.Array,
-    ray: jax.Array,
-    reach: jax.Array,
-    floor: Scalar,
-    cones: Cones,
-    is_real: Boolean = np.False_,
+    problem: Valued, z: jax.Array, ray: jax.Array, reach: jax.Array, floor: Scalar, cones: Cones
 ) -> jax.Array:
     """Whether F falls without end from z along the ray, and no limit stops it.
 
     F must fall at least half as far at each rung of a geometric ladder as at the one before, as
     `-log(x)` still does. The ray is not exact, so F and the rows may rise by as much as they do
-    along a blur of it. A fall within `floor` is round-off, and so is one within that rise unless
-    it is known that the slope `is_real`.
+    along a blur of it. A fall within `floor` is round-off.
     """
     first = jnp.max(jnp.abs(ray)) / jnp.max(jnp.abs(ray) / reach)
     unit, top = ray / jnp.max(jnp.abs(ray)), jnp.maximum(_TOP, first / _BLUR)
@@ -135,8 +97,7 @@ def falls_along(
     keeps_on &= ~jnp.any((fall - rise)[2:] > fastest[1:-1])
     is_free = jnp.all(violation[:, 0] <= violated + drift) & ~stopped[:, 0].any()
     # A loss that is never negative has a limit, however long it keeps falling.
-    is_negative = value[:, 0] + jnp.where(is_real, 0, rise) < -jnp.abs(start) - floor
-    return keeps_on.all() & is_free & is_negative.any()
+    return keeps_on.all() & is_free & jnp.any(value[:, 0] + rise < -jnp.abs(start) - floor)
 
 
 def _span(move: jax.Array, reach: jax.Array) -> jax.Array:

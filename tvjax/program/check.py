@@ -15,7 +15,7 @@ from jax.typing import DTypeLike
 
 from tvjax._core.points import all_finite, divide
 from tvjax._core.types import Boolean, Scalar
-from tvjax.program.certificates import is_conflict, is_endless
+from tvjax.program.certificates import falls_along, is_conflict
 from tvjax.program.composite import Composite
 from tvjax.program.evaluation import Evaluation, Evaluator
 from tvjax.program.round_off import LEAK, RoundOff, below_limits
@@ -97,7 +97,13 @@ def check(problem: Evaluator, candidate: Candidate, tolerance: Scalar) -> Verdic
     missed = row_errors(rows, returned, y, sizes.spread * sizes.row_terms, excused)
     error, gap = _optimality(problem, candidate._replace(y=y), rows, sizes, round_off, tolerance)
     residual = jnp.maximum(missed, error)
-    falls = is_endless(problem, at, candidate.ray, sizes, round_off.floor, rows.cones, tolerance)
+    # The rounding of the data leaves a flat direction some slope, which the tolerance allows.
+    length = jnp.max(jnp.abs(candidate.ray) / sizes.reach)
+    falls = jax.lax.cond(
+        -at.gradient @ candidate.ray > tolerance * length * sizes.energy,
+        lambda: falls_along(problem, at.z, candidate.ray, sizes.reach, round_off.floor, rows.cones),
+        lambda: no,
+    )
     conflicts = jax.lax.cond(
         missed > tolerance,
         lambda: is_conflict(problem, at, rows, y, sizes, round_off.rows),

@@ -118,6 +118,7 @@ def polished(
         was_ok = old.verdict.says(Status.OK)
         shows = jnp.abs(d) > jnp.where(was_ok, tolerance, problem.eps) * jnp.abs(at.z)
         goes_on = is_small & (~was_ok | (old.tries < 2)) & is_ok & shows.any()
+        goes_on &= ~ray.any()  # It would only drift along a flat direction.
         flies = ray.any() & ~old.is_damped & jnp.any(jnp.abs(d) > lengths)
         stays = old.holds_y | flies
         gains = stays | (error < old.error) | (old.tries < 2)
@@ -137,7 +138,7 @@ def polished(
             is_rough,
             old.is_damped | (flies & ~old.holds_y),
             jnp.where(stays, old.error, error),
-            *select(first | settles, kept, (old.verdict, old.dual)),
+            *select(first | jnp.where(was_ok, is_ok, settles), kept, (old.verdict, old.dual)),
             old.products - used,
             old.tries + 1,
             is_over=(settles & ~goes_on) | is_spent,

@@ -83,7 +83,7 @@ def recovered(
 
     def is_wanted(carry: _Carry) -> jax.Array:
         says = carry.best.verdict.says
-        failed = says(Status.NOT_CONVERGED) | says(Status.NONFINITE)
+        failed = says(Status.NOT_CONVERGED) | says(Status.NONFINITE) | says(Status.UNBOUNDED)
         failed |= says(Status.INFEASIBLE) & (not is_affine)
         return (
             (carry.tries <= is_warm) & failed & (carry.best.steps < budget) & has_time(carry.memory)
@@ -131,4 +131,6 @@ def _is_better(new: Verdict, old: Verdict) -> jax.Array:
     failed = new.says(Status.NOT_CONVERGED)
     failed |= shown & new.says(Status.INFEASIBLE)
     is_lower |= old.says(Status.NONFINITE)
-    return jnp.where(failed, is_lower, ~new.says(Status.NONFINITE))
+    is_better = jnp.where(failed, is_lower, ~new.says(Status.NONFINITE))
+    # Once x has drifted along a flat direction, a slope that is only rounding seems endless.
+    return jnp.where(old.says(Status.UNBOUNDED), new.says(Status.OK), is_better)

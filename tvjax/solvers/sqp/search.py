@@ -164,10 +164,11 @@ class Search(NamedTuple):
         negligible, old = length <= _NEGLIGIBLE, self.verdict
         # With an exact model, a few steps do all that any number can.
         is_late = negligible | (task.evaluator.is_quadratic & (self.accepted > _PATIENCE))
-        idle = self.idle + (slow & is_late & ~(verdict.residual < old.residual / 2))
         relieved = slow & (held | negligible) & ~self.damping.any()
         # Where the model is not exact, the added curvature need not be why the steps are slow.
         least_relief = 0 if task.evaluator.is_quadratic else _RELIEF**2
+        is_late |= relieved & (self.relief <= least_relief)  # It creeps along a flat direction.
+        idle = self.idle + (slow & is_late & ~(verdict.residual < old.residual / 2))
         overflows = verdict.says(Status.NONFINITE) & (old.value < jnp.inf)
         # Far from the origin, round-off would hide a conflict that has been shown.
         hides = old.says(Status.INFEASIBLE) & ~verdict.says(Status.INFEASIBLE)
