@@ -7,13 +7,14 @@ from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+from matplotlib.colors import TABLEAU_COLORS
 from matplotlib.figure import Figure
 
 from benchmarks.speed.ladders import Ladder
 from benchmarks.tables import Rows
 from benchmarks.timing import once, race, show
 
-COLUMNS = "Work | tvjax | A round | Fastest peer but DAQP | A round | Times faster | DAQP"
+COLUMNS = "Work | tvjax | A round | Fastest peer | A round | Times faster"
 Score = Callable[[Any], float]
 
 
@@ -57,18 +58,15 @@ class Contest(NamedTuple):
 
     def rows(self, work: str) -> Rows:
         """The fastest of each side are timed again, in turns."""
-        exact = [entry for entry in self.theirs if entry.method == "DAQP"]
-        sides = self.ours, [entry for entry in self.theirs if entry.method != "DAQP"], exact
         for target in self.targets:
-            best = {i: one for i, side in enumerate(sides) if (one := _fastest(side, target))}
-            times = race({side: entry.run for side, entry in best.items()})
-            each = {side: timing.seconds / self.rounds for side, timing in times.items()}
-            cells = [f"{work} to {target:.0e}", best[0].name, show(each[0])]
-            if 1 in best:
-                cells += [best[1].name, show(each[1]), f"{each[1] / each[0]:.2g}"]
+            best = [one for side in (self.ours, self.theirs) if (one := _fastest(side, target))]
+            times = race({entry.name: entry.run for entry in best}).values()
+            each = [timing.seconds / self.rounds for timing in times]
+            cells = f"{work} to {target:.0e}", best[0].name, show(each[0])
+            if len(best) == 2:
+                yield *cells, best[1].name, show(each[1]), f"{each[1] / each[0]:.2g}"
             else:
-                cells += ["None", "", f"Over {self.patience}"]
-            yield *cells, show(each[2]) if 2 in each else ""
+                yield *cells, "None", "", f"Over {self.patience}"
 
 
 def _fastest(entries: Iterable[Entry], target: float) -> Entry | None:
@@ -97,7 +95,7 @@ def _climbed(
 def draw(contests: Mapping[str, Contest], path: Path) -> None:
     """A panel for each contest, with the least gap that each method has in a given time."""
     figure = Figure(figsize=(11, 6.5), layout="constrained")
-    colours: dict[str, str] = collections.defaultdict(lambda: f"C{len(colours)}")
+    colours = collections.defaultdict(iter([*TABLEAU_COLORS, "black", "gold"]).__next__)
     lines = {}
     for axes, (title, contest) in zip(figure.subplots(2, 3).flat, contests.items(), strict=False):
         floor = contest.targets[-1] / 100
