@@ -20,7 +20,7 @@ def errors(data: Path) -> Rows:
     tables = {
         "1 hour": hours.errors,
         f"{HORIZON} hours": hours.horizon_errors,
-        "1 day": forecast(two.resample("D").sum()[:750]).errors,
+        "1 day, of daily totals": forecast(two.resample("D").sum()[:750]).errors,
         "1 hour, all together": every.mean().to_frame(f"mean of {len(every)}").T,
     }
     worst = (every["tvjax"] / every.drop(columns="tvjax").min(axis=1)).idxmax()
