@@ -91,7 +91,8 @@ def test_a_weight_matrix_that_is_singular_but_for_its_rounding(tracker, dtype):
     weights, targets = dtype(root.T @ root), dtype(np.sin(np.arange(30)[:, None] / 10 + range(8)))
     with jax.enable_x64(dtype == np.float64):
         run = tv.track(tracker, lambda x, t: (x - t) @ weights @ (x - t), 0 * targets[0], targets)
-    np.testing.assert_allclose((run.check().solution - targets) @ root.T, 0, atol=1e-3)
+    errors = np.asarray(run.check().solution) - targets
+    np.testing.assert_allclose(errors @ root.T, 0, atol=1e-3)
     assert np.abs(run.solution).max() < 2
 
 

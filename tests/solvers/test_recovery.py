@@ -30,7 +30,8 @@ def play(warm, cold, is_warm=True, is_affine=True, cost=10):
     ("warm", "cold", "options", "outcome"),
     [
         ((OK, 0, 1), (OK, 0, 0), {}, ("warm", 1)),
-        ((UNBOUNDED, 0, 1), (OK, 0, 0), {}, ("warm", 1)),
+        ((UNBOUNDED, 0, 1), (OK, 0, 0), {}, ("cold", 2)),
+        ((UNBOUNDED, 0, 1), (SHORT, 0, 0), {}, ("warm", 2)),
         ((INFEASIBLE, 1, 1), (OK, 0, 0), {}, ("warm", 1)),
         ((INFEASIBLE, 1, 1), (OK, 0, 0), {"is_affine": False}, ("cold", 2)),
         ((INFEASIBLE, 1, 1), (SHORT, 0.9, 0), {"is_affine": False}, ("warm", 2)),
