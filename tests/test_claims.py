@@ -80,6 +80,7 @@ def test_no_claim_is_false_and_most_sound_rounds_are_solved(tracker, group, prec
         ("ten-steps", "poisson", "float32", [70000856]),
         ("adaptive", "curved", "float64", [61000237, 62000079]),
         ("adaptive", "cones", "float64", [73000134]),
+        ("adaptive", "quadratic", "float32", [90000009]),
     ],
     ids=[
         "a gradient below its round-off",
@@ -95,6 +96,7 @@ def test_no_claim_is_false_and_most_sound_rounds_are_solved(tracker, group, prec
         "sizes that overflow",
         "a conflict far out at huge limits",
         "a step that is left on a dear cone",
+        "a dear row that is missed by a few roundings",
     ],
 )
 def test_rare_traps_get_no_false_claim(tracker, family, precision, seeds):

@@ -201,8 +201,9 @@ def _slackness(rows: Rows, y: jax.Array, round_off: RoundOff) -> jax.Array:
     astray = rows.violation - beyond if rows.cones else 0
     unexplained = jnp.where(is_allowed, jnp.where(rows.cones.has(len(y)), astray, 0), beyond)
     pressing = jnp.abs(y) * jnp.maximum(jnp.abs(unexplained) - excused, 0)
+    # Soft rows never conflict, so the rounding of the data is no reason to pay for one.
     unpaid = jnp.where(rows.is_hard, 0, rows.price - is_paying * jnp.abs(y))
-    return jnp.sum(pressing + unpaid * jnp.maximum(rows.violation - excused, 0))
+    return jnp.sum(pressing + unpaid * jnp.maximum(rows.violation - round_off.exact_rows, 0))
 
 
 def balanced(
