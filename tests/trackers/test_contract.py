@@ -55,7 +55,8 @@ def test_a_bad_round_is_skipped(name, tracker, bad, k):
     np.testing.assert_array_equal(run.x[k + 1], run.x[k])
     # These two leave out one comparison of consecutive rounds, and so may differ.
     if k == 0 or name not in ("TVAPGe", "Safeguarded"):
-        np.testing.assert_array_equal(np.delete(run.solution, k, axis=0), clean.solution[:5])
+        rtol = 1e-15 * (name == "Newton")  # It factors its matrices anew, which rounds otherwise.
+        np.testing.assert_allclose(np.delete(run.solution, k, axis=0), clean.solution[:5], rtol)
     assert np.isfinite(run.state.x).all()
 
 
