@@ -167,7 +167,8 @@ class Search(NamedTuple):
         relieved = slow & (held | negligible) & ~self.damping.any()
         # Where the model is not exact, the added curvature need not be why the steps are slow.
         least_relief = 0 if task.evaluator.is_quadratic else _RELIEF**2
-        is_late |= relieved & (self.relief <= least_relief)  # It creeps along a flat direction.
+        # Without curved rows, only a flat direction is left to creep along.
+        is_late |= relieved & (self.relief <= least_relief) & task.evaluator.is_affine
         idle = self.idle + (slow & is_late & ~(verdict.residual < old.residual / 2))
         overflows = verdict.says(Status.NONFINITE) & (old.value < jnp.inf)
         # Far from the origin, round-off would hide a conflict that has been shown.
