@@ -185,6 +185,17 @@ def test_a_degenerate_linear_program_with_free_unknowns_is_solved_exactly():
     np.testing.assert_allclose(run.solution["made"].sum(axis=2), loads.sum(axis=2), rtol=1e-10)
 
 
+@pytest.mark.parametrize(("band", "algebra"), [(2, "sparse"), (100, "dense")])
+def test_between_the_limits_the_pattern_chooses_the_algebra(band, algebra, caplog):
+    def loss(x, _):
+        return jnp.sum(x[np.arange(200 - band)[:, None] + np.arange(band)].sum(axis=1) ** 2)
+
+    f = tv.Objective(loss, constraints=lambda x, _: tv.at_most(jnp.diff(x), 1))
+    with caplog.at_level("INFO", "tvjax"):
+        tv.Newton().init(np.zeros(200), f)
+    assert f"Newton takes {algebra} algebra" in caplog.text
+
+
 def test_an_unknown_algebra_is_refused():
     with pytest.raises(ValueError, match="one of auto, dense, sparse, not 'banded'"):
         tv.Newton(algebra="banded")

@@ -26,8 +26,11 @@ _MOST, _MOST_DENSE = (200_000, 600_000), (1000, 10_000)
 """Unknowns and rows. At the second pair, dense matrices take 200 MB."""
 _SMALL = 120
 """Up to this many unknowns, dense algebra is the faster whatever the pattern."""
-_DENSE_LEAD = 4
-"""Its products take this many entries in the time of a sparse factor's one."""
+_DENSE_LEAD = 2
+"""Beyond that, it is kept while its matrices are under this many times a sparse factor's size.
+
+There its warm rounds lead by about half, and a sparse cold start by several times.
+"""
 
 _log = logging.getLogger("tvjax")
 
