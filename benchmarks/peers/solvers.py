@@ -42,10 +42,12 @@ def with_daqp(
     rounds = [first | update for update in updates]
     is_equality = np.all([each["bupper"] == each["blower"] for each in rounds], axis=0)
     model.setup(**first, sense=np.where(is_equality, 5, 0).astype(np.intc))
+    # Unpacking keywords would add a sixth to a small round.
+    updates = [tuple(map(update.get, first)) for update in updates]
 
     def solve(k):
         if k:
-            model.update(**updates[k])
+            model.update(*updates[k])
         return model.solve()[0]
 
     def compute_and_solve(k):

@@ -2,12 +2,14 @@
 
 import functools
 
-import daqp
 import numpy as np
 
 import tvjax as tv
+from benchmarks.peers.program import Program
+from benchmarks.peers.solvers import with_daqp
 from benchmarks.tables import Rows
 from benchmarks.timing import race
+from tvjax.problems import Problem
 
 COLUMNS = (
     "Variables x rows | Runs as | DAQP | `Live` | `track` | `closed_loop` | `stream` | `update` "
@@ -39,21 +41,17 @@ def _row(size: int) -> str:
     tracker, first = tv.Newton(box), tv.Objective(loss, terms[0], constraints=limits)
     warm = tracker.update(tracker.init(x0, first), first)
     live = tv.Live(tracker, loss, warm, like=x0, constraints=limits)
-    model = daqp.Model()
-    model.setup(P, terms[0], A, np.append(ones, ones), -np.append(ones, ones))
     # There and back, so that every turn of a solver that keeps its state starts warm.
     terms = np.vstack([terms[::2], terms[::-2]])
+    program = Program.of("random", Problem(loss, x0, terms, box, constraints=limits))
 
-    def by_daqp():
-        for q in terms:
-            model.update(f=q)
-            x = model.solve()[0]
+    def each_round(solve):
+        for k in range(ROUNDS):
+            x = solve(k)
         return x
 
-    def by_live():
-        for q in terms:
-            x = live.update(q).solution
-        return x
+    by_daqp = functools.partial(each_round, with_daqp(program, tolerance=1e-6))
+    by_live = functools.partial(each_round, lambda k: live.update(program.data[k]).solution)
 
     def by_update():
         state = warm
