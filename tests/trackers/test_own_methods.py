@@ -91,6 +91,26 @@ def test_a_wrapper_passes_on_constraints_and_multipliers(name):
     assert state.held.held.dual["soft"].shape == (3,)
 
 
+def test_a_wrapper_that_sets_only_x_answers_with_it_and_skips_a_bad_round():
+    class Brief(Through):
+        def advance(self, state, f):
+            inner = self.inner.next_state(state.held, f)
+            return state.replace(x=(state.x + inner.x) / 2, held=inner)
+
+    run = tv.track(Brief(tv.TVPG(tv.Reals(), 1.0)), distance, 0.0, [1.0, np.nan, 1.0])
+    assert run.solution.tolist() == [0.5, 0.5, 0.75]
+    assert run.status.tolist() == [tv.Status.OK, tv.Status.NONFINITE, tv.Status.OK]
+
+
+@pytest.mark.parametrize("flag", ["predicts", "checks_itself"])
+def test_a_solution_that_is_not_set_is_x(flag):
+    def advance(self, state, f):
+        return state.replace(x=state.x - f.grad(state.x))
+
+    tracker = type("Plain", (tv.Tracker,), {flag: True, "advance": advance})(tv.Reals())
+    assert tv.track(tracker, distance, 0.0, [1.0, 2.0]).solution.tolist() == [1, 2]
+
+
 def test_wrappers_that_cannot_take_constraints_say_why():
     class Unclear(Through):
         other: tv.Tracker
@@ -132,6 +152,31 @@ def test_trackers_and_states_in_tuples_get_constraints_sets_and_shifts():
     assert np.all(both.info.steps == 3)
     with pytest.raises(TypeError, match="TVPG takes no constraints"):
         tv.track(Ensemble((tv.TVPG(BOX, 1.0),)), distance, X0, DATA, constraints=rows)
+
+
+def test_one_expert_that_fails_does_not_stop_the_others():
+    class Lost(tv.Tracker):
+        def advance(self, state, f):
+            return state.replace(x=state.x * np.nan)
+
+    run = tv.track(Ensemble((tv.TVPG(BOX, 1.0), Lost(BOX))), distance, 0.0, [0.5, np.nan])
+    assert run.status.tolist() == [tv.Status.OK, tv.Status.NONFINITE]
+    assert run.state.x == 0.5
+
+
+def test_a_field_that_only_advance_fills_in_is_named():
+    class Both(tv.ConstrainedState):
+        last_dual: object = None
+
+    class Optimistic(Saddle):
+        def start(self, x):
+            return Both(x)
+
+        def advance(self, state, f):
+            return super().advance(state, f).replace(last_dual=state.dual)
+
+    with pytest.raises(TypeError, match=r"fills in state\.last_dual.*fitted_state"):
+        tv.track(Optimistic(BOX), distance, X0, DATA, constraints=rows)
 
 
 @pytest.mark.parametrize("returned", [None, tv.ConstrainedState(X0)])

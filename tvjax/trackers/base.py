@@ -271,12 +271,18 @@ class Tracker(Parametrized, Generic[S]):
             raise TypeError(
                 f"{type(self).__name__}.advance must return state.replace(...), not {what}"
             )
-        return after
+        for name, value in vars(after).items():
+            if value is not None and getattr(state, name, value) is None:
+                raise TypeError(
+                    f"{type(self).__name__}.advance fills in state.{name}, which was None; give it "
+                    "its shapes in start, or in fitted_state if they follow from the objective"
+                )
+        is_set = self.predicts and after.solution is not state.solution
+        return after if is_set else after.replace(solution=after.x)
 
     def _attempt(self, state: S, f: Objective) -> tuple[S, jax.Array, Scalar]:
         """`advance`, whether all that it met was finite, and the gradients that it took."""
         after, gradients = with_gradients(lambda f: self._advanced(state, f), f)
-        after = after if self.predicts else after.replace(solution=after.x)
         after = self.reviewed_state(after, gradients.samples)
         value = gradients.samples[0].value if gradients.samples else cast(f(state.x), state.x)
         return after, all_finite((value, after.replace(info=None))), gradients.number or self.steps

@@ -51,7 +51,8 @@ class Safeguarded(Wrapper[SafeguardedState]):
     where `delta_k` is half the largest change in f that it has seen from one round to the next.
     So its gap is at most the safe tracker's plus `4 delta`, whatever the fast one does; see
     `guarantees.safeguarded`. Neither tracker is disturbed. `solution` is the better of their two
-    solutions, and `info` is that tracker's, with the steps of both and no `iterations`.
+    solutions, and `info` is that tracker's, with the steps of both and no `iterations`. It takes no
+    constraints beyond g.
 
     Args:
         fast: The tracker that usually does better, such as `Adaptive`.
@@ -79,8 +80,11 @@ class Safeguarded(Wrapper[SafeguardedState]):
         return SafeguardedState(safe.x, fast, safe, Drift.start(x, 0.0), jnp.asarray(False))
 
     def fitted_state(self, state: SafeguardedState, f: Objective) -> SafeguardedState:
-        if f.constraints is not None:  # It goes by the losses, which are lower outside them.
-            raise TypeError("Safeguarded takes no constraints; use Newton, Adaptive or PrimalDual")
+        if f.constraints is not None:
+            raise TypeError(
+                "Safeguarded takes no constraints, since it compares losses, which are lower "
+                "outside them; use Newton, Adaptive or PrimalDual alone"
+            )
         return super().fitted_state(state, f)
 
     def advance(self, state: SafeguardedState, f: Objective) -> SafeguardedState:

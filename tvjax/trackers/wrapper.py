@@ -4,6 +4,7 @@ import dataclasses
 from typing import Any, ClassVar, Self
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from tvjax._core.module import fields_with, map_parts, parts_of, static
@@ -12,6 +13,7 @@ from tvjax._core.points import all_finite
 from tvjax._core.types import Point, Scalar
 from tvjax.convex.base import Convex
 from tvjax.objective import Objective
+from tvjax.status import Status, is_played
 from tvjax.trackers.base import S, Tracker
 from tvjax.trackers.constrained import ConstrainedState
 
@@ -22,7 +24,8 @@ class Wrapper(Tracker[S]):
     Declare the inner trackers as fields, and their states as fields of a `State`, singly or in
     tuples or dicts. In `start`, get each state from `first_state(x)`, and in `advance` from
     `next_state(state, f)`. `advance` sets `x` and `solution`, and passes on the `status` and `info`
-    that apply to them.
+    that apply to them. If it leaves `solution` alone, that is `x`. If it leaves `status` alone,
+    that is the best of the inner trackers'.
 
     The wrapper takes its g from the inner trackers, and its `steps` are the sum of theirs. A
     round's own g, its constraints, a projection and a shift all reach them and their states. A
@@ -94,5 +97,13 @@ class Wrapper(Tracker[S]):
     def _attempt(self, state: S, f: Objective) -> tuple[S, jax.Array, Scalar]:
         """The inner trackers have tested their own gradients, so only the answers are left."""
         after = self._advanced(state, f)
-        steps = sum(inner.info.steps for inner in after._inner().values())
-        return after, all_finite((after.x, after.solution)), steps
+        inner = after._inner().values()
+        if after.status is state.status and inner:
+            after = after.replace(status=_best(jnp.stack([one.status for one in inner])))
+        return after, all_finite((after.x, after.solution)), sum(one.info.steps for one in inner)
+
+
+def _best(statuses: jax.Array) -> jax.Array:
+    """`OK` if any is, or else the first with which a round is played, or else the first."""
+    ranks = jnp.where(statuses == int(Status.OK), 2, jax.vmap(is_played)(statuses))
+    return statuses[jnp.argmax(ranks)]
