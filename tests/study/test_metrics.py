@@ -317,6 +317,19 @@ def test_the_best_fixed_point_meets_the_constraints_of_every_round(kind):
     np.testing.assert_allclose(found, np.cumsum(ours - least)[RECORDED], atol=1e-6)
 
 
+@pytest.mark.thorough
+def test_seeds_with_no_point_for_all_rounds_are_counted_and_cannot_tune():
+    def problem(seed):
+        levels = seed * np.arange(8.0)
+        return Problem(distance, 0.0, levels, constraints=tv.equal)
+
+    options = {"trackers": {"one": tv.PrimalDual(tv.Reals(), 0.1)}, "metrics": "static_regret"}
+    assert "leaves out 1 of 2 seeds" in str(compare(problem=problem, seeds=2, **options))
+    options |= {"tune": {"one": {"step_size": [0.1, 0.2]}}, "tune_by": "static_regret"}
+    with pytest.raises(ValueError, match="one cannot be tuned by static_regret"):
+        compare(problem=problem, seeds=1, tuning_seeds=[1], **options)
+
+
 def test_static_regret_is_refused_where_no_point_is_fixed():
     for problem in (tank_loop(0), fixed(0, moving_g=lambda *_: BOX)):
         with pytest.raises(ValueError, match="static_regret needs"):

@@ -177,6 +177,14 @@ def test_a_tie_in_tuning_goes_to_the_inside_of_the_grid():
     assert result.tuned == {"PG": {"unused": 2}}
 
 
+@pytest.mark.thorough
+@pytest.mark.filterwarnings("ignore::tvjax.TrackingWarning")
+def test_a_grid_on_which_all_diverge_is_pointed_out():
+    options = {"tune": {"PG": {"step_size": [1e8, 1e9, 1e10]}}, "tuning_seeds": [7]}
+    with pytest.warns(UserWarning, match="PG diverges on all of its grid"):
+        compare({"PG": descent(1.0)}, ramp, 1, **options)
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [

@@ -323,6 +323,13 @@ class Comparison(Report):
         if counts := [f"{n.sum()} for {label}" for label, n in self.left_out.items() if n.any()]:
             cause = "an undefined objective or no feasible point"
             notes.append(f"Rounds with {cause} have no gap, and are left out: {', '.join(counts)}.")
+        if "static_regret" in self.metrics:
+            errors = self.by_seed(first.labels[0], "static_regret")["error"]
+            if lacking := errors.isna().sum():
+                notes.append(
+                    f"Static regret leaves out {lacking} of {count} seeds, in which no one point "
+                    "meets the constraints of every round."
+                )
         if tuned := [f"{label} has {in_words(chosen)}" for label, chosen in self.tuned.items()]:
             notes.append(f"Tuned on other seeds, {'; '.join(tuned)}.")
         if ends := [

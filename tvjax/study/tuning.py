@@ -45,6 +45,9 @@ class Tuning:
         """Each tracker's settings with the least `metric` in a comparison of the candidates.
 
         A tie goes to settings inside their grids.
+
+        Raises:
+            ValueError: If the metric is defined for none of a tracker's candidates.
         """
 
         def rank(name: str) -> tuple[int, float]:
@@ -56,9 +59,18 @@ class Tuning:
         chosen = {}
         for label in self.grids:
             points = self._points(label)
+            if all(np.isnan(result.estimate(name, metric).error) for name in points):
+                raise ValueError(
+                    f"{label} cannot be tuned by {metric}, which is undefined on the tuning seeds"
+                )
             ends = {name: self.at_an_end({label: each})[label] for name, each in points.items()}
             winner = min(points, key=lambda name: (*rank(name), len(ends[name])))
             chosen[label] = points[winner]
+            if rank(winner)[1] == np.inf:
+                warnings.warn(
+                    f"{label} diverges on all of its grid, so its settings are arbitrary",
+                    stacklevel=users_stacklevel(),
+                )
             for name in ends[winner]:
                 warnings.warn(
                     f"the best {name} for {label}, {chosen[label][name]}, is at an end of its "
