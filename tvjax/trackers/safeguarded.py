@@ -82,8 +82,8 @@ class Safeguarded(Wrapper[SafeguardedState]):
     def fitted_state(self, state: SafeguardedState, f: Objective) -> SafeguardedState:
         if f.constraints is not None:
             raise TypeError(
-                "Safeguarded takes no constraints, since it compares losses, which are lower "
-                "outside them; use Newton, Adaptive or PrimalDual alone"
+                "Safeguarded takes no constraints; use Newton, Adaptive or PrimalDual alone. It "
+                "compares losses, which are lower outside the constraints"
             )
         return super().fitted_state(state, f)
 
