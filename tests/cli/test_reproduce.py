@@ -71,6 +71,7 @@ def test_bad_input_gets_one_line(capsys, command, message):
     assert message in refusal(command, capsys)
 
 
+@pytest.mark.thorough
 def test_a_folder_of_other_data_is_refused_before_the_quartic_runs(folder, capsys, monkeypatch):
     monkeypatch.setattr(reproduce, "paper_trackers", one_method_under_every_label)
     monkeypatch.setattr(reproduce, "minimizer_speed", lambda problem: 1.0)

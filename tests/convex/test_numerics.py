@@ -142,6 +142,7 @@ def test_jacobians_at_kinks(dtype):
 
 @precisions
 @pytest.mark.rounding
+@pytest.mark.thorough
 def test_a_projected_point_counts_as_feasible(dtype):
     points = (np.random.default_rng(0).normal(size=(1000, 169)) * 3).astype(dtype)
     points[:100] = points[:100, :1]  # Equal entries round the same way in a sum.

@@ -50,6 +50,7 @@ def linear_gap(g, x, gradient):
 
 @pytest.mark.parametrize("name", BUILDERS)
 @pytest.mark.rounding
+@pytest.mark.thorough
 def test_the_gap_is_never_too_low_and_hardly_too_high(name):
     rng, eps, finite = np.random.default_rng(1), np.finfo("float32").eps, 0
     for k in range(40):

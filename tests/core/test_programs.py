@@ -75,6 +75,7 @@ def test_an_array_that_another_function_has_compiled_in(shape):
             np.testing.assert_allclose(answer(scaled_by(gain)), gain)
 
 
+@pytest.mark.thorough
 def test_an_array_that_is_compiled_in_and_hard_to_reach():
     class Settings:
         gains = ({"model": Model(np.ones(2))},)
@@ -123,6 +124,7 @@ def test_an_array_that_nothing_else_holds_takes_one_trace_and_no_search(monkeypa
     assert len(calls) == len(programs)
 
 
+@pytest.mark.thorough
 def test_an_array_that_was_looked_up_is_not_kept():
     def use():
         gain = np.ones(2)
@@ -292,6 +294,7 @@ def test_threads_keep_their_own_constants():
         np.testing.assert_allclose(list(pool.map(lambda g: answer(scaled_by(g)), gains)), gains)
 
 
+@pytest.mark.thorough
 def test_old_programs_are_freed_with_one_warning(compilations):
     apply = compiled(lambda program, x: program(x))
     kept, functions = trace(jnp.negative, 1.0), []
@@ -308,6 +311,7 @@ def test_old_programs_are_freed_with_one_warning(compilations):
     assert "Pass such a number in the data" in str(caught[0].message)
 
 
+@pytest.mark.thorough
 def test_update_frees_the_functions_of_old_ticks(monkeypatch):
     monkeypatch.setattr("tvjax._core.tracing.compiled.MOST_PROGRAMS", 2)
     update = compiled(_update.__wrapped__)

@@ -75,6 +75,7 @@ LOGARITHMS = {
 
 
 @pytest.mark.parametrize(("name", "mode"), crossed(["Newton"], LOGARITHMS, "hessian", SECOND))
+@pytest.mark.thorough
 def test_the_second_derivative_of_a_solution(name, mode):
     assert SECOND[mode](LOGARITHMS[name])(2.0) == pytest.approx(-1 / 4, rel=1e-5)
 
@@ -159,6 +160,7 @@ def assert_is_the_slope(slopes, function, inputs, tolerance=1e-5):
     assert ravel_pytree(slopes)[0] @ move == pytest.approx(change / 2, tolerance)
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(
     ("name", "mode"), crossed(["TVAPG", "Adaptive"], TRACKERS, "reverse", FIRST)
 )
@@ -225,7 +227,7 @@ def through(driver, data):
 
 
 @pytest.mark.parametrize("mode", thorough_except(["reverse"], FIRST))
-@pytest.mark.parametrize("driver", DRIVERS)
+@pytest.mark.parametrize("driver", thorough_except([by_track, by_update], DRIVERS))
 def test_a_skipped_round_leaves_the_gradient_as_it_is_without_that_round(driver, mode):
     slopes = jax.jit(FIRST[mode](lambda p, data: through(driver, data)(p)))
     expected = slopes(INPUTS, DATA)
@@ -235,12 +237,14 @@ def test_a_skipped_round_leaves_the_gradient_as_it_is_without_that_round(driver,
 
 
 @pytest.mark.parametrize("driver", [by_track, by_moving_limits])
+@pytest.mark.thorough
 def test_only_the_lane_that_skips_a_round_loses_it(driver):
     lanes = np.stack([GAPPED, np.nan_to_num(GAPPED, nan=0.5)])
     together = jax.jit(lambda p: jax.vmap(lambda data: through(driver, data)(p))(lanes).sum())
     assert_is_the_slope(jax.grad(together)(INPUTS), together, INPUTS)
 
 
+@pytest.mark.thorough
 def test_the_hessian_past_a_skipped_round():
     def last(w):
         return tv.track(tv.Newton(), lambda x, t: curved(x, w * t), ZERO, [1.0, np.nan]).state
@@ -280,6 +284,7 @@ def test_a_complex_plant_has_a_derivative():
     assert jax.grad(last)(3.0) == pytest.approx(6)
 
 
+@pytest.mark.thorough
 def test_lanes_within_lanes_and_a_reverse_rule():
     halved = jax.custom_vjp(lambda x: x / 2)
     halved.defvjp(lambda x: (x / 2, None), lambda _, cotangent: (cotangent / 2,))

@@ -39,6 +39,7 @@ def project(wishes, tracker=None, constraints=friction):
 
 
 @pytest.mark.parametrize("tracker", TRACKERS, ids=["Newton", "Adaptive"])
+@pytest.mark.thorough
 def test_each_face_of_a_friction_cone_in_float32_and_any_unit(tracker):
     for unit in (1e-4, 1, 1e6):
         with jax.enable_x64(False):

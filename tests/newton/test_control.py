@@ -85,6 +85,7 @@ def demand(x, load):
     return {"balance": tv.equal(x.sum(), load), "twice": tv.equal(2 * x.sum(), 2 * load)}
 
 
+@pytest.mark.thorough
 def test_forward_derivatives_where_rows_repeat():
     def answer(load):
         found = tv.minimize(

@@ -30,10 +30,8 @@ def play(tracker, loss):
     return tv.track(tracker, loss, jnp.zeros(SIZE), TARGETS, constraints=limits)
 
 
-@pytest.mark.parametrize(
-    ("loss", "most", "x64"),
-    [(squares, 3, False), pytest.param(rounded, 5, True, marks=pytest.mark.thorough)],
-)
+@pytest.mark.thorough
+@pytest.mark.parametrize(("loss", "most", "x64"), [(squares, 3, False), (rounded, 5, True)])
 def test_an_unfinished_round_is_flagged_and_the_next_goes_on(loss, most, x64):
     with jax.enable_x64(x64):
         free, bound = (play(tv.Newton(BOX, iterations=n), loss) for n in (None, most))

@@ -140,6 +140,7 @@ def test_an_indefinite_hessian_leads_to_a_local_minimum():
 
 
 @pytest.mark.rounding
+@pytest.mark.thorough
 def test_limits_of_every_size():
     """A row with a zero gradient, limits that cross, gaps in the data, and 1e20 for infinity."""
 
@@ -221,6 +222,7 @@ def test_only_a_true_quadratic_is_taken_for_one(loss, quadratic):
     assert in_float64(lambda: Evaluator(program).is_quadratic) == quadratic
 
 
+@pytest.mark.thorough
 def test_the_model_is_kept_while_it_serves_and_no_longer():
     def loss(x, data):
         return data[0] * jnp.sum(jnp.diff(x) ** 2) + data[1] * squares(x, data[2] * np.r_[1:4])

@@ -134,6 +134,7 @@ def test_nonlinear_dynamics():
     assert sparse.info.steps.max() <= dense.info.steps.max() + 2
 
 
+@pytest.mark.thorough
 def test_an_affine_limit_that_depends_on_x_keeps_the_model():
     def within_its_level(x, most):
         return tv.at_most(x[:2], jnp.where(np.array([True, False]), most + x[2], np.inf))

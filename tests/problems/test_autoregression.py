@@ -43,6 +43,7 @@ def test_it_matches_the_dense_form_with_gaps_and_constants(series):
     np.testing.assert_allclose(problem.smoothness, max(norms))
 
 
+@pytest.mark.thorough
 def test_the_radius_is_twice_the_calibration_fit():
     values = table(3)
     fit = minimize(dense, np.zeros(6), design(values, range(5, 20)), jac=True, tol=1e-12)

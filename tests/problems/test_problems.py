@@ -2,7 +2,7 @@ import jax
 import numpy as np
 import pytest
 from scipy.linalg import expm
-from support import distance, thorough_except, waves
+from support import distance, waves
 
 import tvjax as tv
 from tvjax.problems import Problem, paper_trackers
@@ -36,9 +36,8 @@ def test_a_hand_written_gradient_has_the_other_derivatives_too():
     np.testing.assert_allclose(curvature(0.0), (slope(1e-6) - slope(-1e-6)) / 2e-6, rtol=1e-6)
 
 
-@pytest.mark.parametrize(
-    "name", thorough_except(["box_qp"], ["box_qp", "portfolio", "sparse_logistic"])
-)
+@pytest.mark.parametrize("name", ["box_qp", "portfolio", "sparse_logistic"])
+@pytest.mark.thorough
 def test_the_constants_of_the_other_problems_hold(name):
     problem = getattr(tv.problems, name)(0, rounds=20)
     assert len(problem.rounds) == 20

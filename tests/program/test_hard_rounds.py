@@ -22,6 +22,7 @@ def squares(x, target):
     return jnp.sum((x - target) ** 2)
 
 
+@pytest.mark.thorough
 def test_the_slightest_change_of_the_matrices_gets_a_new_model():
     def loss(x, data):
         return squares(x, np.r_[1, -1, np.zeros(20)]) + data[0] * (x[0] - x[1]) ** 2
@@ -36,6 +37,7 @@ def test_the_slightest_change_of_the_matrices_gets_a_new_model():
     assert run.info.steps.tolist() == [2, 2, 2]
 
 
+@pytest.mark.thorough
 def test_a_model_is_not_kept_for_another_loss_with_the_same_data():
     tracker = tv.Newton()
     state = tracker.update(tracker.init(0.0), tv.Objective(lambda x, t: x * x - t * x, 4.0))
@@ -278,6 +280,7 @@ def test_huge_limits_offsets_and_endless_rounds(tracker):
             np.testing.assert_allclose(x, answer, atol=2e-3)
 
 
+@pytest.mark.thorough
 def test_equalities_give_way_last():
     """The state cannot reach its limit in one step, and the plan must not pretend that it can."""
 
@@ -316,6 +319,7 @@ def test_a_limit_holds_within_what_is_asked_or_the_round_is_flagged(tracker):
     assert 0.01 < run.info.violation[0] <= 0.2
 
 
+@pytest.mark.thorough
 def test_within_excuses_a_conflict_that_is_smaller_and_spares_a_limit_that_is_paid_for():
     def limits(x, measured):
         return tv.at_most(measured, 1, within=0.01), tv.at_most(x, 0, price=2, within=0.01)

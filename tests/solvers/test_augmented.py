@@ -83,6 +83,7 @@ def descended(A, lower, upper, slope):
     return augmented_descent(problem(A, lower, upper, slope), start, Goal(1e-6, 0, 1000, 1000))
 
 
+@pytest.mark.thorough
 def test_the_method_finds_the_multipliers_without_the_newton_steps():
     end = descended(EYE, -ONES, ONES, np.array([3.0, 0.5, -2]))
     np.testing.assert_allclose(end.search.best.x, [-1, -0.5, 1], atol=1e-4)

@@ -61,6 +61,7 @@ def test_a_correction_that_fails_is_shortened_and_then_dropped():
     assert corrections[2] < 1e-12
 
 
+@pytest.mark.thorough
 def test_a_move_that_a_limit_cuts_short_is_found_anew_for_the_other_entries():
     """With exact pairs and one limit in the way, the trial is the minimizer on that limit."""
     hessian, upper, model = 2 * ROOT.T @ ROOT, np.array([9, 9, 2.75]), learned()
@@ -128,6 +129,7 @@ def test_a_step_that_overflows_is_not_proposed():
 
 
 @pytest.mark.rounding
+@pytest.mark.thorough
 def test_nearly_all_starts_far_up_or_down_an_exponential_wall_reach_the_answer():
     """An entry that overshoots onto the flat side gets a scale that takes it back into the wall."""
     answer, rng = np.arange(5, dtype="f"), np.random.default_rng(1)

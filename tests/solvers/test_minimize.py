@@ -27,6 +27,7 @@ def test_minimize_meets_its_tolerance(bound):
     assert (found.gap if bound == 1 else found.mapping) <= 1e-10
 
 
+@pytest.mark.thorough
 def test_minimize_says_when_it_falls_short():
     with pytest.raises(tv.ConvergenceError, match="gap bound is"):
         tv.minimize(F, tv.Box(-1, 1), X0, max_steps=2)
@@ -46,6 +47,7 @@ def test_estimates_come_from_below_and_close():
     np.testing.assert_allclose(at_corner, np.abs(tilt).sum() / 2)
 
 
+@pytest.mark.thorough
 def test_samples_are_feasible_and_differ():
     keys = jax.random.split(jax.random.key(0), 50)
     for g in (tv.Box(0, np.inf), tv.Box(2, 3), tv.Ball(1, 5), tv.Simplex()):
@@ -103,6 +105,7 @@ def test_no_minimizer_is_an_error():
 
 
 @pytest.mark.parametrize("derivative", [jax.jacrev, jax.jacfwd])
+@pytest.mark.thorough
 def test_the_answer_is_differentiable(derivative):
     def answer(target, bound, x0):
         f = tv.Objective(lambda x, y: jnp.sum((x - y) ** 2), target)
@@ -116,6 +119,7 @@ def test_the_answer_is_differentiable(derivative):
         np.testing.assert_allclose([*x_by_bound, *value[0], value[1]], [0, 1, 0, 4, -4], atol=1e-9)
 
 
+@pytest.mark.thorough
 def test_a_studys_reference_finds_a_feature_in_small_units():
     matrices = np.stack([A, A]) * np.where(np.arange(20) == 3, 1e-10, 1)
     problem = tv.problems.Problem(squares, X0, (matrices, np.stack([B, B + A[:, 3]])))

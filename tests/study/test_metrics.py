@@ -336,6 +336,7 @@ def test_static_regret_is_refused_where_no_point_is_fixed():
             study(problem, metrics="static_regret")
 
 
+@pytest.mark.thorough
 def test_a_reference_on_a_cone_resolves_the_gap():
     problem = Problem(
         distance, np.zeros(2), np.ones((4, 2)), constraints=lambda x, _: tv.norm_at_most(x, 1)

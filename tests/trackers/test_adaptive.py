@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from support import waves
+from support import thorough_except, waves
 
 import tvjax as tv
 
@@ -17,7 +17,7 @@ B = np.array([1.0, 2.0, 30.0, -20.0])
 FIT = np.array([7.3093525179856105, -5.256594724220623])
 
 
-@pytest.fixture(params=["float32", "float64"], scope="module")
+@pytest.fixture(params=thorough_except(["float32"], ["float32", "float64"]), scope="module")
 def dtype(request):
     return request.param
 
@@ -67,6 +67,7 @@ def test_it_still_follows_after_converging(dtype):
     assert not status.any()
 
 
+@pytest.mark.thorough
 def test_it_still_follows_after_a_near_exact_fit(dtype):
     matrix = np.random.default_rng(1).normal(size=(8, 3))
     target = matrix @ [70, -50, -30] + 1e-3 * np.sin(np.arange(8))
@@ -133,6 +134,7 @@ def test_a_constant_objective_ends_the_extrapolation(dtype):
     assert 29 <= x[-1] <= 30
 
 
+@pytest.mark.thorough
 def test_a_jump_costs_one_round(dtype):
     centers = waves(200, 8, speed=0.01) + 100 * (np.arange(200) >= 100)[:, None]
     x, *_ = play(bowl, np.zeros(8), [(1, center) for center in centers], dtype)
@@ -169,6 +171,7 @@ def test_two_steps_are_enough_to_converge(dtype):
     np.testing.assert_allclose(x[-20:], 1, atol=1e-2 if dtype == "float32" else 1e-8)
 
 
+@pytest.mark.thorough
 def test_two_steps_do_not_lose_a_minimizer_whose_curvature_vanishes():
     """Pairs from near the answer overshoot in every round, once the prediction is further off."""
     problems = [tv.problems.quartic(seed, dim=40, rank=36, duration=5) for seed in range(8)]
@@ -176,6 +179,7 @@ def test_two_steps_do_not_lose_a_minimizer_whose_curvature_vanishes():
     assert losses.max() < 1e-3
 
 
+@pytest.mark.thorough
 def test_two_steps_leave_a_barrier_at_zero_by_feasible_points():
     def loss(x, weight):
         return jnp.sum((x - np.arange(4)) ** 2 - weight * jnp.log(jnp.where(weight > 0, x, 1)))
@@ -286,6 +290,7 @@ def test_it_recovers_from_jumps_where_f_is_no_parabola(dtype, kind, jump, steps,
 
 
 @pytest.mark.parametrize("start", [-300, 25, 30, 40])
+@pytest.mark.thorough
 def test_a_far_start_beside_an_exponential_wall(dtype, start):
     data = 0, np.eye(5, dtype=dtype), np.arange(5, dtype=dtype)
     x0 = np.full(5, start, dtype)

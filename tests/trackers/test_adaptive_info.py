@@ -168,6 +168,7 @@ def test_one_entry_that_runs_away_slowly(runaway):
     np.testing.assert_allclose(run.solution[47:], center[47:], atol=1e-3)
 
 
+@pytest.mark.thorough
 def test_a_long_round_that_runs_into_overflow():
     tracker, bad = (
         tv.Adaptive(tv.Box(-INF * ONES, INF * ONES), tolerance=1e-4, steps=40),

@@ -187,6 +187,7 @@ def test_it_follows_weights_down_to_a_millionth(kind):
     assert np.isfinite(run.loss[10:]).all()
 
 
+@pytest.mark.thorough
 def test_a_linear_cost_that_keeps_changing_its_corner():
     costs = np.random.default_rng(0).normal(size=(300, 10))
     run = follow_on_simplex(2, costs)

@@ -18,7 +18,7 @@ def loss(x, y):
     return (x - y) @ H @ (x - y) / 2
 
 
-@pytest.fixture(params=TRACKERS, scope="module")
+@pytest.fixture(params=thorough_except(TRACKERS.keys() - {"Safeguarded"}, TRACKERS), scope="module")
 def name(request):
     return request.param
 
@@ -106,6 +106,7 @@ def test_live_updates_match_track_and_checkpoints(name, tracker, tmp_path, compi
             assert_same(resumed.x, whole.x, 1e-6)
 
 
+@pytest.mark.parametrize("name", thorough_except(["TVAPG", "SwordPP"], TRACKERS))
 def test_vmap_and_the_count_of_gradients(name):
     calls = []
 

@@ -166,6 +166,7 @@ class Contrary(tv.Tracker):
         return state.replace(x=self.g.project(state.x + 1e6 * f.grad(state.x)))
 
 
+@pytest.mark.thorough
 def test_safeguarded_keeps_its_bound_on_the_worst_case():
     known = {"smoothness": 1.0, "diameter": 1.0, "delta": 1e-7, "steps": 2}
     problem = tv.problems.worst_case(**known, periods=2)

@@ -44,6 +44,7 @@ def test_the_public_steps_make_the_primal_dual_method():
     assert np.flatnonzero(own.status).tolist() == [5]
 
 
+@pytest.mark.thorough
 def test_they_reach_the_multipliers_of_every_kind_of_limit_and_need_none():
     data = np.tile(DATA[0], (2000, 1))
     run = tv.track(Saddle(BOX), distance, X0, data, constraints=limits)
@@ -141,6 +142,7 @@ class Ensemble(tv.Wrapper):
         return state.replace(x=experts[0].x, solution=experts[0].x, experts=experts)
 
 
+@pytest.mark.thorough
 def test_trackers_and_states_in_tuples_get_constraints_sets_and_shifts():
     inner = Saddle(BOX), tv.PrimalDual(BOX, 0.05, steps=2)
     options = {"g": lambda _, target: tv.Box(-1, target + 1), "shift": tv.recede}

@@ -58,6 +58,7 @@ def test_the_order_on_a_moving_limit(name):
     assert error(0.05) < error(0.2) / 4**3
 
 
+@pytest.mark.thorough
 def test_the_order_along_a_curved_limit():
     """The subgradient turns with the path, so it must be extrapolated at the same order."""
 
@@ -112,7 +113,8 @@ def test_newton_stays_still_along_flat_directions():
     assert wandering("Newton", np.eye(SIZE) - 1 / SIZE, np.ones((SIZE, 1)), "float64") < 1e-6
 
 
-@pytest.mark.parametrize("dtype", ["float32", pytest.param("float64", marks=pytest.mark.thorough)])
+@pytest.mark.thorough
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_adaptive_does_not_fly_out_along_flat_directions_that_turn(dtype):
     """Three equations in seven unknowns. With no leak, x passes 10,000 and the loss 100."""
 
@@ -131,6 +133,7 @@ def test_adaptive_does_not_fly_out_along_flat_directions_that_turn(dtype):
     assert np.quantile(farthest, 0.75) < 1000  # About one run in fifteen goes farther.
 
 
+@pytest.mark.thorough
 def test_a_minimizer_that_gathers_speed_is_not_held_back():
     centers = np.exp(0.02 * np.arange(ROUNDS))[:, None] * RATES
     run = tv.track(
@@ -142,6 +145,7 @@ def test_a_minimizer_that_gathers_speed_is_not_held_back():
     assert np.abs(run.x / centers - 1)[100:].max() < 1e-5
 
 
+@pytest.mark.thorough
 def test_a_return_to_the_start_is_no_trend():
     """To go on past the start would call for another return, and leave no round a step."""
     centers = np.where(np.arange(42) < 40, np.arange(42) / 20 + 1, 0.1)[:, None] * np.ones(2)
@@ -157,6 +161,7 @@ def test_a_rest_does_not_delay_the_order(first):
     assert errors(run)[310:].max() < 1e-3
 
 
+@pytest.mark.thorough
 def test_a_loss_that_is_not_convex_never_rises():
     def cauchy(x, center):
         return jnp.sum(jnp.log1p(25 * (x - center) ** 2))
@@ -167,6 +172,7 @@ def test_a_loss_that_is_not_convex_never_rises():
     assert np.all(jax.vmap(cauchy)(run.solution, centers) <= run.loss + 1e-5)
 
 
+@pytest.mark.thorough
 def test_a_shift_that_expands_leaves_the_prediction_finite():
     targets = np.float32(np.tile(waves(0.05), (3, 1)))
     run = tv.track(
@@ -179,6 +185,7 @@ def test_a_shift_that_expands_leaves_the_prediction_finite():
     assert np.isfinite(run.x).all()
 
 
+@pytest.mark.thorough
 def test_an_entry_that_the_loss_drops_comes_to_rest():
     def loss(x, data):
         return jnp.sum(data[0] * (x - data[1]) ** 2)
@@ -207,7 +214,8 @@ def box_qp(tracker, dtype="float64"):
     return gap(np.float64(run.x)), min(map(gap, rules)), run
 
 
-@pytest.mark.parametrize("dtype", ["float32", pytest.param("float64", marks=pytest.mark.thorough)])
+@pytest.mark.thorough
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_looking_ahead_foresees_the_turn_of_coupled_entries(dtype):
     ours, extrapolated, run = box_qp(tv.Adaptive(tv.Box(-1, 1)), dtype)
     assert ours < extrapolated / 30
@@ -215,6 +223,7 @@ def test_looking_ahead_foresees_the_turn_of_coupled_entries(dtype):
     assert np.abs(run.x).max() <= 1
 
 
+@pytest.mark.thorough
 def test_looking_ahead_foresees_that_x_leaves_a_corner():
     turning = 0.03 * np.arange(ROUNDS)[:, None] + np.array([0, np.pi / 2])
     hessian = np.array([[1.0, 0.7], [0.7, 1]])
@@ -228,6 +237,7 @@ def test_looking_ahead_foresees_that_x_leaves_a_corner():
     assert np.abs(run.x - run.solution)[np.r_[leaves, leaves + 1]].max() < 1e-4
 
 
+@pytest.mark.thorough
 def test_the_gradients_that_go_to_the_next_round():
     def loss(x, center):
         return jnp.sum(((x - center) @ COUPLED) ** 2) / 2
