@@ -92,15 +92,19 @@ def test_a_seed_without_a_reference_is_left_out_of_that_round_alone():
 
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize(
-    ("values", "scale", "marks"),
-    [([0, 0], "log", ["exactly 0"]), ([np.nan] * 2, "log", []), ([-1, -2], "linear", [])],
+    ("values", "scale", "legend"),
+    [
+        ([0, 0], "log", ["a", "b", "exactly 0"]),
+        ([np.nan] * 2, "log", ["a (no finite value)", "b"]),
+        ([-1, -2], "linear", ["a", "b"]),
+    ],
 )
-def test_a_metric_that_a_log_axis_cannot_show(values, scale, marks):
+def test_a_metric_that_a_log_axis_cannot_show(values, scale, legend):
     result = comparison({"a": [1, 2], "b": [1, 2]}, own={"a": values, "b": [1, 2]})
     (ax,) = result.plot(metric="own").axes
     ax.figure.draw_without_rendering()
     assert ax.get_yscale() == scale
-    assert [text.get_text() for text in ax.get_legend().get_texts()] == ["a", "b", *marks]
+    assert [text.get_text() for text in ax.get_legend().get_texts()] == legend
     plt.close(ax.figure)
 
 
@@ -152,6 +156,15 @@ def test_an_escaped_or_lone_dollar_starts_no_formula():
     table = Table(rows, [r"Left out of 7$ and of $\beta$."])
     assert r"\$5 to \$6 \\" in table.latex(math=True)
     assert r"Left out of 7\$ and of $\beta$." in table.markdown(math=True)
+
+
+@pytest.mark.parametrize("bad", [np.inf, np.nan])
+def test_the_legend_says_why_a_tracker_has_no_curve(bad):
+    result = comparison({"calm": [1, 2], "wild": [bad, bad]})
+    for figure in (result.plot(), Sweep("h", {1: result, 2: result}).plot(slopes=False)):
+        texts = [text.get_text() for text in figure.axes[0].get_legend().get_texts()]
+        assert texts[:2] == ["calm", "wild (no finite value)"]
+        plt.close(figure)
 
 
 def test_many_trackers_all_look_different():
