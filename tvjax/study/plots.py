@@ -100,7 +100,7 @@ class Plot:
         styles, entries = _styles(curves), []
         for i, (label, curve) in enumerate(curves.items()):
             line = _line(ax, curve, log, styles[label], stagger=i / len(curves))
-            is_drawn = np.isfinite([curve.shown, curve.bounds]).any()
+            is_drawn = np.isfinite(curve.shown).any() or np.isfinite(curve.bounds).any()
             entries.append((line, label + (curve.remark if is_drawn else " (no finite value)")))
         if log and self.interval == "t":  # It may reach below 0, so the means set the limits.
             ax.set_ylim(ax.get_ylim())
